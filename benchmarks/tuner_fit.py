@@ -22,6 +22,7 @@ from tilewright.host.tuning_site import Site
 from tilewright.targets.builds import Build
 from tilewright.tuner import session, space
 from tilewright.tuner.job import Job
+from tilewright.tuner.meters import AT_ONCE
 from tilewright.tuner.model import Weights
 from tilewright.tuner.rounds import Rounds
 from tilewright.tuner.search import Search
@@ -63,7 +64,7 @@ GUESSES = {
 class Recorded:
     """A problem's timings, as a meter and as a compiler."""
 
-    depth, width = "loadable", 1
+    depth, width, started = "loadable", 1, AT_ONCE
 
     def __init__(self, problem, record, noise=0.01):
         self.name, self.noise, self.random = problem.name, noise, np.random.default_rng(0)

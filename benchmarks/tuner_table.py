@@ -1,13 +1,16 @@
 """Holds the tuner against exhaustive search, and against `triton.autotune` with a usual list.
 
-python benchmarks/tuner_table.py results.jsonl    # needs a GPU; run it with empty caches
+python benchmarks/tuner_table.py results.jsonl    # needs a GPU, and about eight minutes
 """
 
 import argparse
 import dataclasses
 import json
+import os
 import random
 import statistics
+import sys
+import tempfile
 import time
 from collections import Counter
 from unittest import mock
@@ -17,9 +20,11 @@ import triton
 import tuner_kernels
 from tuner_record import empty_store, exhaust, recording, tuned, unlaunched
 
-from tilewright.tuner import space
+from tilewright.tuner import session, space
 
-SAMPLE = 16
+SAMPLE = 24
+WHOLE = 100
+"""`triton.autotune` goes through a space of up to this many configs, and a sample of a larger."""
 
 
 def timed(launch, kernel):
@@ -35,8 +40,7 @@ def rematch(problem, launch, configs):
     listed = dataclasses.replace(problem, templates=distinct * 2, space=None)
     rounds = []
     for _ in range(3):
-        with empty_store():
-            tuning = unlaunched(tuned(listed), launch)
+        tuning = exhaust(listed, launch)
         rounds.append({tuning.labels[at]: each for at, each in tuning.timings.items()})
     return [statistics.median(each[space.label(config)] for each in rounds) for config in configs]
 
@@ -107,46 +111,64 @@ def inferred(problem, launch, best):
     return f"{tuning.summary}; {tuning.describe(tuning.winner)}; over the best: {pick / listed:.3f}"
 
 
-def stock_sample(problem, launch, configs):
-    """Return the seconds that `triton.autotune` takes for each config of a random sample."""
-    sample = random.Random(0).sample(configs, SAMPLE)
-    return timed(launch, triton.autotune(sample, problem.key)(problem.kernel)) / SAMPLE
+def stock_search(problem, launch, configs):
+    """Return the seconds that `triton.autotune` needs for all configs, and how many it ran."""
+    sample = configs if len(configs) <= WHOLE else random.Random(0).sample(configs, SAMPLE)
+    seconds = timed(launch, triton.autotune(sample, problem.key)(problem.kernel))
+    return seconds * len(configs) / len(sample), len(sample)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output")
-    path, runs, results = parser.parse_args().output, [], []
-    print(torch.cuda.get_device_name(), "Triton", triton.__version__)
+def start_cold(folder):
+    """Give the next search no worker and no binary from the one before."""
+    session.current().close()
+    os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+
+
+def show(result):
+    shown = {n: round(v, 3) if isinstance(v, float) else v for n, v in result.items()}
+    print(*(f"{name}: {each}" for name, each in shown.items() if name != "recording"), sep="; ")
+
+
+def compare(path, folder):
+    runs, results = [], []
+    start_cold(folder)
     with empty_store():
         for problem in tuner_kernels.JUDGED:
             launch, ours = problem.launcher(), tuned(problem)
             runs.append((problem, launch, ours, timed(launch, ours)))
-            print(f"{problem.name}: {ours._latest.summary}", flush=True)
-    print("host microseconds a launch:", host_microseconds(*runs[0][:3]), flush=True)
+            print(f"{problem.name}: {ours._latest.summary}")
+    print("host microseconds a launch:", host_microseconds(*runs[0][:3]))
+    start_cold(folder)
     for run in runs:
         results.append(result := judge(*run))
         with open(path, "a") as output:
             print(json.dumps(result), file=output)
-        shown = {n: round(v, 3) if isinstance(v, float) else v for n, v in result.items()}
-        print(*(f"{name}: {each}" for name, each in shown.items() if name != "recording"), sep="; ")
-    matmuls = [each["usual over ours"] for each in results if "matmul" in each["name"]]
+        show(result)
+    matmuls = [each["usual over ours"] for each in results if each["name"].startswith("matmul")]
     print("over the best:", statistics.geometric_mean(each["over best"] for each in results))
-    print("the usual list over ours, matmuls:", statistics.geometric_mean(matmuls))
+    print("the usual list over ours, six matmuls:", statistics.geometric_mean(matmuls))
     for name in ("tuning s", "first call s", "exhaustive s", "admitted", "launched"):
         print(f"{name}: {sum(each[name] for each in results):g}")
-    total = 0
-    for problem, launch, ours, _ in runs:
-        total += (
-            seconds := stock_sample(problem, launch, every := ours._latest.configs) * len(every)
-        )
-        print(f"{problem.name}: triton.autotune over all configs, from a sample: {seconds:.0f} s")
-    print(f"triton.autotune over all configs, from samples: {total:.0f} s")
     with empty_store():
         for (problem, launch, ours, _), result in zip(runs, results, strict=True):
             if problem.space and not problem.templates:
                 best = ours._latest.configs[ours._latest.places[result["best"]]]
                 print(f"{problem.name}, inferred space: {inferred(problem, launch, best)}")
+    session.current().close()
+    for problem, launch, ours, _ in runs:
+        seconds, count = stock_search(problem, launch, ours._latest.configs)
+        print(f"{problem.name}: triton.autotune over all configs: {seconds:.0f} s, from {count}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output")
+    path = parser.parse_args().output
+    sys.stdout.reconfigure(line_buffering=True)
+    print(torch.cuda.get_device_name(), "Triton", triton.__version__)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TRITON_CACHE_DIR"] = folder
+        compare(path, folder)
 
 
 if __name__ == "__main__":

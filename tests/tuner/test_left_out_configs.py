@@ -33,18 +33,30 @@ def test_shared_memory_is_the_compilers_figure_and_what_does_not_fit_is_not_meas
     )
 
 
-def test_a_dot_must_fill_a_matrix_instruction_unless_none_can(monkeypatch):
+@pytest.mark.parametrize(
+    ("sizes", "shape", "chosen"),
+    [
+        ([2, 128], (4096, 4096, 4096), 128),
+        ([2, 128], (16, 4096, 4096), 2),  # Memory sets the pace, so padding costs nothing.
+        ([1, 2], (4096, 4096, 4096), 1),
+    ],
+)
+def test_a_dot_below_the_smallest_instruction_is_left_out_where_its_padding_costs(
+    monkeypatch, sizes, shape, chosen
+):
     smallest = Intrinsic(
         name="mma", mnk=(16, 8, 16), element_types=("f16", "f16", "f32"), vector_types=(None,) * 3
     )
     monkeypatch.setattr(Target, "intrinsics", (smallest,))
-    for sizes, chosen in (([8, 16], 16), ([4, 8], 4)):
-        kernel = tilewright.autotune(
-            space={"BM": sizes, "BN": [8], "BK": [16]}, measure=lambda c: c.kwargs["BM"]
-        )(product)
-        multiply(kernel)
-        assert kernel.best_config.kwargs["BM"] == chosen
-        assert ("is 8x8x16, but the smallest for f16" in kernel.why(BM=8)) == (chosen == 16)
+    monkeypatch.setattr(product, "run", lambda *args, **kwargs: None)
+    kernel = tilewright.autotune(
+        space={"BM": sizes, "BN": [128], "BK": [64]}, measure=lambda c: c.kwargs["BM"]
+    )(product)
+    M, N, K = shape
+    tensors = (torch.empty(each, device="cuda").half() for each in ((M, K), (K, N), (M, N)))
+    kernel[lambda meta: (triton.cdiv(M, meta["BM"]), N // meta["BN"])](*tensors, M, N, K)
+    assert kernel.best_config.kwargs["BM"] == chosen
+    assert ("is 2x128x64, but the smallest for f16" in kernel.why(BM=2)) == (chosen == 128)
 
 
 def test_each_exclusion_names_its_constraint():

@@ -1,9 +1,11 @@
 """Which configs are left out, and why. Each rule gives a sentence that starts with its name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.finding import ProgramId
 from tilewright.host.tuning_site import Buffer
@@ -11,8 +13,9 @@ from tilewright.targets import Target, limits
 from tilewright.targets.builds import Build
 from tilewright.targets.descriptors import rules
 from tilewright.tuner import space
+from tilewright.tuner.model import Model
 from tilewright.tuner.space import Config
-from tilewright.tuner.survey import Probe, Prober, Spread, Survey
+from tilewright.tuner.survey import Column, Probe, Prober, Spread, Survey
 
 Constraint = Callable[[Mapping[str, Any]], object]
 Exclusions = Iterator[tuple[int, str]]
@@ -68,25 +71,30 @@ def of_descriptors(spreads: Sequence[Spread]) -> Exclusions:
                 yield int(at), f"descriptor: {violation.message}"
 
 
-def of_intrinsics(spreads: Sequence[Spread], target: Target) -> Exclusions:
-    """Leave out a dot that is smaller than every matrix instruction for its element type."""
+def of_intrinsics(spreads: Sequence[Spread], target: Target, model: Model) -> Exclusions:
+    """Leave out a dot that is smaller than every matrix instruction for its element type.
+
+    The compiler pads a short M or N, and where memory sets the pace such a tile can be the best.
+    So it stays, unless the padded products alone would outlast the whole of the likeliest config.
+    """
+    likeliest = model.seconds().min()
     for spread in (each for each in spreads if each.step.kind == "dot"):
         step, tiles = spread.step, np.stack(spread.shape[-3:], axis=1).round().astype(int)
+        misfits = partial(_misfits, tiles, model.matrix_seconds(spread) / likeliest)
         ample = [_AMPLE_SIDE, _AMPLE_SIDE, _AMPLE_DEPTH_BYTES // step.item_bytes]
-        small = np.flatnonzero((tiles < ample).any(axis=1) & (spread.runs > 0))
-        if not len(small):
+        if not (small := misfits(ample) & (spread.runs > 0)).any():
             continue
         types = _INSTRUCTION_TYPES.get(step.element, (step.element,))
-        suited = [each for each in target.intrinsics if each.element_types[0] in types]
-        for at in small if suited else ():
-            if not any((tiles[at] >= each.mnk).all() for each in suited):
-                least = min(suited, key=lambda each: np.prod(each.mnk))
-                line = f" on line {step.frame.line}" if step.frame else ""
-                reason = (
-                    f"matrix instruction: the dot{line} is {_shape(tiles[at])}, but the smallest "
-                    f"for {step.element} on {target.name} is {_shape(least.mnk)} ({least.name})"
-                )
-                yield int(at), reason
+        if not (suited := [each for each in target.intrinsics if each.element_types[0] in types]):
+            continue
+        least = min(suited, key=lambda each: np.prod(each.mnk))
+        line = f" on line {step.frame.line}" if step.frame else ""
+        for at in np.flatnonzero(small & np.all([misfits(each.mnk) for each in suited], axis=0)):
+            reason = (
+                f"matrix instruction: the dot{line} is {_shape(tiles[at])}, but the smallest "
+                f"for {step.element} on {target.name} is {_shape(least.mnk)} ({least.name})"
+            )
+            yield int(at), reason
 
 
 def of_reach(configs: Sequence[Config], survey: Survey, prober: Prober, fills: bool) -> Exclusions:
@@ -136,6 +144,13 @@ def of_build(build: Build, target: Target) -> str | None:
         return None if failure.stage == "transit" else f"{rule}: {failure.message}"
     errors = (each for each in limits.of_build(build, target) if each.severity == "error")
     return next((f"resources: {each.message}" for each in errors), None)
+
+
+def _misfits(tiles: NDArray[np.int64], shares: Column, mnk: Sequence[int]) -> NDArray[np.bool_]:
+    """`shares` has the part of the best time that each config's dots need with no padding."""
+    padding = np.maximum(np.divide(mnk, tiles), 1).prod(axis=1)
+    found: NDArray[np.bool_] = (tiles[:, 2] < mnk[2]) | ((padding > 1) & (padding * shares > 1))
+    return found
 
 
 def _tiles(probe: Probe, buffer: Buffer) -> list[tuple[int, ...]]:

@@ -31,16 +31,23 @@ _SERVICE = "tilewright.host.tuning_service"
 _WORKER_SECONDS = 600.0
 _ENDINGS: dict[str, Status] = {"Fault": "faulted", "Hang": "hung"}
 
+AT_ONCE: "Future[Any]" = Future()
+AT_ONCE.set_result(None)
+
 
 class Unavailable(Exception):
     """A worker cannot do the measuring, through no fault of a config's."""
 
 
 class Meter(Protocol):
-    """A meter takes configs that are compiled to `depth`, and tries up to `width` at a time."""
+    """A meter takes configs that are compiled to `depth`, and tries up to `width` at a time.
+
+    Until it has `started`, a trial would only wait.
+    """
 
     depth: Depth
     width: int
+    started: "Future[Any]"
 
     def trials(self, places: Sequence[int], witnesses: Sequence[int], timed: bool) -> list[Trial]:
         """Try configs, and compare their outputs with those of the witnesses."""
@@ -52,7 +59,7 @@ class Replay:
     """The user's `measure`. Nothing runs, so there are no outputs to compare."""
 
     depth: Depth = "memory"
-    width = 1
+    width, started = 1, AT_ONCE
 
     def __init__(self, tuning: Tuning, measure: Callable[[Config], float]) -> None:
         self._tuning, self._measure = tuning, measure
@@ -79,7 +86,7 @@ class Replay:
 class Local:
     """Runs configs on the caller's own tensors. On an emulated GPU, nothing is timed."""
 
-    width = 1
+    width, started = 1, AT_ONCE
 
     def __init__(self, tuning: Tuning, shell: Shell, plan: Plan, expected: Expected) -> None:
         self._tuning, self._shell, self._compares = tuning, shell, expected is None
@@ -152,11 +159,11 @@ class Isolated:
         except Exception as error:
             self._folder.cleanup()
             raise Unavailable(f"the arguments cannot be copied: {_sentence(error)}") from error
-        self._loaded = _ask(self._common)
+        self.started = _ask(self._common)
         self._job = functools.cache(self._describe)
 
     def trials(self, places: Sequence[int], witnesses: Sequence[int], timed: bool) -> list[Trial]:
-        if (loaded := self._loaded.result()).status != "answered":
+        if (loaded := self.started.result()).status != "answered":
             raise Unavailable(str(loaded.value))
         if (product := loaded.value["product"]) != (wanted := self._tuning.target.product):
             raise Unavailable(f"the worker has an {product}, but the target is an {wanted}")

@@ -165,6 +165,11 @@ class Model:
         total: Column = (w.launch + _soft_max(power, cycles, dram)) / self._rates.hertz
         return total
 
+    def matrix_seconds(self, dot: Spread) -> Column:
+        """Return what a dot takes with all of the device's matrix units at their full rate."""
+        rate = self._rates.matrix_flops * self._rates.hertz * self._target.multiprocessors
+        return dot.lanes * dot.runs * dot.step.item_bytes / rate
+
     def handicaps(self) -> Column:
         return np.where(self._shared > self._target.shared_bytes_per_block, _UNFIT, 1.0)
 

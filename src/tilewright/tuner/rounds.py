@@ -1,6 +1,5 @@
-"""The course of a search: compile a batch in parallel, measure the best of it, learn, repeat."""
+"""The course of a search: compile the promising configs in parallel, and measure as they come."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
@@ -18,9 +17,10 @@ from tilewright.tuner.tuning import Tuning
 
 Recorder = Callable[[str, Trial], None]
 
-_TRIALS_A_ROUND = 8
-# A round does not wait for its slowest compiles, which are seldom of fast kernels.
-_QUORUM, _GRACE = 0.7, 0.25
+_FRONT = 8
+"""Any of this many of the most promising configs is measured, rather than wait for the first."""
+_SPARE = 1.5
+"""How many compiles for each processor may go unused."""
 _PERSISTENCE = 4
 """How many budgets are spent before giving up on finding any config that works."""
 
@@ -34,29 +34,27 @@ class Rounds:
         self._ready: set[int] = set()
 
     def search(self, search: Search, budget: int) -> None:
-        tuning, is_cheap = self._tuning, self._meter.depth == "memory"
+        tuning, meter, learnt = self._tuning, self._meter, None
         while (left := self._left(budget)) > 0 and (untried := self._untried()):
             if len(untried) <= left:
                 self._exhaust(untried)
                 break
-            # Where compiling is the slow part, all processors do it, and not every binary is used.
-            quota = 1 if is_cheap else min(left, _TRIALS_A_ROUND)
-            width = 1 if is_cheap else max(quota, session.current().compilers)
-            batch = search.propose(tuning.timings, untried, width)
-            self._compile(batch, patient=is_cheap)
-            self._model.learn(tuning.builds)
-            search.refresh()
-            tuning.predicted = search.prior
-            quota = min(quota, len(self._ready.intersection(batch)))
-            while quota > 0:
-                count = min(quota, self._meter.width)
-                self.attempt(search.propose(tuning.timings, self._untried(self._ready), count))
-                quota -= count
+            if learnt != len(tuning.builds):
+                learnt = len(tuning.builds)
+                self._model.learn(tuning.builds)
+                search.refresh()
+                tuning.predicted = search.prior
+            if due := self._due(search, untried, left):
+                self.attempt(due)
+            else:
+                starting = [] if meter.started.done() else [meter.started]
+                wait([*self._compiling.values(), *starting], return_when=FIRST_COMPLETED)
+            self._collect()
         self.reconcile()
 
     def attempt(self, places: Sequence[int], timed: bool = True) -> None:
         tuning = self._tuning
-        self._compile(places, patient=True)
+        self._compile(places)
         places = [at for at in places if at not in tuning.excluded]
         for at, trial in zip(
             places, self._meter.trials(places, self._witnesses(), timed), strict=True
@@ -85,8 +83,27 @@ class Rounds:
                     if trial.camp == label:
                         self._note(member, replace(trial, camp=again.camp, detail=None))
 
+    def _due(self, search: Search, untried: list[int], left: int) -> list[int]:
+        """Keep the compilers busy, and return the configs to measure now, if there are any."""
+        timings, meter = self._tuning.timings, self._meter
+        ready, width = self._untried(self._ready), min(meter.width, left)
+        if meter.depth == "memory":  # Compiling is then quick, and the order stays repeatable.
+            return search.propose(timings, untried, 1)
+        compilers = session.current().compilers
+        stock = len(ready) + len(self._compiling)
+        room = min(compilers - len(self._compiling), left + int(_SPARE * compilers) - stock)
+        front = max(_FRONT, width)
+        reach = max(front, compilers) if meter.started.done() else stock + room
+        wanted = search.propose(timings, untried, reach if room > 0 else front)
+        self._start([at for at in wanted if not self._is_asked(at)][: max(room, 0)])
+        if not meter.started.done():
+            return []
+        if not self._compiling:
+            return search.propose(timings, ready, width)
+        return [at for at in wanted[:front] if at in self._ready][:width]
+
     def _exhaust(self, places: list[int]) -> None:
-        self._compile(places, patient=True)
+        self._compile(places)
         fitting = ranked(self._tuning, self._model, self._untried(self._ready))
         for start in range(0, len(fitting), self._meter.width):
             self.attempt(fitting[start : start + self._meter.width])
@@ -98,7 +115,7 @@ class Rounds:
     def _witnesses(self) -> list[int]:
         tuning = self._tuning
         heads = [tuning.places[camp] for camp in trials.camps(tuning.trials)]
-        self._compile(heads, patient=True)
+        self._compile(heads)
         return [at for at in heads if at in self._ready]
 
     def _left(self, budget: int) -> int:
@@ -112,17 +129,20 @@ class Rounds:
         places = tuning.admitted if among is None else sorted(among)
         return [at for at in places if tuning.labels[at] not in tuning.trials]
 
-    def _compile(self, places: Sequence[int], patient: bool) -> None:
-        started = time.monotonic()
-        due = [at for at in places if at not in self._ready]
-        for at in (at for at in due if at not in self._compiling):
-            self._compiling[at] = self._tuning.compile(at, self._meter.depth)
-        pending = {self._compiling[at] for at in due}
-        if patient:
-            pending = wait(pending).not_done
-        while len(pending) > (1 - _QUORUM) * len(places):
-            pending = wait(pending, return_when=FIRST_COMPLETED).not_done
-        wait(pending, timeout=_GRACE * (time.monotonic() - started))
+    def _is_asked(self, at: int) -> bool:
+        return at in self._ready or at in self._compiling
+
+    def _start(self, places: Sequence[int]) -> None:
+        for at in places:
+            if not self._is_asked(at):
+                self._compiling[at] = self._tuning.compile(at, self._meter.depth)
+
+    def _compile(self, places: Sequence[int]) -> None:
+        self._start(places)
+        wait([self._compiling[at] for at in places if at in self._compiling])
+        self._collect()
+
+    def _collect(self) -> None:
         for at in [at for at, build in self._compiling.items() if build.done()]:
             if self._tuning.admit(at, self._compiling.pop(at).result()):
                 self._ready.add(at)

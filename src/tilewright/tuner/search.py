@@ -1,11 +1,13 @@
 """Chooses what to measure next: a Gaussian process learns where the cost model is wrong."""
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from tilewright.tuner import space
 from tilewright.tuner.model import Model
@@ -16,6 +18,7 @@ Matrix = NDArray[np.float64]
 Places = NDArray[np.int64]
 
 _NOISE = 0.01
+_THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,13 @@ class Neighbour:
     ratios: Mapping[int, float]
 
 
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """The matrices are small, and BLAS's threads would spin on the compilers' processors."""
+    with _THREADS.limit(limits=1, user_api="blas"):
+        yield
+
+
 class Search:
     def __init__(
         self,
@@ -77,6 +87,7 @@ class Search:
         slopes = [self._model.sensitivities(), self._standing[:, None] / 4]
         self._slopes = np.hstack(slopes) * self._beliefs.weights
 
+    @_on_one_thread()
     def propose(self, seconds: Mapping[int, float], among: Sequence[int], count: int) -> list[int]:
         """Return the configs with the most to gain, each as if those before it were measured."""
         candidates = np.array(among, int)
@@ -95,6 +106,7 @@ class Search:
             variance, mean[at] = variance - shared**2, np.inf
         return chosen
 
+    @_on_one_thread()
     def expected(self, seconds: Mapping[int, float]) -> Column:
         """Return each config's likely time."""
         likely: Column = np.exp(self._posterior(seconds, np.arange(len(self.prior)))[1])

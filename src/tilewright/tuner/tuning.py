@@ -94,11 +94,12 @@ class Tuning:
         self.exclude(constraints.of_limits(self.configs, grids, self.target))
         self.exclude(constraints.of_descriptors(survey.spreads))
         self.exclude(constraints.of_reach(self.configs, survey, prober, not has_reference))
-        too_small = dict(constraints.of_intrinsics(survey.spreads, self.target))
+        programs = np.array([1 if isinstance(each, str) else math.prod(each) for each in grids])
+        model = Model(survey.spreads, self.configs, programs.astype(float), self.target)
+        too_small = dict(constraints.of_intrinsics(survey.spreads, self.target, model))
         if set(self.admitted) - too_small.keys():  # Such a dot runs, so it is better than none.
             self.exclude(too_small.items())
-        programs = np.array([1 if isinstance(each, str) else math.prod(each) for each in grids])
-        return Model(survey.spreads, self.configs, programs.astype(float), self.target)
+        return model
 
     def compile(self, at: int, depth: Depth) -> "Future[Build]":
         """Start a config's compile. Give its result to `admit`."""
