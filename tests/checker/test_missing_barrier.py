@@ -132,6 +132,29 @@ def test_accesses_that_no_thread_makes_are_unchecked():
     assert not report.findings
 
 
+@pytest.mark.parametrize(("stages", "is_checked"), [(1, True), (3, False)])
+def test_a_tile_may_be_overwritten_once_all_threads_have_waited_for_its_copy(stages, is_checked):
+    report = check(
+        f"""
+        @triton.jit
+        def kernel(x_ptr, out_ptr, n):
+            tiles = tl.make_tensor_descriptor(x_ptr, [n, 16], [16, 1], [16, 16])
+            total = tl.zeros([16, 16], tl.float32)
+            for row in tl.range(0, n, 16, num_stages={stages}):
+                tile = tiles.load([row, 0])
+                tiles.store([row, 0], tl.zeros([16, 16], tl.float32))
+                total += tile
+            tl.store(out_ptr, tl.sum(total))
+
+        triton.set_allocator(lambda size, *_: torch.empty(size, device="cuda", dtype=torch.int8))
+        kernel[(1,)](torch.ones(64, 16, device="cuda"), torch.zeros(1, device="cuda"), 64)
+        """,
+        compile=True,
+    )
+    assert not report.findings
+    assert bool(report.unchecked) != is_checked
+
+
 @pytest.mark.parametrize(("passed", "separated"), [({7}, True), (set(), False)])
 def test_a_barrier_in_a_loop_counts_only_if_the_loop_ran(passed, separated):
     blocks = [Block([(False, 1)], [1, 2]), Block([(True, 7)], [1, 2]), Block([(False, 9)], [])]

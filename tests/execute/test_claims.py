@@ -34,6 +34,33 @@ def test_a_false_hint_is_an_error_only_where_the_compiler_can_act_on_it(hinted, 
     expect_marked(marking(source, severity))
 
 
+@pytest.mark.parametrize(
+    ("column", "stride", "skipped", "severity"),
+    [
+        ("k * stride", 32, 0, "error"),
+        ("k * stride", 21, 0, "warning"),
+        ("k * stride", 32, 1, "warning"),
+        ("k * stride * 4", 21, 0, "error"),
+        ("tl.multiple_of(k * stride, 4)", 24, 0, "error"),
+    ],
+)
+def test_the_compiler_acts_on_a_hint_only_if_the_rest_of_the_address_is_aligned(
+    column, stride, skipped, severity
+):
+    source = f"""
+        @triton.jit
+        def kernel(x_ptr, out_ptr, n, stride):
+            at, k = tl.arange(0, 64), tl.arange(0, 8)
+            rows = tl.max_contiguous(tl.multiple_of(at % n, 64), 64)  # {severity}: bad-hint
+            tile = tl.load(x_ptr + (rows[:, None] + ({column})[None, :]))
+            tl.store(out_ptr + at, tl.sum(tile, 1))
+
+        x = torch.ones(1024, device="cuda")[{skipped} :]
+        kernel[(1,)](x, torch.zeros(64, device="cuda"), 21, {stride})
+    """
+    expect_marked(source)
+
+
 @pytest.mark.parametrize(("offset", "false"), [(4, False), (2, True)])
 def test_a_hint_on_a_pointer_counts_bytes_and_is_shown_at_its_own_line(offset, false):
     source = f"""

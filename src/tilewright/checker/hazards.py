@@ -29,6 +29,8 @@ def decide(kernel: Kernel, hazard: Hazard, code: ThreadMap | str, target: Target
         )
     if any(side.serial not in code.layouts for side in sides):
         return None  # The compiler has removed one of the two.
+    if hazard.first.serial in code.awaited:
+        return None
     first, second = (code.layouts[side.serial] if code.has(side.serial) else None for side in sides)
     if first is None or second is None:
         reason = (

@@ -67,7 +67,7 @@ class Plan:
         self.reads: Counter[Value] = Counter()
         self.accesses: list[Op] = []
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
-        self._destinations: defaultdict[Value, list[Value]] = defaultdict(list)
+        self.destinations: defaultdict[Value, list[Value]] = defaultdict(list)
         self._bounds: dict[Value, tuple[Value, ...]] = {}
         self._depths: dict[Value, int] = {}
         self._homes: dict[Op, Block] = {}
@@ -89,7 +89,7 @@ class Plan:
                     self._visit(inner, depth + (op.name in ("scf.for", "scf.while")))
             for source, destination in flows.carried(op):
                 self._sources[destination].append(source)
-                self._destinations[source].append(destination)
+                self.destinations[source].append(destination)
             if op.name == "scf.for":
                 self._bounds[op.regions[0][0].arguments[0]] = (op.operands[0], op.operands[2])
             elif op.name == "tw.access":
@@ -238,20 +238,3 @@ class Plan:
             return False
         step = self.definitions.get(op.operands[1])
         return op.operands[0] is argument and step is not None and flows.is_uniform(step)
-
-    def addressed_bytes(self, value: Value, *, scaled: bool) -> int | None:
-        """The size of the narrowest element whose address a value goes into. Unless `scaled`, the
-        value must not be multiplied on the way, since that hides contiguity from the compiler."""
-
-        def onward(value: Value) -> Iterator[Value]:
-            yield from self._destinations[value]
-            for op in self.users[value]:
-                passes = op.name != "tw.access" and op.results and follows_wraps(op)
-                if passes and op.name != "arith.cmpi" and (scaled or op.name != "arith.muli"):
-                    yield from op.results
-
-        reached = self._closure(value, onward)
-        pointees = (
-            op.operands[0].type.pointee for op in self.accesses if op.operands[0] in reached
-        )
-        return min((pointee.item_bytes for pointee in pointees if pointee), default=None)

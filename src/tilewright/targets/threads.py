@@ -39,11 +39,13 @@ class Block:
 @dataclass(frozen=True, slots=True)
 class ThreadMap:
     """`layouts` lacks the accesses that the compiler removed, and has None for those whose
-    threads cannot be told. `writers` are the serials of the stores and atomics."""
+    threads cannot be told. `writers` are the serials of the stores and atomics. `awaited` are
+    those of the TMA loads that all threads wait for before they go on."""
 
     layouts: Mapping[int, Layout | None]
     blocks: Sequence[Block]
     writers: Sequence[int] = ()
+    awaited: Sequence[int] = ()
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "ThreadMap":
@@ -52,7 +54,7 @@ class ThreadMap:
             Block([tuple(event) for event in each["events"]], each["successors"])
             for each in data["blocks"]
         ]
-        return ThreadMap(layouts, blocks, data["writers"])
+        return ThreadMap(layouts, blocks, data["writers"], data["awaited"])
 
     @property
     def idle_threads(self) -> int:

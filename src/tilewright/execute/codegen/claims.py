@@ -4,13 +4,12 @@ import math
 import struct
 
 from tilewright.execute.abi import Hint, Style
+from tilewright.execute.alignment import VECTOR_BYTES
 from tilewright.execute.codegen import floats, spans, strides, tiles
 from tilewright.execute.codegen.builder import NULL, Builder, Reg
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
 from tilewright.execute.codegen.items import Item, tile_of
 from tilewright.ir import Op, Type
-
-_VECTOR_BYTES = 16
 
 
 def _widened(b: Builder, item: Item, *, signed: bool = True) -> Reg:
@@ -44,12 +43,9 @@ def _usable(context: Context, op: Op, amount: int, *, contiguous: bool) -> int:
     """The most of a hint that matters: what the compiler needs for a 16-byte access."""
     (value,), hint = op.operands, op.attributes["hint"]
     if hint == Hint.DIVISIBILITY and value.type.is_pointer:
-        return math.gcd(amount, _VECTOR_BYTES)
-    # Multiplying a contiguous run leaves the compiler with nothing that it was told.
-    item_bytes = context.plan.addressed_bytes(value, scaled=not contiguous)
-    if hint == Hint.CONSTANCY:
-        return math.gcd(amount, _VECTOR_BYTES // (item_bytes or 1))
-    return math.gcd(amount, _VECTOR_BYTES // item_bytes) if item_bytes else 1
+        return math.gcd(amount, VECTOR_BYTES)
+    widest = context.alignment.widest(value, contiguous=contiguous)
+    return math.gcd(amount, widest or (VECTOR_BYTES if hint == Hint.CONSTANCY else 1))
 
 
 def _hint(context: Context, op: Op, operands: list[Item]) -> list[Item]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.execute import abi
+from tilewright.execute.alignment import Alignment
 from tilewright.execute.codegen import tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg, constant
 from tilewright.execute.codegen.items import Item, Marks, keep_marks
@@ -21,9 +22,11 @@ _COST_TO_SHARE, _COST_TO_CUT = 6, 160
 
 
 class Context:
-    def __init__(self, plan: Plan, variant: Variant, lowerings: Mapping[str, Lowering]) -> None:
+    def __init__(
+        self, plan: Plan, alignment: Alignment, variant: Variant, lowerings: Mapping[str, Lowering]
+    ) -> None:
         self.b = Builder()
-        self.plan = plan
+        self.plan, self.alignment = plan, alignment
         self.variant = variant
         self.items: dict[Value, Item] = {}
         self.sites: list[Site] = []

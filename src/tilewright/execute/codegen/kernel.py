@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tilewright.execute.alignment import Alignment
 from tilewright.execute.codegen import (
     claims,
     control,
@@ -40,7 +41,7 @@ def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     # Such a kernel would ask to be traced at its first partial tile.
     if any(memory.pads(plan, op) for op in plan.accesses):
         variant = replace(variant, traced=True)
-    context = Context(plan, variant, LOWERINGS)
+    context = Context(plan, Alignment(module.entry, kernel, plan), variant, LOWERINGS)
     pointers = [value for value in kernel.arguments if value.type.is_pointer]
     for index, value in enumerate(kernel.arguments):
         region = (

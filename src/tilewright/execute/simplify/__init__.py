@@ -10,7 +10,7 @@ pointers with masks. The result uses these operations of our own:
 - `tw.passed`: notes that a stretch of the original operations has run.
 """
 
-from tilewright.execute.simplify.accesses import Operands, Transfer
+from tilewright.execute.simplify.accesses import Operands, Transfer, flatten
 from tilewright.execute.simplify.rewriter import simplify
 
-__all__ = ["Operands", "Transfer", "simplify"]
+__all__ = ["Operands", "Transfer", "flatten", "simplify"]

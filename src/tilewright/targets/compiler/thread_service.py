@@ -22,6 +22,9 @@ _ACCESS = re.compile(rf"^\s*(?:%[^=]*= )?({_MEMORY}) .* loc\((#loc\d*)\)$", re.M
 _ON_CHIP = re.compile("local_load$|local_store|tmem_|_wait")
 _BY_THREADS = re.compile(r"tt\.(load|store|atomic)|ttg\.async_copy_global|amdg\w*\.buffer_")
 _READS = re.compile("load|global_to_local|gather")
+_TMA_LOAD = re.compile(
+    r"async_tma_(?:copy_global_to_local|gather) .* loc\((#loc\d*)\)\n(\s*ttng\.wait_barrier )?"
+)
 _SHAPE = re.compile(r"tensor<((?:\d+x)+)")
 
 
@@ -62,21 +65,33 @@ def _compile(chosen: Target, ttir: str, settings: dict[str, Any]) -> ThreadMap:
     backend.add_stages(stages, options, Language.TRITON)
     metadata = {"target": gpu, **vars(options)}
     module = stages["ttgir"](stages["ttir"](module, metadata), metadata)
-    layouts, writers = _layouts(module, options.num_warps * chosen.warp_size, options.num_ctas)
-    return ThreadMap(layouts, llir.blocks(stages["llir"](module, metadata)), writers)
-
-
-def _layouts(module: Any, threads: int, blocks: int) -> tuple[dict[int, Layout | None], list[int]]:
-    text, ops = module.str(), list[Any]()
+    text = module.str()
     serials = {alias: int(serial) for alias, serial in _ALIAS.findall(text)}
-    module.walk(lambda op: ops.append(op) if re.fullmatch(_MEMORY, op.get_name()) else None)
     # With clusters or specialized warps, a layout's threads are not the program's.
-    plain = blocks == 1 and "ttg.warp_specialize" not in text
+    plain = options.num_ctas == 1 and "ttg.warp_specialize" not in text
+    threads = options.num_warps * chosen.warp_size if plain else None
+    layouts, writers = _layouts(module, text, serials, threads)
+    blocks = llir.blocks(stages["llir"](module, metadata))
+    return ThreadMap(layouts, blocks, writers, _awaited(text, serials) if plain else ())
+
+
+def _awaited(text: str, serials: dict[str, int]) -> list[int]:
+    """The pipeliner parts a copy from its wait, and other accesses may then come between them."""
+    copies = [(serials.get(alias), wait) for alias, wait in _TMA_LOAD.findall(text)]
+    parted = {serial for serial, wait in copies if not wait}
+    return [serial for serial, _ in copies if serial is not None and serial not in parted]
+
+
+def _layouts(
+    module: Any, text: str, serials: dict[str, int], threads: int | None
+) -> tuple[dict[int, Layout | None], list[int]]:
+    ops: list[Any] = []
+    module.walk(lambda op: ops.append(op) if re.fullmatch(_MEMORY, op.get_name()) else None)
     layouts: dict[int, Layout | None] = {}
     writers = []
     for op, (name, alias) in zip(ops, _ACCESS.findall(text), strict=True):
         if alias in serials and not _ON_CHIP.search(name):
-            layout = _layout(module, op, threads) if plain and _BY_THREADS.match(name) else None
+            layout = _layout(module, op, threads) if threads and _BY_THREADS.match(name) else None
             # The pipeliner makes copies of an access, which should all agree.
             agrees = layouts.get(serials[alias], layout) == layout
             layouts[serials[alias]] = layout if agrees else None

@@ -1,0 +1,90 @@
+"""How wide the compiler can make the accesses that a hinted value goes into.
+
+It widens an access only if it knows every term of the address to be aligned. What it knows is
+bounded from above here: an operation that has no rule counts as aligned.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from tilewright.execute.abi import Hint
+from tilewright.execute.flows import MOVES
+from tilewright.execute.plan import Plan, follows_wraps
+from tilewright.execute.simplify import flatten
+from tilewright.ir import Block, Function, Op, Value
+
+VECTOR_BYTES = 16
+_SUMS = ("arith.addi", "arith.subi", "tt.addptr")
+_UNCHANGED = {"arith.extsi", "arith.extui", "arith.trunci"} | MOVES - {"tt.join", "tt.cat"}
+_ANY_NUMBER = ("tt.get_program_id", "tt.get_num_programs", "tw.access")
+
+
+class Alignment:
+    """`kernel` is the simplified `entry`."""
+
+    def __init__(self, entry: Function, kernel: Block, plan: Plan) -> None:
+        self._plan, self._unaligned = plan, set[Value]()
+        arguments = iter(kernel.arguments)
+        for parameter, known in zip(entry.parameters, entry.parameter_attributes, strict=True):
+            parts = [next(arguments) for _ in flatten(parameter.type)]
+            if not parameter.type.is_tiled and "tt.divisibility" not in known:
+                self._unaligned.update(parts)
+
+    def widest(self, value: Value, *, contiguous: bool) -> int | None:
+        """The most elements in one access whose address `value` goes into, if there is any.
+
+        Multiplying a `contiguous` run leaves the compiler with nothing that it was told.
+        """
+        widths, pending = {value: VECTOR_BYTES}, [value]
+        while pending:
+            source = pending.pop()
+            for result, limit in self._onward(source, contiguous):
+                width = VECTOR_BYTES if self._is_hinted(result) else min(widths[source], limit)
+                if width > widths.get(result, 0):
+                    widths[result] = width
+                    pending.append(result)
+        pointers = (op.operands[0] for op in self._plan.accesses)
+        found = (
+            min(widths[each], VECTOR_BYTES // each.type.pointee.item_bytes)
+            for each in pointers
+            if each in widths and each.type.pointee
+        )
+        return max(found, default=None)
+
+    def _onward(self, value: Value, contiguous: bool) -> Iterator[tuple[Value, int]]:
+        yield from ((each, VECTOR_BYTES) for each in self._plan.destinations[value])
+        for op in self._plan.users[value]:
+            if op.name in ("tw.access", "arith.cmpi") or not op.results or not follows_wraps(op):
+                continue
+            if contiguous and op.name in _SUMS:
+                terms = (self._divisors[each] for each in op.operands if each is not value)
+                yield op.result, min(terms, default=VECTOR_BYTES)
+            elif not (contiguous and op.name == "arith.muli"):
+                yield from ((each, VECTOR_BYTES) for each in op.results)
+
+    def _is_hinted(self, value: Value) -> bool:
+        hints = (op for op in self._plan.users[value] if op.name == "tw.hint")
+        return any(op.attributes["hint"] == Hint.DIVISIBILITY for op in hints)
+
+    @cached_property
+    def _divisors(self) -> Mapping[Value, int]:
+        """The most, in elements, that the compiler can know all lanes to be multiples of."""
+        known = defaultdict(lambda: VECTOR_BYTES, dict.fromkeys(self._unaligned, 1))
+        for value, op in self._plan.definitions.items():
+            if not self._is_hinted(value):
+                known[value] = math.gcd(_divisor(op, known), VECTOR_BYTES)
+        return known
+
+
+def _divisor(op: Op, known: Mapping[Value, int]) -> int:
+    if op.name == "arith.constant" and isinstance(constant := op.attributes["value"], int):
+        return constant
+    if op.name in _ANY_NUMBER or (op.name == "tt.make_range" and op.result.type.lanes > 1):
+        return 1
+    if op.name == "arith.muli":
+        return math.prod(known[each] for each in op.operands)
+    if op.name in _SUMS or op.name in _UNCHANGED:
+        return min(known[each] for each in op.operands)
+    return VECTOR_BYTES
