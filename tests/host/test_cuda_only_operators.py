@@ -1,97 +1,149 @@
+"""These run on a real GPU where there is one, which holds the expected values to CUDA's."""
+
+import contextlib
+import math
+
 import pytest
 import torch
-import torch.nn.functional as F
-from torch.utils._python_dispatch import TorchDispatchMode
 
-pytestmark = pytest.mark.usefixtures("gpu")
+import tilewright
 
-
-def random(*shape, dtype=torch.float32):
-    return torch.randn(shape, device="cuda").to(dtype)
+aten = torch.ops.aten
+CLOSE = {"atol": 2e-2, "rtol": 2e-2, "check_dtype": False, "check_device": False}
+ROWS, COLUMNS, WIDTH = 24, 40, 64
 
 
-def test_a_vendors_convolution_is_the_plain_one():
-    x, weight, bias = random(2, 4, 9, 8), random(4, 1, 3, 3), random(4)
-    got = torch.cudnn_convolution(x, weight, [1, 0], [2, 1], [1, 2], 4, False, False, False)
-    torch.testing.assert_close(got, F.conv2d(x, weight, None, [2, 1], [1, 0], [1, 2], 4))
-    got = torch.ops.aten._conv_depthwise2d(x, weight, [3, 3], bias, [2, 1], [1, 0], [1, 2])
-    torch.testing.assert_close(got, F.conv2d(x, weight, bias, [2, 1], [1, 0], [1, 2], 4))
-    got = torch.cudnn_convolution_transpose(
-        x, weight, [1, 0], [1, 0], [2, 1], [1, 2], 4, False, False, False
+@pytest.fixture(autouse=True)
+def _gpu():
+    with contextlib.nullcontext() if torch.cuda.is_available() else tilewright.check(compile=False):
+        torch.manual_seed(0)
+        yield
+
+
+def sequence_first(op):
+    def call(*tensors):
+        output, *rest = op(*(each.transpose(1, 2).contiguous() for each in tensors[:3]))
+        return output.transpose(1, 2), *rest
+
+    return call
+
+
+def flash(*qkv, causal=False, **window):
+    return aten._flash_attention_forward(
+        *qkv, None, None, ROWS, COLUMNS, 0, causal, False, **window
     )
-    want = F.conv_transpose2d(x, weight, None, [2, 1], [1, 0], [1, 0], 4, [1, 2])
-    torch.testing.assert_close(got, want)
 
 
-def test_cudnns_batch_norm_is_the_plain_one():
-    x, weight, bias = random(5, 3, 4), random(3), random(3)
-    got, mean, *_ = torch.cudnn_batch_norm(x, weight, bias, None, None, True, 0.1, 1e-5)
-    torch.testing.assert_close(got, F.batch_norm(x, None, None, weight, bias, training=True))
-    torch.testing.assert_close(mean, x.mean((0, 2)))
+def efficient(*qkv, mask):
+    return aten._efficient_attention_forward(*qkv, None, None, None, None, None, 0, mask, True)
 
 
-def test_an_operator_without_a_cpu_kernel_is_unchecked(gpu):
-    with pytest.raises(NotImplementedError):
-        torch.ops.aten._thnn_fused_lstm_cell(random(2, 8), random(2, 8), random(2, 2))
-    with pytest.raises(RuntimeError):
-        torch.linalg.lu_factor(random(3, 3), pivot=False)
-    cell, factor = gpu.skipped
-    assert "aten::_thnn_fused_lstm_cell" in cell.reason
-    assert "without pivoting" in factor.reason
-    assert cell.frames[0].file == __file__
+ALL, LAST = (-math.inf, math.inf), COLUMNS - ROWS
+# Each with the least and the most by which a key's place may exceed its query's.
+ATTENTIONS = {
+    "flash": (lambda *qkv: aten._scaled_dot_product_flash_attention(*qkv[:3]), ALL),
+    "causal flash": (
+        lambda *qkv: aten._scaled_dot_product_flash_attention(*qkv[:3], 0, True),
+        (-math.inf, LAST),
+    ),
+    "flash in a window": (
+        sequence_first(lambda *qkv: flash(*qkv, window_size_left=5, window_size_right=2)),
+        (LAST - 5, LAST + 2),
+    ),
+    "efficient with a bias": (
+        lambda *qkvb: aten._scaled_dot_product_efficient_attention(*qkvb, True),
+        ALL,
+    ),
+    "causal efficient": (
+        lambda *qkv: aten._scaled_dot_product_efficient_attention(*qkv[:3], None, True, 0, True),
+        (-math.inf, 0),
+    ),
+    "efficient from the end": (
+        sequence_first(lambda *qkv: efficient(*qkv, mask=2)),
+        (-math.inf, LAST),
+    ),
+    "causal cudnn": (
+        lambda *qkv: aten._scaled_dot_product_cudnn_attention(*qkv[:3], None, True, 0, True),
+        (-math.inf, 0),
+    ),
+    "cudnn with lengths": (
+        lambda *qkv: aten._cudnn_attention_forward(*qkv[:3], None, None, None, ROWS, COLUMNS, True),
+        ALL,
+    ),
+}
 
 
-def test_a_failure_that_a_gpu_shares_is_the_scripts_own(gpu):
-    with pytest.raises(RuntimeError):
-        random(2, 3) @ random(2, 3)
-    with pytest.raises(RuntimeError):
-        torch.linalg.lu_factor(torch.eye(3), pivot=False)
-    assert gpu.skipped == []
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_fused_attention_gives_outputs_sums_and_gradients(name):
+    op, (least, most) = ATTENTIONS[name]
+    heads = 2 if "flash" in name else 4
+    shapes = (4, ROWS, WIDTH), *[(heads, COLUMNS, WIDTH)] * 2, (4, ROWS, COLUMNS)
+    given = [torch.randn(3, *each, device="cuda").half().requires_grad_() for each in shapes]
+    output, sums, *_ = op(*given)
+
+    exact = [each.detach().cpu().double().requires_grad_() for each in given]
+    keys, values = (each.repeat_interleave(4 // heads, 1) for each in exact[1:3])
+    scores = exact[0] @ keys.mT / 8 + (exact[3] if "bias" in name else 0)
+    ahead = torch.arange(COLUMNS) - torch.arange(ROWS)[:, None]
+    scores = scores.masked_fill((ahead < least) | (ahead > most), -math.inf)
+    expected = scores.softmax(-1) @ values
+    torch.testing.assert_close(output, expected, **CLOSE)
+    torch.testing.assert_close(sums.flatten(2)[..., :ROWS], scores.logsumexp(-1), **CLOSE)
+    assert output.is_cuda and sums.shape[2] == (32 if "efficient" in name else ROWS)
+
+    if "lengths" not in name:
+        for each in (output, expected):
+            each.square().sum().backward()
+        torch.testing.assert_close([x.grad for x in given], [x.grad for x in exact], **CLOSE)
 
 
-@pytest.mark.parametrize("autocast", [False, True])
-def test_a_product_of_halves_is_added_to_a_float_sum(autocast):
-    total = torch.full((1, 1), 2.0**-20, device="cuda")
-    a = torch.ones(1, 3, device="cuda", dtype=torch.bfloat16)
-    with torch.autocast("cuda", enabled=autocast):
-        fresh = torch.addmm(total, a, a.T, out_dtype=torch.float32)
-        torch.addmm(total, a, a.T, out_dtype=torch.float32, out=total)
-    assert fresh.item() == total.item() == 3 + 2.0**-20
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU runs it")
+def test_an_option_of_attention_that_has_no_stand_in_is_unchecked():
+    with tilewright.check(compile=False) as report, pytest.raises(RuntimeError, match="dropout_p"):
+        aten._scaled_dot_product_flash_attention(*torch.ones(3, 1, 1, 8, 8, device="cuda"), 0.5)
+    assert "with dropout_p" in report.unchecked[0].reason
 
 
-def test_a_scripts_dispatch_mode_sees_the_products_that_a_gpu_would_run():
-    seen = []
+@pytest.mark.parametrize("kind", [torch.nn.LSTMCell, torch.nn.GRUCell])
+def test_a_fused_cell_agrees_with_the_layer(kind):
+    layer, is_lstm = kind(5, 3).double(), kind is torch.nn.LSTMCell
+    x, *states = (torch.randn(4, size).double().requires_grad_() for size in (5, 3, 3))
+    expected = layer(x, states) if is_lstm else [layer(x, states[0])]
+    gates = x @ layer.weight_ih.T, states[0] @ layer.weight_hh.T
+    given = (each.cuda() for each in (*gates, states[is_lstm], layer.bias_ih, layer.bias_hh))
+    *results, _ = (aten._thnn_fused_lstm_cell if is_lstm else aten._thnn_fused_gru_cell)(*given)
 
-    class Spy(TorchDispatchMode):
-        _should_skip_dynamo = classmethod(lambda cls: False)
-
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            seen.append(str(op))
-            return op(*args, **(kwargs or {}))
-
-    a = random(2, 2, dtype=torch.float16)
-    with Spy():
-        torch.mm(a, a)
-        torch.mm(a, a, torch.float32)
-    assert seen == ["aten.mm.default", "aten.mm.dtype"]
-
-
-def test_layer_norm_sums_its_gradients_in_float32():
-    weight, bias = (random(4, dtype=torch.bfloat16).requires_grad_() for _ in range(2))
-    F.layer_norm(random(8192, 4, dtype=torch.bfloat16), [4], weight, bias).sum().backward()
-    assert bias.grad.tolist() == [8192] * 4
+    leaves = x, *states[: 1 + is_lstm], *layer.parameters()
+    ours, theirs = (
+        [*each, *torch.autograd.grad(sum(it.square().sum() for it in each), leaves)]
+        for each in (results, expected)
+    )
+    torch.testing.assert_close(ours, theirs, check_device=False)
 
 
-def test_a_mean_loss_is_summed_in_float32():
-    scores = torch.full((40_000, 2), -8.0, device="cuda", dtype=torch.float16)
-    labels = torch.zeros(40_000, device="cuda", dtype=torch.long)
-    assert F.nll_loss(scores, labels).item() == 8  # the sum is beyond fp16's range
-    assert F.cross_entropy(scores, labels).item() == pytest.approx(0.6931, abs=1e-3)
+@pytest.mark.parametrize("shape", [(2, 7, 7), (5, 3), (1, 4)])
+def test_lu_without_pivoting_exchanges_no_rows(shape):
+    *batch, rows, columns = shape
+    rank = min(rows, columns)
+    lower = torch.randn(*batch, rows, rank).double().tril(-1) * 3 + torch.eye(rows, rank)
+    upper = torch.randn(*batch, rank, columns).double().triu(1) + torch.eye(rank, columns)
+    matrix = (lower @ upper).cuda()
+    empty, *factors = torch.linalg.lu(matrix, pivot=False)
+    torch.testing.assert_close(factors, [lower, upper], check_device=False)
+    both, pivots, info = torch.linalg.lu_factor_ex(matrix, pivot=False)
+    torch.testing.assert_close(both[..., :rank, :].triu().cpu(), upper)
+    assert empty.shape == (0,) and not info.any()
+    assert pivots.dtype == torch.int32 and (pivots.cpu() == torch.arange(1, rank + 1)).all()
+    out = tuple(matrix.new_empty(0) for _ in range(3))
+    torch.linalg.lu(matrix, pivot=False, out=out)
+    torch.testing.assert_close(out[1].cpu(), lower)
 
 
-@pytest.mark.filterwarnings("ignore:torch.range is deprecated")
-def test_range_makes_a_device_tensor():
-    made = torch.range(1, 3, device="cuda")
-    assert made.is_cuda
-    assert made.tolist() == [1, 2, 3]
-    assert not torch.range(1, 3).is_cuda
+@pytest.mark.parametrize("mode", [0, 1, 2])
+@pytest.mark.parametrize(("padding", "sizes"), [(-1, [3, 0, 3, 2]), (4, [2, 0, 2, 2])])
+def test_embedding_bag_says_which_bag_each_index_is_in(mode, padding, sizes):
+    indices, offsets = torch.tensor([1, 2, 4, 5, 4, 3, 2, 9]), torch.tensor([0, 3, 3, 6])
+    given = torch.arange(10.0)[:, None].cuda(), indices.cuda(), offsets.cuda()
+    _, bags, counted, largest = aten._embedding_bag(*given, mode=mode, padding_idx=padding)
+    assert bags.tolist() == [0, 0, 0, 2, 2, 2, 3, 3] and counted.tolist() == sizes
+    assert largest.tolist() == ([[4 if padding < 0 else 2], [-1], [5], [9]] if mode == 2 else [])

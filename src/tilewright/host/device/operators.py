@@ -10,6 +10,7 @@ import torch
 from torch.utils._device import _device_constructors
 
 from tilewright.host.device import cuda_only, names, overrides, precision, rng, switch, written
+from tilewright.host.device.cuda_only.variants import VARIANTS
 from tilewright.host.device.memory import DEVICE, PINNED, adopt, storage_of, tensors_in
 from tilewright.host.device.places import CPU, default_place, names_device
 
@@ -114,6 +115,8 @@ class Operator:
             func, args, kwargs = precision.autocast(self.name, func, args, kwargs)
         if overrides.ATEN.any():
             func = functools.partial(overrides.dispatch, func)
+        elif self.name in VARIANTS:
+            func = functools.partial(VARIANTS[self.name], func)
         elif (
             self.name in names.POOR_IN_HALF
             and (dtype := precision.narrow_dtype(self.name, args, kwargs))

@@ -1,6 +1,6 @@
 """ATen operators that PyTorch has for CUDA alone.
 
-Those that are a variant of another operator get a CPU kernel. Any other stops the script
+Those that tests of kernels use as references get a CPU kernel. Any other stops the script
 here though it would not on a GPU, so it is reported as unchecked.
 """
 
@@ -13,6 +13,8 @@ import torch
 from torch._decomp import decompositions
 
 from tilewright.finding import Unchecked
+from tilewright.host.device.cuda_only import attention, cells
+from tilewright.host.device.memory import unwatched
 from tilewright.host.frames import user_stack
 from tilewright.host.observer import Observer
 from tilewright.host.patches import Patches
@@ -50,6 +52,8 @@ def _product(name: str, *args: Any, out: Any = None, **factors: Any) -> Any:
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
+    **attention.STAND_INS,
+    **cells.STAND_INS,
     **{
         f"{name}.{overload}": functools.partial(_product, name)
         for name in ("addmm", "baddbmm", "bmm", "mm")
@@ -62,6 +66,12 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution": _convolution,
     "cudnn_convolution_transpose": _transposed_convolution,
 }
+
+
+def _as_one_operator(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The autograd engine calls with the device in sight, and with gradients not yet placed."""
+    with unwatched():
+        return kernel(*args, **kwargs)
 
 
 def excuse(error: RuntimeError) -> None:
@@ -77,6 +87,6 @@ def install(patches: Patches, observer: Observer) -> None:
         library = patches.enter_context(torch.library._scoped_library("aten", "IMPL"))
         for name, kernel in _STAND_INS.items():
             if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
-                library.impl(name, kernel, "CPU")
+                library.impl(name, functools.partial(_as_one_operator, kernel), "CPU")
     _observers.append(observer)
     patches.callback(_observers.pop)

@@ -1,0 +1,122 @@
+"""The fused attention operators, as plain products. Meta kernels give the results' layouts."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+Named = dict[str, Any]
+
+_SYNONYMS = {"grad_out_": "grad_out", "attn_bias": "bias"}
+_UNSUPPORTED = (
+    *("dropout_p", "return_debug_mask", "alibi_slopes", "block_table", "seqused_k", "seqlen_k"),
+    *("cum_seq_q", "cu_seqlens_q", "window_size"),
+)
+_FROM_THE_END = 2
+"""The `custom_mask_type` that lets the last query see the last key."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Variant:
+    """A causal mask `ends_together` if it is aligned with the last key, and not the first."""
+
+    heads_first: bool
+    ends_together: bool = False
+
+    def turned(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.heads_first else tensor.transpose(1, 2)
+
+    def operands(self, named: Named) -> list[torch.Tensor]:
+        """Return the queries, keys and values, each with all of the queries' heads."""
+        given = [self.turned(named[name]).float() for name in ("query", "key", "value")]
+        return [each.repeat_interleave(given[0].shape[1] // each.shape[1], 1) for each in given]
+
+    def scores(self, named: Named, queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+        scores = queries @ keys.mT * _scale(named)
+        if named.get("bias") is not None:
+            scores += named["bias"]
+        rows, columns = scores.shape[-2:]
+        together = self.ends_together or named.get("custom_mask_type") == _FROM_THE_END
+        ahead = torch.arange(columns) - torch.arange(rows)[:, None] - together * (columns - rows)
+        is_causal = named.get("is_causal") or named.get("custom_mask_type")
+        before = named.get("window_size_left")
+        after = 0 if is_causal else named.get("window_size_right")
+        for distance, limit in ((-ahead, before), (ahead, after)):
+            if limit is not None and limit >= 0:
+                scores.masked_fill_(distance > limit, -math.inf)
+        return scores
+
+    def forward(self, named: Named, results: list[Any]) -> None:
+        queries, keys, values = self.operands(named)
+        scores = self.scores(named, queries, keys)
+        self.turned(results[0]).copy_(_weights(scores) @ values)
+        if results[1] is not None and results[1].numel():
+            sums = results[1].fill_(math.inf).flatten(2)[..., : scores.shape[-2]]
+            sums.copy_(scores.logsumexp(-1).nan_to_num(math.nan, math.inf, math.inf))
+
+    def backward(self, named: Named, results: list[Any]) -> None:
+        queries, keys, values = self.operands(named)
+        weights = _weights(self.scores(named, queries, keys))
+        incoming = self.turned(named["grad_out"]).float()
+        of_weights = incoming @ values.mT
+        of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True))
+        scaled = of_scores * _scale(named)
+        gradients = scaled @ keys, scaled.mT @ queries, weights.mT @ incoming
+        for result, gradient in zip(map(self.turned, results[:3]), gradients, strict=True):
+            result.copy_(torch.unflatten(gradient, 1, (result.shape[1], -1)).sum(2))
+        if len(results) > 3 and results[3] is not None and results[3].dim():
+            results[3].copy_(of_scores.sum_to_size(results[3].shape))
+
+
+def _scale(named: Named) -> float:
+    return float(named["query"].shape[-1] ** -0.5 if named["scale"] is None else named["scale"])
+
+
+def _weights(scores: torch.Tensor) -> torch.Tensor:
+    """A query that sees no key gives zeros."""
+    return scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
+
+
+def _run(name: str, fill: Callable[[Named, list[Any]], None], *args: Any, **kwargs: Any) -> Any:
+    op = getattr(torch.ops.aten, name).default
+    defaults = {each.name: each.default_value for each in op._schema.arguments}
+    given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+    named = {_SYNONYMS.get(key, key): value for key, value in given.items()}
+    for option in _UNSUPPORTED:
+        if value.numel() if torch.is_tensor(value := named.get(option)) else value:
+            raise RuntimeError(f"aten::{name} with {option} is not implemented on the CPU")
+    shapes = op(**tree_map_only(torch.Tensor, lambda each: each.to("meta"), given))
+    results = tree_map_only(torch.Tensor, lambda each: torch.zeros_like(each, device="cpu"), shapes)
+    fill(named, list(results))
+    return results
+
+
+_VARIANTS = {
+    ("_scaled_dot_product_flash_attention", ""): _Variant(heads_first=True, ends_together=True),
+    ("_scaled_dot_product_efficient_attention", ""): _Variant(heads_first=True),
+    ("_scaled_dot_product_cudnn_attention", ""): _Variant(heads_first=True),
+    ("_flash_attention", "_forward"): _Variant(heads_first=False, ends_together=True),
+    ("_efficient_attention", "_forward"): _Variant(heads_first=False),
+}
+STAND_INS: dict[str, Callable[..., Any]] = {
+    name: functools.partial(_run, name, fill)
+    for (stem, suffix), variant in _VARIANTS.items()
+    for name, fill in ((stem + suffix, variant.forward), (f"{stem}_backward", variant.backward))
+}
+
+
+def _cudnn(
+    query: Any, key: Any, value: Any, bias: Any, starts: Any, *rest: Any, **options: Any
+) -> Any:
+    """It has no meta kernel, and is the other cuDNN operator with the sequences' lengths added."""
+    if starts is not None:
+        raise RuntimeError("cuDNN's attention with cum_seq_q is not implemented on the CPU")
+    plain = STAND_INS["_scaled_dot_product_cudnn_attention"]
+    return plain(query, key, value, bias, *rest[3:], **options)
+
+
+STAND_INS["_cudnn_attention_forward"] = _cudnn

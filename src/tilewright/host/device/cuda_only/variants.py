@@ -1,0 +1,67 @@
+"""Operators whose CPU kernel takes less than CUDA's, or gives other auxiliary results."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_BAG_PARAMETERS = (
+    *("weight", "indices", "offsets", "scale_grad_by_freq", "mode", "sparse"),
+    *("per_sample_weights", "include_last_offset", "padding_idx"),
+)
+_MAXIMUM = 2
+
+
+def _eliminated(a: torch.Tensor) -> torch.Tensor:
+    """Return L and U in one matrix, with no rows exchanged."""
+    if not (half := min(a.shape[-2:]) // 2):
+        return torch.cat([a[..., :1, :], a[..., 1:, :] / a[..., :1, :1]], -2) if a.numel() else a
+    corner = _eliminated(a[..., :half, :half])
+    solve = functools.partial(torch.linalg.solve_triangular, corner)
+    right = solve(a[..., :half, half:], upper=False, unitriangular=True)
+    below = solve(a[..., half:, :half], upper=True, left=False)
+    rest = _eliminated(a[..., half:, half:] - below @ right)
+    return torch.cat([torch.cat([corner, right], -1), torch.cat([below, rest], -1)], -2)
+
+
+def _lu(func: Callable[..., Any], *args: Any, pivot: bool = True, **options: Any) -> Any:
+    results = func(*args, pivot=True, **options)  # This checks the call, and gives the layouts.
+    if pivot:
+        return results
+    both = _eliminated(args[0] if args else options["A"])
+    if results[1].dtype == torch.int32:
+        zeros = both.diagonal(dim1=-2, dim2=-1) == 0
+        order = torch.arange(1, zeros.shape[-1] + 1)
+        first_zero = ((zeros.cumsum(-1) == 1) * zeros * order).sum(-1)
+        values = [both, order.expand_as(results[1]), first_zero][: len(results)]
+    else:
+        values = list(torch.lu_unpack(both, torch.empty(0), unpack_pivots=False))
+    pairs = list(zip(results, values, strict=True))
+    if options.get("out") is None:
+        return type(results)([value.to(result.dtype).contiguous() for result, value in pairs])
+    for result, value in pairs:
+        result.resize_(value.shape).copy_(value)
+    return results
+
+
+def _embedding_bag(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """CUDA always says which bag each index is in, and how large each bag is."""
+    named = dict(zip(_BAG_PARAMETERS, args, strict=False)) | kwargs
+    indices, offsets = named["indices"], named["offsets"]
+    output, _, _, largest = func(*args, **kwargs)
+    dtype = torch.result_type(indices, offsets)
+    bags = torch.searchsorted(offsets[: len(output)], torch.arange(len(indices)), right=True) - 1
+    counted = bags[indices != named.get("padding_idx", -1)]
+    sizes = counted.bincount(minlength=len(offsets)).to(dtype)
+    is_empty = sizes[: len(output), None] == 0
+    has_largest = named.get("mode") == _MAXIMUM
+    largest = largest.masked_fill(is_empty, -1) if has_largest else largest.new_empty(0)
+    return output, bags.to(dtype), sizes, largest
+
+
+VARIANTS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("linalg_lu", "linalg_lu_factor", "linalg_lu_factor_ex"), _lu),
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
+}
+"""By the operator's name. Each takes the CPU's function, and then the call's arguments."""
