@@ -12,6 +12,7 @@ from tilewright.judge import problems, speed
 from tilewright.judge.candidate.timed import Timed
 from tilewright.judge.process import Process
 from tilewright.judge.reference import Reference
+from tilewright.judge.stopwatch import Stopwatch
 
 RELU = problem("torch.relu(x)", batch=300)
 
@@ -52,3 +53,24 @@ def test_a_time_below_the_memory_limit_is_rejected(measure):
     forged = "torch.cuda.Event._seconds = property(lambda _: 0.0, lambda *_: None)"
     (reason,), _ = measure(candidate(more=forged), gigabytes_per_second=1e-3)
     assert reason.rule == "plausible-time"
+
+
+def test_work_that_is_begun_before_the_timer_has_the_wrong_values(measure):
+    ahead = "out, self.kept[0] = self.kept.get(0), run(x)\nreturn run(x) if out is None else out"
+    (reason,), _ = measure(candidate(ahead))
+    assert reason.rule == "matches-reference"
+
+
+def test_the_cache_is_overwritten_before_each_timed_call(monkeypatch):
+    with tilewright.check(compile=False):
+        monkeypatch.setattr(torch.cuda.get_device_properties(0), "L2_cache_size", 2**16)
+        stopwatch = Stopwatch()
+
+        def dirty_bytes():
+            count = 4 * int(stopwatch._filler.count_nonzero())
+            stopwatch._filler.fill_(1)
+            return count
+
+        dirty_bytes()
+        assert dirty_bytes() == 4 * 2**16
+        assert [stopwatch.time(dirty_bytes, [])[0] for _ in range(2)] == [0, 0]

@@ -1,6 +1,5 @@
 """The SDK's own client talks to `tilewright mcp` over stdio."""
 
-import json
 import os
 import sys
 
@@ -81,16 +80,20 @@ def test_scripts_get_structured_results_and_errors_leave_the_server_up(tmp_path)
     talk(tmp_path, conversation)
 
 
-def test_compile_and_tune_write_what_their_tools_return(command, project):
+def test_a_script_is_proved_compiled_and_tuned(tmp_path):
     tuned = "@triton.autotune([triton.Config({'BLOCK': 256}, num_warps=n) for n in (1, 2)], [])\n"
     kernels = pointwise().replace(", BLOCK=256", "").replace("@triton.jit", tuned + "@triton.jit")
-    script = project("script.py", module(kernels, "run(torch.rand(512, device='cuda'))"))
-    result = script.with_name("result.json")
+    call = "run(torch.rand(512, device='cuda'))"
 
-    assert command("compile", f"--json={result}", "--", script).status == 0
-    builds = json.loads(result.read_text())["builds"]
-    assert [(each["target"], each["verdict"]) for each in builds] == [("sm_90", "fits")] * 2
+    async def conversation(client):
+        async def ask(tool, source, **more):
+            return (await client.call_tool(tool, {"source": source, **more})).structured_content
 
-    assert command("tune", f"--json={result}", "--target=sm_90", "--", script).status == 0
-    (tuning,) = json.loads(result.read_text())["tunings"]
-    assert [each["rank"] for each in tuning["configs"]] == ["1", "2"]
+        refuted = await ask("prove", module(pointwise(mask="None"), call))
+        assert (refuted["outcome"], refuted["findings"][0]["kind"]) == ("failed", "out-of-bounds")
+        builds = (await ask("compile", module(kernels, call)))["builds"]
+        assert [(each["target"], each["verdict"]) for each in builds] == [("sm_90", "fits")] * 2
+        (tuning,) = (await ask("tune", module(kernels, call), target="gfx942"))["tunings"]
+        assert [each["rank"] for each in tuning["configs"]] == ["1", "2"]
+
+    talk(tmp_path, conversation)

@@ -53,6 +53,19 @@ def whole_blocks(x, faulty, make=torch.empty_like):
 
 
 @triton.jit
+def block_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=at < n), mask=at < n)
+
+
+def capped(x, faulty):
+    out, blocks = torch.empty_like(x), triton.cdiv(x.numel(), 64)
+    grid = (min(blocks, 65535) if faulty else blocks,)
+    block_kernel[grid](x, out, x.numel(), BLOCK=64)  # fault: capped grid
+    return out
+
+
+@triton.jit
 def matmul_kernel(
     a_ptr, b_ptr, c_ptr, M, N, K, a_pitch, b_pitch, FAULTY: tl.constexpr, TILE: tl.constexpr
 ):

@@ -28,6 +28,7 @@ FAULTS = {
     "tail mask": (kernels.add, [(256,), (256,)], "out-of-bounds", [(1,), (1,)]),
     "grid-stride bound": (kernels.grid_stride, [(1024,)], "out-of-bounds", [(1,)]),
     "short grid-stride bound": (kernels.whole_blocks, [(1024,)], "uninitialized", [(1,)]),
+    "capped grid": (kernels.capped, [(1024,)], "uninitialized", [(65535 * 64 + 1,)]),
     "K-loop tail": (kernels.matmul, [(32, 32), (32, 32)], "out-of-bounds", [(1, 1), (1, 1)]),
     "overlapping store": (kernels.centre, [(4, 64)], "race", [(2, 1)]),
     "int32 offset": (kernels.copy, [(2048,)], "index-overflow", [(2**31 + 1,)]),

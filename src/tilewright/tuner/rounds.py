@@ -98,7 +98,7 @@ class Rounds:
         self._start([at for at in wanted if not self._is_asked(at)][: max(room, 0)])
         if not meter.started.done():
             return []
-        if not self._compiling:
+        if self._compiling.keys().isdisjoint(wanted[:front]) and (ready or not self._compiling):
             return search.propose(timings, ready, width)
         return [at for at in wanted[:front] if at in self._ready][:width]
 

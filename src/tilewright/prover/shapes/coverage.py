@@ -11,11 +11,17 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.finding import Finding
-from tilewright.host.symbolic.trace import Refused, Trace, TracedDescriptor, TracedTensor
+from tilewright.host.symbolic.trace import (
+    Expression,
+    Refused,
+    Trace,
+    TracedDescriptor,
+    TracedTensor,
+)
 from tilewright.host.symbolic.tracer import Tracer
 from tilewright.launch import Tensor, WriteMap
 from tilewright.prover import replay
-from tilewright.prover.algebra import at_most, less
+from tilewright.prover.algebra import at_most, less, negate
 from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.reproduce import Counterexample, counterexample, launch_of
 from tilewright.prover.shapes.space import Space
@@ -23,6 +29,7 @@ from tilewright.prover.solver import Model, OutOfTime, smallest, solve
 from tilewright.prover.terms import Undecidable, term
 
 _MOST_ELEMENTS = 2**21
+_MOST_BEYOND_A_CAP = 2**27
 
 
 def find_gap(
@@ -30,9 +37,9 @@ def find_gap(
 ) -> tuple[list[Finding], Counterexample | None]:
     """A gap counts only in a result that is written whole at the examples' sizes."""
     with contextlib.suppress(OutOfTime, Undecidable):
-        for model in _awkward_sizes(space, example, deadline):
-            if gaps := _gaps(tracer, space, model):
-                usual = _gaps(tracer, space, space.model(space.examples))
+        for model, most in _awkward_sizes(space, example, deadline):
+            if gaps := _gaps(tracer, space, model, most):
+                usual = _gaps(tracer, space, space.model(space.examples), most)
                 if found := [
                     it for key, it in gaps.items() if usual is not None and key not in usual
                 ]:
@@ -40,21 +47,38 @@ def find_gap(
     return [], None
 
 
-def _awkward_sizes(space: Space, example: Trace, deadline: float) -> Iterator[Model]:
-    """Yield the least sizes, the least on the examples' path, and the next above the examples'."""
+def _awkward_sizes(space: Space, example: Trace, deadline: float) -> Iterator[tuple[Model, int]]:
+    """Yield the least sizes, the least on the examples' path, the next above the examples', and
+    the least beyond each cap on a grid. Each comes with the most elements that a tensor may have.
+    """
     pairs = ((space.variables[name], value) for name, value in space.examples.items())
     sizes = {size: value for size, value in pairs if size.low > 0}
     guards = list(map(space.term, example.guards))
     constants = [it for launch in example.launches for it in cases.choices(space, launch)]
     constants += map(space.term, example.pinned)
     larger = [less(value, size) for size, value in sizes.items() if size not in constants]
-    for wishes in ([], guards, [*guards, *larger]):
-        conditions = [*space.facts, at_most(space.elements, _MOST_ELEMENTS), *wishes]
+    plans = [(wishes, _MOST_ELEMENTS) for wishes in ([], guards, [*guards, *larger])]
+    extents = {it for launch in example.launches for it in launch.grid if not isinstance(it, int)}
+    for at, guard in enumerate(example.guards):
+        if extents.intersection(_compared(guard)):
+            plans.append(([*guards[:at], negate(guards[at])], _MOST_BEYOND_A_CAP))
+    for wishes, most in plans:
+        conditions = [*space.facts, at_most(space.elements, most), *wishes]
         if model := solve(conditions, deadline):
-            yield smallest(conditions, model, sizes, deadline)
+            yield smallest(conditions, model, sizes, deadline), most
 
 
-def _gaps(tracer: Tracer, space: Space, model: Model) -> dict[int, Finding] | None:
+def _compared(guard: Expression) -> tuple[Expression, ...]:
+    """Return both sides of a guard that bounds a number, as Python's `min` makes one."""
+    match guard:
+        case ("not", inner):
+            return _compared(inner)
+        case ("<" | "<=" | ">" | ">=", left, right):
+            return left, right
+    return ()
+
+
+def _gaps(tracer: Tracer, space: Space, model: Model, most: int) -> dict[int, Finding] | None:
     """Run the launches that are given a returned blank, on zeros. Give None if they cannot run."""
     trace = tracer.run(space.layouts, space.values(model), symbolic=True)
     model = space.model(space.values(model))
@@ -70,7 +94,7 @@ def _gaps(tracer: Tracer, space: Space, model: Model) -> dict[int, Finding] | No
             problem = cases.problem(space, traced, (), model).rewritten(lambda it: term(model[it]))
         except Refused:
             return None
-        if any(view.elements.low > _MOST_ELEMENTS for view in problem.views()):
+        if any(view.elements.low > most for view in problem.views()):
             return None
         scratch, storages = replay.Scratch(), {}
         for view in sorted(problem.views(), key=lambda view: view.name in blanks):
