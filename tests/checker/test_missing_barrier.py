@@ -66,6 +66,16 @@ SMALL = (
     "if tl.max(x) > 0: tl.store(out_ptr, 1.0)"
 )
 SCRIPTS = {name: script(body, programs=1 + ("lock" in body)) for name, body in BODIES.items()} | {
+    "every other element, in place": script(
+        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d) + tl.load(x_ptr + 2 * d + 1))", lanes=128
+    ),
+    "every other element, shifted": script(
+        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d + 2))  # error: missing-barrier", lanes=128
+    ),
+    "counted into a row that others clear": script(
+        "tl.store(x_ptr + d, 0.0); "
+        "tl.atomic_add(x_ptr + d * 7 % 200, 1.0, sem='relaxed')  # error: missing-barrier"
+    ),
     "a tile that fills the one warp": marking(script(SMALL, lanes=32, warps=1), False),
     "copies in warps that store nothing": marking(script(SMALL, lanes=32), False),
     "copies in the one warp": script(

@@ -3,7 +3,7 @@
  * the two lanes, so all that is kept is which lanes meet, and what ran in between.
  */
 
-enum { MAX_LOG_ENTRIES = 1 << 22, MAX_PAIR_BYTES = 64 << 20 };
+enum { MAX_LOG_ENTRIES = 1 << 22, MAX_PAIR_BYTES = 64 << 20, SHORT_LIST = 16 };
 
 /* A store that its program may publish, by a release, before all of its threads have made it. */
 typedef struct {
@@ -98,32 +98,81 @@ static void pair_up(Access *access, Run run, const Logged *entry, u64 low, u64 h
     }
 }
 
-/* Log the part [low, high) of a run, which lies in one block. If the program has touched any of
- * it before (`again`), pair it with each such access back to the last store that covers it. */
-static void log_access(Access *access, Run run, Block *block, u64 low, u64 high, bool again) {
+/* Returns whether the entries before this one may matter too. */
+INLINE bool meet(Access *access, Run run, const Logged *entry, u64 low, u64 high) {
+    const Site *earlier = &launch->sites[entry->site];
+    if (entry->time <= access->program->fenced) return false;
+    u64 end = entry->address + entry->count * earlier->item_bytes;
+    if (end <= low || entry->address >= high) return true;
+    if (earlier->action == STORE || access->site->action == STORE)
+        pair_up(access, run, entry, MAX(low, entry->address), MIN(high, end));
+    return earlier->action != STORE || entry->address > low || end < high;
+}
+
+static void index_block(Touched *touched, Block *block) {
+    Index *index = memset(PUSH(touched->indexes), 0, sizeof(Index));
+    block->index = touched->indexes.count;
+    u32 oldest[2][SEVERAL + 1] = {0};
+    for (u32 at = block->latest; at; at = touched->log.items[at - 1].earlier) {
+        const Logged *entry = &touched->log.items[at - 1];
+        bool stores = launch->sites[entry->site].action == STORE;
+        u32 *later = &oldest[stores][entry->cell];
+        if (*later) touched->log.items[*later - 1].earlier_alike = at;
+        else index->latest[stores][entry->cell] = at;
+        *later = at;
+    }
+}
+
+/* Go through only the entries that can conflict with an access of one granule, latest first. */
+static void meet_in_cell(Access *access, Run run, Block *block, u64 low, u64 high, u32 cell) {
+    Touched *touched = access->program->touched;
+    if (!block->index) index_block(touched, block);
+    const Index *index = &touched->indexes.items[block->index - 1];
+    u32 lists[] = {index->latest[1][cell], index->latest[1][SEVERAL], index->latest[0][cell],
+                   index->latest[0][SEVERAL]};
+    for (int count = access->site->action == STORE ? 4 : 2;;) {
+        u32 *latest = lists;
+        for (int list = 1; list < count; list++)
+            if (lists[list] > *latest) latest = &lists[list];
+        if (!*latest || !meet(access, run, &touched->log.items[*latest - 1], low, high)) return;
+        *latest = touched->log.items[*latest - 1].earlier_alike;
+    }
+}
+
+/* Log the part [low, high) of a run, which is `cells` granules of one block. If the program has
+ * touched any of it before (`again`), pair it with each such access back to the last store that
+ * covers it. */
+static void log_access(Access *access, Run run, Block *block, u64 low, u64 high, u32 first_cell,
+                       u32 cells, bool again) {
     Program *program = access->program;
     Touched *touched = program->touched;
-    low = MAX(low, run.address),
-    high = MIN(high, run.address + run.count * access->site->item_bytes);
-    for (u32 at = again ? block->latest : 0; at; at = touched->log.items[at - 1].earlier) {
-        const Logged *entry = &touched->log.items[at - 1];
-        const Site *earlier = &launch->sites[entry->site];
-        if (entry->time <= program->fenced) break;
-        u64 end = entry->address + entry->count * earlier->item_bytes;
-        if (end <= low || entry->address >= high) continue;
-        if (earlier->action == STORE || access->site->action == STORE)
-            pair_up(access, run, entry, MAX(low, entry->address), MIN(high, end));
-        if (earlier->action == STORE && entry->address <= low && end >= high) break;
-    }
+    const u64 item = access->site->item_bytes;
+    const u32 cell = cells == 1 ? first_cell : SEVERAL;
+    low = MAX(low, run.address), high = MIN(high, run.address + run.count * item);
+    if (again && block->entries > SHORT_LIST * cells && high - low == cells * item)
+        for (u32 at = 0; at < cells; at++)
+            meet_in_cell(access, run, block, low + at * item, low + (at + 1) * item,
+                         first_cell + at);
+    else if (again)
+        for (u32 at = block->latest;
+             at && meet(access, run, &touched->log.items[at - 1], low, high);)
+            at = touched->log.items[at - 1].earlier;
     if (touched->log.count == MAX_LOG_ENTRIES) {
         program->worker->results.incomplete = true;
-        for (i64 index = 0; index < touched->blocks.count; index++)
-            touched->blocks.items[index].latest = 0;
-        touched->log.count = 0;
+        for (Block *each = touched->blocks.items;
+             each < touched->blocks.items + touched->blocks.count; each++)
+            each->latest = each->entries = each->index = 0;
+        touched->log.count = touched->indexes.count = 0;
     }
-    *PUSH(touched->log) = (Logged){run.address, program->clock, run.count,    run.lane,
-                                   run.stride,  access->index,  block->latest};
-    block->latest = touched->log.count;
+    Logged *entry = PUSH(touched->log);
+    *entry = (Logged){run.address, program->clock, run.count,     run.lane,
+                      run.stride,  cell,           access->index, block->latest};
+    block->latest = touched->log.count, block->entries++;
+    if (block->index) {
+        u32 *alike =
+            &touched->indexes.items[block->index - 1].latest[access->site->action == STORE][cell];
+        entry->earlier_alike = *alike, *alike = block->latest;
+    }
 }
 
 /* Give a store a number, from 1, under which its histories can find out how it was published. */

@@ -6,7 +6,7 @@
  * atomic, both for a plain write. A program gathers its own bits and publishes them when it ends.
  */
 
-enum { WORD_GRANULES = 32, BLOCK_GRANULES = WORD_GRANULES * BLOCK_WORDS, STORAGE_SHIFT = 40 };
+enum { STORAGE_SHIFT = 40 };
 
 INLINE u32 *find_slot(Touched *touched, u64 key) {
     for (u64 slot = key * 0x9E3779B97F4A7C15 >> 32;; slot++) {
@@ -59,7 +59,8 @@ static void note_overlap(Access *access, Run run, i64 storage) {
             at += count;
         } while (at < end && at % BLOCK_GRANULES);
         if (shadows[storage].watched)
-            log_access(access, run, block, start + (first << shift), start + (at << shift), again);
+            log_access(access, run, block, start + (first << shift), start + (at << shift),
+                       first % BLOCK_GRANULES, at - first, again);
     }
 }
 
@@ -84,13 +85,15 @@ static void publish_overlap(Touched *touched) {
             conflicts |= theirs & (mine << 32 | mine >> 32);
         }
     }
-    touched->blocks.count = touched->log.count = touched->unfenced.count = 0;
+    touched->blocks.count = touched->log.count = touched->indexes.count = touched->unfenced.count =
+        0;
     if (conflicts) stop(NEEDS_ORDER);
 }
 
 static void forget_touched(Touched *touched) {
     RELEASE(touched->blocks);
     RELEASE(touched->log);
+    RELEASE(touched->indexes);
     RELEASE(touched->unfenced);
     free(touched->slots);
     *touched = (Touched){0};

@@ -177,16 +177,23 @@ typedef struct {
     i64 pair_bytes, incomplete;
 } Results;
 
-enum { BLOCK_WORDS = 8, PAGE_BYTES = 4096, FUEL = 1 << 18, MAX_THREADS = 256 };
+enum { BLOCK_WORDS = 8, WORD_GRANULES = 32, BLOCK_GRANULES = WORD_GRANULES * BLOCK_WORDS };
+enum { PAGE_BYTES = 4096, FUEL = 1 << 18, MAX_THREADS = 256 };
 typedef struct {
     u64 key, words[BLOCK_WORDS];
-    u32 slot, latest;
+    u32 slot, latest, entries, index;
 } Block;
+/* `cell` is the one granule of its block that it covers, or SEVERAL. */
 typedef struct {
     u64 address;
     i64 time;
-    u32 count, lane, stride, site, earlier;
+    u32 count, lane, stride : 23, cell : 9, site, earlier, earlier_alike;
 } Logged;
+enum { SEVERAL = BLOCK_GRANULES };
+/* For a block with a long list: its latest entries, by whether they are stores and by cell. */
+typedef struct {
+    u32 latest[2][SEVERAL + 1];
+} Index;
 
 /* What a running program has touched. The hash table `slots` indexes the blocks, and each block
  * heads a list of entries of the log. */
@@ -195,6 +202,7 @@ typedef struct {
     u32 *slots;
     u64 slot_count;
     LIST(Logged) log;
+    LIST(Index) indexes;
     LIST(u32) unfenced;
 } Touched;
 
