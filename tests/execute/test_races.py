@@ -231,3 +231,26 @@ def test_ten_thousand_programs_can_wait_at_once():
 
         kernel[(10_000,)](torch.zeros(1, dtype=torch.int32, device="cuda"))
     """)
+
+
+def test_a_scan_that_looks_back_does_not_outrun_the_programs_before_it():
+    report = check("""
+        @triton.jit
+        def kernel(status_ptr, steps_ptr):
+            me, steps = tl.program_id(0), 0
+            for bucket in range(16):
+                row = status_ptr + bucket * tl.num_programs(0)
+                tl.atomic_xchg(row + me, 1)
+                at = me - 1
+                while at >= 0:
+                    state = tl.load(row + at, volatile=True)
+                    at = tl.where(state == 2, -1, at - state)
+                    steps += 1
+                tl.atomic_xchg(row + me, 2)
+            tl.store(steps_ptr + me, steps)
+
+        status, steps = (torch.zeros(n * 1000, dtype=torch.int32, device="cuda") for n in (16, 1))
+        kernel[(1000,)](status, steps)
+        assert steps.max() < 16 * 8, "a program looked back further than a small crowd"
+    """)
+    assert not report.findings

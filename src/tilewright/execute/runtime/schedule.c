@@ -5,6 +5,7 @@
  */
 
 enum { STACK_BYTES = 8 << 20, YIELD_FUEL = 1000, BLAME_NS = 200000000 };
+enum { CROWD = 8, PATIENT_SWEEPS = 1024, QUIET_SWEEPS = 4 };
 /* A stack is as large as a thread's, for unoptimized code, but costs only the pages it touches. */
 static const i64 MAX_FIBER_BYTES = 16LL << 30, USUAL_STACK_BYTES = 32 << 10;
 
@@ -88,6 +89,17 @@ static bool sweep(bool time_out) {
     return moved;
 }
 
+/* Let a crowd thin out while it gets somewhere. Otherwise programs would start faster than they
+ * end, and a scan that looks back would have ever further to look. */
+static void catch_up(void) {
+    for (i64 sweeps = 0, quiet = 0; sweeps < PATIENT_SWEEPS && quiet < QUIET_SWEEPS;) {
+        i64 count = waiting.count, before = epoch;
+        if (!sweep(false) || waiting.count <= CROWD) return;
+        sweeps = waiting.count < count ? 0 : sweeps + 1;
+        quiet = waiting.count < count || epoch != before ? 0 : quiet + 1;
+    }
+}
+
 static void report_deadlock(void) {
     for (i64 index = 0; index < waiting.count; index++) {
         Fiber *fiber = waiting.items[index];
@@ -100,12 +112,12 @@ static void report_deadlock(void) {
 static void run_in_order(Worker *worker) {
     fiber_bytes = STACK_BYTES + (sizeof(Fiber) + 63) / 64 * 64 + program_bytes();
     made_progress();
-    for (i64 position = 0, since_sweep = 0; position < launch->program_count; position++) {
+    for (i64 position = 0, next_sweep = 0; position < launch->program_count; position++) {
         Fiber *fiber = take_fiber(worker);
         begin_program(&fiber->program, position);
         fiber->program.now = launch->synchronizes ? event_after(0, 0) : 0;
         if (resume(fiber)) *PUSH(waiting) = fiber;
-        if (++since_sweep >= waiting.count) sweep(false), since_sweep = 0;
+        if (position >= next_sweep) catch_up(), next_sweep = position + waiting.count;
     }
     while (waiting.count)
         if (!sweep(false) && !sweep(true)) report_deadlock();
