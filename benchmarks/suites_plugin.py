@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import torch
 from _pytest.skipping import evaluate_xfail_marks
 from suites_ledger import Ledger, Plan, Result, Test, shuffle
 
@@ -54,7 +55,10 @@ class Recorder:
         self._result = Result(key=key, name=item.nodeid)
         if expected := evaluate_xfail_marks(item):
             return replace(self._result, outcome="skipped", reason=f"xfail: {expected.reason}")
+        device = torch.get_default_device()
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        if torch.get_default_device() != device:  # The sample puts other files' tests next.
+            torch.set_default_device(None if device.type == "cpu" else device)
         # A failure's traceback holds on to the test's tensors.
         sys.last_traceback = sys.last_value = sys.last_exc = None
         if self._result.outcome != "passed":
