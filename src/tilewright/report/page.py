@@ -37,14 +37,19 @@ class Listing:
     rows: list[tuple[Line, LineCost | None]]
 
 
-def render(report: Report) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+def templates(package: str) -> jinja2.Environment:
+    """Return a package's templates, in which all text is escaped."""
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render(report: Report) -> str:
+    environment = templates(__package__)
     environment.filters.update(
         prose=_prose, amount=_amount, path=partial(shorten, root=report.root)
     )

@@ -5,8 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
-
+from tilewright.report.page import templates
 from tilewright.tuner import tables
 from tilewright.tuner.tuning import Tuning, duration
 
@@ -49,13 +48,7 @@ class Course:
 
 
 def render(tunings: Sequence[Tuning]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(__package__)
     return environment.get_template("page.html").render(
         tunings=tunings, tables=tables, map=_map, course=_course, cell=_CELL, size=(WIDTH, HEIGHT)
     )
