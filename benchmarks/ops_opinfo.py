@@ -178,7 +178,7 @@ def difference(actual, expected, precise):
     strides = zip(actual.shape, actual.stride(), expected.stride(), strict=False)
     if actual.numel() and any(size > 1 and ours != theirs for size, ours, theirs in strides):
         return f"strides {actual.stride()} instead of {expected.stride()}"
-    actual = actual.cpu()
+    actual, expected = actual.cpu(), expected.cpu()
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
     if not (wrong := ~is_close(actual, expected)).any():
@@ -232,7 +232,7 @@ def sweep(options, name):
         found = difference(actual, expected, precise)
         if found and options.gpu and torch.is_tensor(stock := outcome(call, "cuda")):
             # Where PyTorch's CPU and GPU kernels disagree, ours stand in for the latter.
-            found = difference(actual, stock.cpu(), precise) and found
+            found = difference(actual, stock, precise) and found
         if found:
             failures.append(f"{label}: {found}")
     if report is not None and (report.findings or report.unchecked):
