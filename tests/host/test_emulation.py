@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+import tilewright
 from tilewright import host
 from tilewright.finding import UsageError
 from tilewright.targets import target
@@ -83,6 +84,7 @@ def test_an_unsupported_triton_is_named(recorder, monkeypatch, version):
 
 INTERPRETED = """
 import torch, triton, triton.language as tl
+import tilewright
 from tilewright import host, targets
 
 @triton.jit
@@ -138,3 +140,10 @@ def test_launches_in_a_forked_child_are_unchecked(gpu, work, kernels):
 def test_a_python_child_is_unchecked(gpu, command, count):
     subprocess.run(command, check=True)
     assert [one.frames[0].file for one in gpu.skipped] == [__file__] * count
+
+
+def test_a_seed_reaches_the_device_in_a_child_that_a_cuda_build_calls_badly_forked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    with tilewright.check(compile=False):
+        torch.manual_seed(41)
+        assert torch.cuda.initial_seed() == 41

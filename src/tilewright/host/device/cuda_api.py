@@ -134,6 +134,7 @@ def install(patches: Patches, target: Target) -> None:
         "_DeviceGuard": _DeviceGuard,
         "_initialized": True,
         "_lazy_call": lambda call, **kwargs: call(),
+        "_is_in_bad_fork": _returning(False),  # Or a forked child's seed would miss the device.
     }
     for kind in [
         "BFloat16",
