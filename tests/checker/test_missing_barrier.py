@@ -26,8 +26,8 @@ REVERSED = "tl.store(out_ptr + d, tl.load(x_ptr + D - 1 - d))"
 LOCKED = (
     "while tl.atomic_cas(lock_ptr, 0, 1) != 0: pass; tl.store(x_ptr + d, tl.load(x_ptr + d) + 1); "
 )
-# From 3.7 on, Triton puts a barrier before a release.
-EARLY_RELEASE = "error" if triton.__version__ < "3.7" else "warning"
+# From 3.9 on, Triton puts a barrier before a release.
+EARLY_RELEASE = "error" if triton.__version__ < "3.9" else "warning"
 BODIES = {
     "read back by others": f"tl.store(x_ptr + d, d); {REVERSED}  # error: missing-barrier",
     "read back after a barrier": f"tl.store(x_ptr + d, d); tl.debug_barrier(); {REVERSED}",

@@ -23,6 +23,7 @@ from tilewright.host.patches import Patches
 _PLACES = "_tilewright_outputs_on_device"
 _INSIDE_TORCH = object()
 """The forward ran within one of PyTorch's functions, and saw only CPU tensors."""
+_HAS_PYTHON_APPLY = isinstance(vars(function.Function)["apply"], classmethod)
 _began_on_device = ContextVar("began_on_device", default=False)
 
 
@@ -97,13 +98,18 @@ HANDLERS: dict[Any, Handler] = {
 }
 
 
+def owner_of_apply() -> Any:
+    """Return the class whose `apply` is replaced, so that it sees each custom Function.
+
+    Up to torch 2.13, Function.apply calls its base's, so even an `apply` that was bound before
+    the check gets there. Later such a one does not, and its gradients follow the loss.
+    """
+    return function._SingleLevelFunction if _HAS_PYTHON_APPLY else function.Function
+
+
 def install(patches: Patches) -> None:
-    # Up to torch 2.13, Function.apply calls its base's, so even an `apply` that was bound before
-    # the check comes here. Later such a one does not, and its gradients follow the loss.
-    is_python = isinstance(vars(function.Function)["apply"], classmethod)
-    owner = function._SingleLevelFunction if is_python else function.Function
     apply = functools.partial(_forward, vars(torch._C._FunctionBase)["apply"])
-    patches.set(owner, "apply", classmethod(apply))
+    patches.set(owner_of_apply(), "apply", classmethod(apply))
     for name in ("apply", "apply_boxed"):
         if name in vars(function.BackwardCFunction):
             patches.wrap(function.BackwardCFunction, name, _backward)

@@ -12,11 +12,10 @@ import torch
 import triton
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.autograd import function
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from tilewright.host.device import names, switch
+from tilewright.host.device import autograd, names, switch
 from tilewright.host.device.memory import unwatched
 from tilewright.host.device.places import CPU, CUDA, names_device
 from tilewright.host.patches import Patches
@@ -118,7 +117,7 @@ def install(patches: Patches, device: FakeDevice) -> None:
     patches.enter_context(device.fakes)
     patches.enter_context(switch.watching())
 
-    apply = vars(function._SingleLevelFunction)["apply"].__func__
+    apply = vars(autograd.owner_of_apply())["apply"].__func__
 
     def apply_to_fakes(cls: Any, *args: Any, **kwargs: Any) -> Any:
         faked = (device.fake(each) if isinstance(each, Tensor) else each for each in args)
@@ -148,7 +147,7 @@ def install(patches: Patches, device: FakeDevice) -> None:
     stock_place = vars(FakeTensor)["device"].fget
     patches.set(FakeTensor, "device", property(place))
     patches.set(builtins, "len", length)
-    patches.set(function._SingleLevelFunction, "apply", classmethod(apply_to_fakes))
+    patches.set(autograd.owner_of_apply(), "apply", classmethod(apply_to_fakes))
     patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
     patches.wrap(math, "sqrt", square_root)
     patches.wrap(torch.SymInt, "__hash__", hashed)
