@@ -61,6 +61,27 @@ def test_the_compiler_acts_on_a_hint_only_if_the_rest_of_the_address_is_aligned(
     expect_marked(source)
 
 
+@pytest.mark.parametrize(
+    ("mask", "severity"),
+    [
+        ("(rows < 3) & (at < 34)", "warning"),
+        ("(rows < 3) & (at < 32)", "error"),
+        ("at < n", "error"),
+    ],
+)
+def test_a_constant_bound_in_the_mask_keeps_accesses_narrower_than_a_false_hint(mask, severity):
+    source = f"""
+        @triton.jit
+        def kernel(x_ptr, n):
+            rows, at = tl.arange(0, 4)[:, None], tl.arange(0, 64)[None, :]
+            tile = tl.multiple_of(x_ptr + rows * 34 + at, (1, 16))  # {severity}: bad-hint
+            tl.store(tile, 1.0, mask={mask})
+
+        kernel[(1,)](torch.zeros(256, device="cuda"), 34)
+    """
+    expect_marked(source)
+
+
 @pytest.mark.parametrize(("offset", "false"), [(4, False), (2, True)])
 def test_a_hint_on_a_pointer_counts_bytes_and_is_shown_at_its_own_line(offset, false):
     source = f"""

@@ -12,13 +12,14 @@ from functools import cached_property
 from tilewright.execute.abi import Hint
 from tilewright.execute.flows import MOVES
 from tilewright.execute.plan import Plan, follows_wraps
-from tilewright.execute.simplify import flatten
+from tilewright.execute.simplify import Operands, flatten
 from tilewright.ir import Block, Function, Op, Value
 
 VECTOR_BYTES = 16
 _SUMS = ("arith.addi", "arith.subi", "tt.addptr")
 _UNCHANGED = {"arith.extsi", "arith.extui", "arith.trunci"} | MOVES - {"tt.join", "tt.cat"}
 _ANY_NUMBER = ("tt.get_program_id", "tt.get_num_programs", "tw.access")
+_LESS = (2, 6)
 
 
 class Alignment:
@@ -52,6 +53,39 @@ class Alignment:
             if each in widths and each.type.pointee
         )
         return max(found, default=None)
+
+    def widest_bytes(self, pointer: Value, axis: int) -> int:
+        """The most bytes in one access along an axis. Its lanes must all have the same mask."""
+        assert pointer.type.pointee
+        lanes = (
+            self._agreeing(Operands.of(op).mask, axis)
+            if op.name == "tw.access" and op.operands[0] is pointer and pointer.type.shape
+            else VECTOR_BYTES
+            for op in self._plan.users[pointer]
+            if op.name != "tw.hint"
+        )
+        return min(max(lanes, default=VECTOR_BYTES) * pointer.type.pointee.item_bytes, VECTOR_BYTES)
+
+    def _agreeing(self, mask: Value | None, axis: int) -> int:
+        """How many lanes in a row a mask can be known to treat alike, whatever the arguments."""
+        op, axis = self._varying(mask, axis)
+        if op and op.name == "arith.andi":
+            return min(self._agreeing(each, axis) for each in op.operands)
+        if op and op.name == "arith.cmpi" and op.attributes["predicate"] in _LESS:
+            lanes, bound = self._varying(op.operands[0], axis)[0], op.operands[1]
+            maker = self._plan.definitions.get(bound)
+            if lanes and maker and (lanes.name, maker.name) == ("tt.make_range", "arith.constant"):
+                return self._divisors[bound]
+        return VECTOR_BYTES
+
+    def _varying(self, value: Value | None, axis: int) -> tuple[Op | None, int]:
+        """Look through added axes for the operation that makes a value differ along one."""
+        while value and value.type.shape[axis] > 1 and (op := self._plan.definitions.get(value)):
+            if op.name not in ("tt.broadcast", "tt.expand_dims", "arith.extsi"):
+                return op, axis
+            axis -= op.name == "tt.expand_dims" and axis > op.attributes["axis"]
+            value = op.operands[0]
+        return None, axis
 
     def _onward(self, value: Value, contiguous: bool) -> Iterator[tuple[Value, int]]:
         yield from ((each, VECTOR_BYTES) for each in self._plan.destinations[value])

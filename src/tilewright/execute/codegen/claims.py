@@ -39,11 +39,11 @@ def _require(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     return []
 
 
-def _usable(context: Context, op: Op, amount: int, *, contiguous: bool) -> int:
+def _usable(context: Context, op: Op, amount: int, axis: int, *, contiguous: bool) -> int:
     """The most of a hint that matters: what the compiler needs for a 16-byte access."""
     (value,), hint = op.operands, op.attributes["hint"]
     if hint == Hint.DIVISIBILITY and value.type.is_pointer:
-        return math.gcd(amount, VECTOR_BYTES)
+        return math.gcd(amount, context.alignment.widest_bytes(value, axis))
     widest = context.alignment.widest(value, contiguous=contiguous)
     return math.gcd(amount, widest or (VECTOR_BYTES if hint == Hint.CONSTANCY else 1))
 
@@ -69,7 +69,7 @@ def _hint(context: Context, op: Op, operands: list[Item]) -> list[Item]:
             site = context.site(op, shape=kind.shape, details=details)
             inner = math.prod(shape[axis + 1 :])
             counts_up = shape[axis] > 1 and strides.steps_of(item)[tiles.log2(inner)] == {(): 1}
-            usable = _usable(context, op, amount, contiguous=group > 1 or counts_up)
+            usable = _usable(context, op, amount, axis, contiguous=group > 1 or counts_up)
             b.call(
                 "tw_hint",
                 PROGRAM,
