@@ -1,4 +1,5 @@
 import copy
+import gc
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -271,6 +272,15 @@ def test_saved_tensors_can_be_kept_in_pinned_memory():
         y = (x * x).sum()
     y.backward()
     assert x.grad.is_cuda and x.grad.tolist() == [2] * 4
+
+
+def test_a_tensor_stays_on_the_device_when_a_cycle_that_held_its_storage_is_collected():
+    tensor = ones()
+    cycle = [tensor.untyped_storage()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert tensor.is_cuda
 
 
 def test_the_device_has_its_own_random_stream():

@@ -4,6 +4,7 @@ The mark is on the storage, so it follows every view and alias, and it ends with
 outlives `emulate`: a tensor that a fixture made under one check is still on the device in the next.
 """
 
+import ctypes
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,8 @@ unwatched = torch._C.DisableTorchFunction
 """A context in which tensors answer as the CPU tensors that they are."""
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# In torch 2.9, a storage that only a garbage cycle and C++ hold loses its weak references.
+_HIDES_FROM_COLLECTOR = torch.__version__ < "2.11"
 
 
 class Allocation(weakref.ref[torch.UntypedStorage]):
@@ -50,6 +53,8 @@ class Space:
             allocation.key = key
             allocation.written = WriteMap(granule)
             allocation._described = None
+            if _HIDES_FROM_COLLECTOR:
+                ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
         return allocation
 
     def find(self, tensor: torch.Tensor) -> Allocation | None:
