@@ -1,6 +1,6 @@
 """Holds the tuner against exhaustive search, and against `triton.autotune` with a usual list.
 
-python benchmarks/tuner_table.py results.jsonl    # needs a GPU, and about eight minutes
+python benchmarks/tuner_table.py results.jsonl    # needs a GPU, and about seven minutes
 """
 
 import argparse

@@ -44,7 +44,8 @@ def decide(kernel: Kernel, hazard: Hazard, code: ThreadMap | str, target: Target
     # The bits in which the two threads' numbers can differ.
     apart = owners[0] ^ owners[1] | copies[0] | copies[1]
     # A warp makes a load at once, so a store that waits for it is safe from its own warp.
-    faulty = apart >= (target.warp_size if hazard.waits else 1)
+    in_step = target.warp_size if hazard.waits else 1
+    faulty = apart >= in_step
     if not faulty.any():
         return None
     separated = hazard.relation != "same store" and code.separates(
@@ -54,7 +55,7 @@ def decide(kernel: Kernel, hazard: Hazard, code: ThreadMap | str, target: Target
         return None
     # Threads that store nothing can pass their copies to another warp only through a barrier.
     busy = owners[0] ^ owners[1] | (copies[0] | copies[1]) & ~code.idle_threads
-    only_idle = bool((busy < (target.warp_size if hazard.waits else 1)).all())
+    only_idle = bool((busy < in_step).all())
     if only_idle and not code.has_barriers:
         return None
     # A warp keeps the order of a load and a later store, and of two accesses by one of its threads.

@@ -20,6 +20,7 @@ _SUMS = ("arith.addi", "arith.subi", "tt.addptr")
 _UNCHANGED = {"arith.extsi", "arith.extui", "arith.trunci"} | MOVES - {"tt.join", "tt.cat"}
 _ANY_NUMBER = ("tt.get_program_id", "tt.get_num_programs", "tw.access")
 _LESS = (2, 6)
+"""The predicates `slt` and `ult` of `arith.cmpi`."""
 
 
 class Alignment:

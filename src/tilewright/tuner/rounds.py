@@ -86,9 +86,9 @@ class Rounds:
     def _due(self, search: Search, untried: list[int], left: int) -> list[int]:
         """Keep the compilers busy, and return the configs to measure now, if there are any."""
         timings, meter = self._tuning.timings, self._meter
-        ready, width = self._untried(self._ready), min(meter.width, left)
         if meter.depth == "memory":  # Compiling is then quick, and the order stays repeatable.
             return search.propose(timings, untried, 1)
+        ready, width = self._untried(self._ready), min(meter.width, left)
         compilers = session.current().compilers
         stock = len(ready) + len(self._compiling)
         room = min(compilers - len(self._compiling), left + int(_SPARE * compilers) - stock)
@@ -98,7 +98,7 @@ class Rounds:
         self._start([at for at in wanted if not self._is_asked(at)][: max(room, 0)])
         if not meter.started.done():
             return []
-        if self._compiling.keys().isdisjoint(wanted[:front]) and (ready or not self._compiling):
+        if ready and self._compiling.keys().isdisjoint(wanted[:front]):
             return search.propose(timings, ready, width)
         return [at for at in wanted[:front] if at in self._ready][:width]
 

@@ -26,7 +26,7 @@ def _eliminated(a: torch.Tensor) -> torch.Tensor:
 
 
 def _lu(func: Callable[..., Any], *args: Any, pivot: bool = True, **options: Any) -> Any:
-    results = func(*args, pivot=True, **options)  # This checks the call, and gives the layouts.
+    results = func(*args, pivot=True, **options)  # This checks the call, and gives the dtypes.
     if pivot:
         return results
     both = _eliminated(args[0] if args else options["A"])
