@@ -1,0 +1,1 @@
+"""A package, so that the baseline's paths have a folder in them."""
