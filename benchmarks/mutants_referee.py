@@ -21,7 +21,7 @@ from triton.runtime import interpreter
 
 from tilewright.host import device
 from tilewright.host.device.memory import unwatched
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 STRAY, CONFLICT, WRONG, HARMLESS = "stray access", "conflict", "wrong result", "harmless"
 # The kernel sees its arguments this many bytes apart, so an address tells whose it is.

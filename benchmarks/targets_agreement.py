@@ -22,7 +22,7 @@ import triton
 import triton.language as tl
 
 import tilewright
-from tilewright.targets import limits
+from tilewright.checks import limits
 from tilewright.targets.builder import Builder
 from tilewright.targets.packing import pack
 

@@ -18,9 +18,9 @@ import tuner_kernels
 from tuner_record import tuned
 
 import tilewright
-from tilewright.host.tuning_site import Site
 from tilewright.targets.builds import Build
 from tilewright.tuner import session, space
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.job import Job
 from tilewright.tuner.meters import AT_ONCE
 from tilewright.tuner.model import Weights

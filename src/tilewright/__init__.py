@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "UsageError": "tilewright.errors",
     "autotune": "tilewright.tuner.decorator",
     "check": "tilewright.checker",
     "enable": "tilewright.ops.switch",
@@ -18,7 +19,7 @@ _HOMES = {
     "pointwise": "tilewright.ops.decorator",
     "prove": "tilewright.prover",
     "target": "tilewright.targets",
-    "validate": "tilewright.host.validate",
+    "validate": "tilewright.tuner.validate",
 }
 
 __all__ = list(_HOMES)

@@ -24,10 +24,6 @@ Severity = Literal["error", "warning"]
 ProgramId = tuple[int, int, int]
 
 
-class UsageError(Exception):
-    """Tilewright was called wrongly or cannot work here. The message is all a user should see."""
-
-
 @dataclass(frozen=True, slots=True)
 class Frame:
     """A place in a source file. `column` counts from 1, and is 0 where it is not known."""
@@ -121,9 +117,9 @@ class LineCost:
     frame: Frame
     bytes_moved: int = 0
     flops: int = 0
-    lanes: int = 0
-    masked_lanes: int = 0
-    uncoalesced_lanes: int = 0
+    elements: int = 0
+    masked_elements: int = 0
+    uncoalesced_elements: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -174,7 +170,7 @@ class MemoryOp:
     If a load's value only goes, lane by lane, into stores, then `consumers` are their serials.
     """
 
-    serial: int
+    op_id: int
     noun: str
     frames: tuple[Frame, ...]
     shape: tuple[int, ...]
@@ -182,7 +178,7 @@ class MemoryOp:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Hazard:
+class CtaConflict:
     """Two accesses by one program that need a barrier between them if their threads differ.
 
     They touch one byte `in turn`, or are lanes of the `same store`, or the first is a store that
@@ -194,7 +190,7 @@ class Hazard:
     first: MemoryOp
     second: MemoryOp
     relation: Literal["in turn", "same store", "released"]
-    lanes: bytes
+    pairs: bytes
     waits: bool
     passed: frozenset[int]
     tensor: TensorView = field(compare=False)
@@ -204,12 +200,12 @@ class Hazard:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """What one way of checking has to say. An `interrupted` one was stopped by Ctrl-C, and one
-    with `more_hazards` had too many to keep."""
+    with `more_conflicts` had too many to keep."""
 
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     descriptors: tuple[DescriptorUse, ...] = ()
-    hazards: tuple[Hazard, ...] = ()
-    more_hazards: bool = False
+    conflicts: tuple[CtaConflict, ...] = ()
+    more_conflicts: bool = False
     profile: Profile | None = None
     interrupted: bool = False

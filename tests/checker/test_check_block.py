@@ -9,7 +9,8 @@ from checker.doubling import broken, double, exotic, line_of, overread, run, unm
 
 import tilewright
 from tilewright import execute
-from tilewright.finding import Outcome, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Outcome
 
 
 def check(**options):

@@ -1,7 +1,7 @@
 import pytest
 
 from tilewright.checker.request import Request
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 def test_flags_override_the_nearest_table_above(project, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "quantum_gates.py"
 

@@ -10,7 +10,7 @@ from engine.exact_cases import cases, python_product
 
 import tilewright
 from tilewright.engine import Member
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 def test_the_simulator_equals_python_modulo_2_to_the_64():

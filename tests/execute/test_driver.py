@@ -13,9 +13,9 @@ from execute.scripts import check, define
 
 import tilewright
 from tilewright import execute, host
+from tilewright.errors import UsageError
 from tilewright.execute import library, native
 from tilewright.execute.codegen import libdevice
-from tilewright.finding import UsageError
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_only_the_chosen_programs_run():
 def test_a_profile_counts_bytes_flops_and_lanes_by_line():
     profile = run(SCALE, profile=True).outcomes[0].profile
     counts = [
-        (c.frame.line, c.bytes_moved, c.flops, c.masked_lanes, c.uncoalesced_lanes)
+        (c.frame.line, c.bytes_moved, c.flops, c.masked_elements, c.uncoalesced_elements)
         for c in profile.lines
     ]
     assert counts == [(5, 200, 0, 14, 50), (6, 200, 64, 14, 0)]

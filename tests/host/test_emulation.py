@@ -12,7 +12,7 @@ from triton.experimental.gluon import language as gl
 
 import tilewright
 from tilewright import host
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.targets import target
 
 

@@ -15,7 +15,7 @@ from judge.submissions import (
     rules,
 )
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 HUGE_RELU = problem("torch.relu(x)", batch=4096, width=393216)
 UNMASKED = candidate(kernels=pointwise(mask="None"))

@@ -9,7 +9,7 @@ import pytest
 import torch
 from judge.submissions import RELU, candidate, pointwise, submission
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge import Verdict
 from tilewright.judge.generate.variants import variants
 from tilewright.judge.store import Store

@@ -3,7 +3,7 @@ import torch
 
 import tilewright
 from tilewright import ops
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.ops import backends
 
 

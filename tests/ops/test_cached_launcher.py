@@ -8,8 +8,7 @@ import triton
 from triton import knobs
 from triton.backends.nvidia.driver import CudaLauncher
 
-from tilewright.host import ops_launcher
-from tilewright.ops import shortcuts
+from tilewright.ops import relaunch, shortcuts
 
 
 @pytest.fixture
@@ -24,12 +23,12 @@ def gpu_1(monkeypatch):
     )
     kernel = {(7,): lambda *args, **options: seen.by_triton.append((args, options))}
     device = torch.device("cuda:1")
-    seen.launched = ops_launcher.Launched(kernel, {"num_warps": 2}, seen.compiled, device, 7, (30,))
+    seen.launched = relaunch.Launched(kernel, {"num_warps": 2}, seen.compiled, device, 7, (30,))
     return seen
 
 
 def test_a_repeated_launch_hands_addresses_to_the_driver(gpu_1):
-    launcher = ops_launcher.again(gpu_1.launched)
+    launcher = relaunch.again(gpu_1.launched)
     launcher.launch(16, 32)
     assert launcher.by_address and not gpu_1.by_triton
     assert gpu_1.by_driver == [
@@ -44,7 +43,7 @@ def test_skipping_the_wrapper_of_triton_3_6_changes_no_argument(gpu_1):
     for kind in ("global", "profile"):
         vars(wrapper).update({f"{kind}_scratch_size": 0, f"{kind}_scratch_align": 1})
     gpu_1.compiled.run = wrapper
-    ops_launcher.again(gpu_1.launched).launch(16)
+    relaunch.again(gpu_1.launched).launch(16)
     wrapper(7, 1, 1, "stream 1", "code", "metadata", None, None, None, 16, 30)
     ours, theirs = gpu_1.by_driver
     assert ours == theirs
@@ -52,13 +51,13 @@ def test_skipping_the_wrapper_of_triton_3_6_changes_no_argument(gpu_1):
 
 @pytest.mark.parametrize("reason", ["another current device", "a profiler"])
 def test_it_goes_through_triton_for_as_long_as_it_must(gpu_1, monkeypatch, reason):
-    direct = ops_launcher.again(gpu_1.launched)
+    direct = relaunch.again(gpu_1.launched)
     with monkeypatch.context() as meanwhile:
         if reason == "a profiler":
             meanwhile.setattr(knobs.runtime.launch_enter_hook, "calls", [print])
         else:
             meanwhile.setattr(gpu_1, "device", 0)
-        stock = ops_launcher.again(gpu_1.launched)
+        stock = relaunch.again(gpu_1.launched)
         assert (direct.ready(), stock.ready()) == (False, True)
         stock.launch("x", "out")
     assert (direct.ready(), stock.ready()) == (True, False)

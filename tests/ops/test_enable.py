@@ -5,7 +5,7 @@ import torch
 
 import tilewright
 from tilewright import ops
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 def names(labels):

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.ops import dtypes, promotion
 from tilewright.ops.promotion import Input, Weight
 

@@ -10,7 +10,7 @@ import triton.language as tl
 from prover import prover_kernels as kernels
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 SOURCE = Path(kernels.__file__).read_text().splitlines()
 

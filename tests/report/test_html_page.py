@@ -103,12 +103,14 @@ def html(project):
     found = finding(file, 2, 5, message=f"`{NASTY}`", tensor=y, touches=(touch(40, 8, 1),))
     report = report_of(found, failure=NASTY)
     report.add_unchecked(Unchecked(kernel=NASTY, reason=NASTY))
-    cost = {"bytes_moved": 1500, "flops": 2_000_000, "lanes": 400}
+    cost = {"bytes_moved": 1500, "flops": 2_000_000, "elements": 400}
     report.profiles[Frame(file, 1)] = Profile(
         kernel=NASTY,
         definition=Frame(file, 1),
         grid=(2, 1, 1),
-        lines=(LineCost(frame=Frame(file, 2), masked_lanes=100, uncoalesced_lanes=1, **cost),),
+        lines=(
+            LineCost(frame=Frame(file, 2), masked_elements=100, uncoalesced_elements=1, **cost),
+        ),
         footprints=(Footprint(tensor=y, writes=True, touches=(touch(0, 40),), complete=True),),
     )
     return page.render(report)

@@ -3,7 +3,8 @@ import json
 import pytest
 from report.made_up import finding, report_of
 
-from tilewright.finding import Frame, Related, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Frame, Related
 from tilewright.report import Baseline, Files
 
 KERNEL = """\

@@ -10,7 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
-from tilewright.targets import limits, target
+from tilewright.checks import limits
+from tilewright.targets import target
 
 
 @triton.jit

@@ -7,7 +7,7 @@ from dataclasses import astuple
 import pytest
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.targets import ARCHITECTURES, intrinsics, probes
 from tilewright.targets.compiler import amdgcn, ptx
 

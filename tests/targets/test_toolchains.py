@@ -14,7 +14,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.targets import target
 from tilewright.targets.builder import Builder
 from tilewright.targets.packing import pack

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.targets.workers import Pool, Service
+from tilewright.support.workers import Pool, Service
 
 SERVICE = """
 import os, pathlib, subprocess, time
@@ -121,7 +121,7 @@ def test_closing_ends_busy_workers_and_fails_what_waits(service, tmp_path):
 def test_a_busy_worker_and_its_children_die_with_a_parent_that_is_killed(service, tmp_path):
     request = json.dumps(f"stall_once({str(tmp_path / 'pids')!r})")
     program = (
-        "from tilewright.targets.workers import Pool, Service\n"
+        "from tilewright.support.workers import Pool, Service\n"
         f"Pool().submit({service!r}, {request}, seconds=60).result()"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path)}

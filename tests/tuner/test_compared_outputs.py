@@ -4,8 +4,8 @@ import math
 import pytest
 import torch
 
-from tilewright.host.tuning_rig import difference
 from tilewright.tuner import trials
+from tilewright.tuner.harness import difference
 from tilewright.tuner.trials import Trial
 
 

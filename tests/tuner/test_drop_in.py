@@ -8,7 +8,7 @@ import triton.language as tl
 from tuner.tuner_samples import Stopwatch, count_up, increment
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 128, 256)]
 

@@ -7,11 +7,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from tuner.tuner_samples import Stopwatch, count_up, increment, multiply, product
 
 import tilewright
-from tilewright.finding import UsageError
-from tilewright.host.tuning_site import Site
+from tilewright.errors import UsageError
 from tilewright.targets import Target
 from tilewright.targets.builds import Build, Intrinsic
 from tilewright.tuner import space
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.model import Model
 from tilewright.tuner.survey import Prober, Survey
 

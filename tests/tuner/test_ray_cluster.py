@@ -7,7 +7,7 @@ import pytest
 from tuner.tuner_samples import count_up, increment
 
 import tilewright
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.tuner import session
 from tilewright.tuner.cluster import Cluster
 

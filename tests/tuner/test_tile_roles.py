@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 from tuner.tuner_samples import product
 
-from tilewright.finding import UsageError
-from tilewright.host.tuning_site import Site
+from tilewright.errors import UsageError
 from tilewright.targets import target
 from tilewright.tuner import roles
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.survey import Prober
 
 pytestmark = pytest.mark.usefixtures("emulated")

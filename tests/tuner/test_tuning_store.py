@@ -9,8 +9,8 @@ import pytest
 from tuner.tuner_samples import Stopwatch, count_up, increment
 
 import tilewright
-from tilewright.finding import UsageError
-from tilewright.host.tuning_site import source_digest
+from tilewright.errors import UsageError
+from tilewright.tuner.call_site import source_digest
 from tilewright.tuner.store import Identity, Store
 from tilewright.tuner.trials import Trial
 
@@ -54,7 +54,7 @@ def tuned(measure, **options):
 
 def test_a_finished_search_is_recalled_without_measuring_or_reading_ir(emulated, monkeypatch):
     tuned(Stopwatch(64))
-    monkeypatch.delattr("tilewright.host.tuning_site.Site.read")
+    monkeypatch.delattr("tilewright.tuner.call_site.Site.read")
     assert tuned(measure := Stopwatch(256)).best_config.kwargs == {"BLOCK": 64}
     assert measure.asked == []
 

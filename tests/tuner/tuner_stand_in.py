@@ -8,7 +8,7 @@ import torch
 from triton.runtime.jit import JITFunction
 
 import tilewright
-from tilewright.host import tuning_rig, tuning_service
+from tilewright.tuner import harness, service
 
 _launch, _open = JITFunction.run, []
 
@@ -17,7 +17,7 @@ def start(setup):
     _open.append(tilewright.check(compile=False, hang_seconds=1.0, threads=1))
     report = _open[-1].__enter__()
     JITFunction.run = _launch
-    tuning_rig._FLUSH_BYTES, tuning_rig._MOST_RUNS = 4, 5
+    harness._FLUSH_BYTES, harness._MOST_RUNS = 4, 5
 
     def synchronize():
         if any(each.kind == "out-of-bounds" for each in report.findings):
@@ -25,4 +25,4 @@ def start(setup):
 
     torch.cuda.synchronize = synchronize
     torch.cuda.Event.query = lambda _: not any(each.kind == "hang" for each in report.findings)
-    return tuning_service.start(setup)
+    return service.start(setup)

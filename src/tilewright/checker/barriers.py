@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tilewright.checker.hazards import Verdict, decide, undecided
-from tilewright.finding import Finding, Frame, Hazard, Outcome, Unchecked
+from tilewright.checks.barriers import Verdict, decide, undecided
+from tilewright.finding import CtaConflict, Finding, Frame, Outcome, Unchecked
 from tilewright.launch import Kernel, Launch
 from tilewright.targets import Target
 from tilewright.targets.thread_maps import ThreadMaps
@@ -22,8 +22,8 @@ class Barriers:
         self._targets = [target for target in targets if target.backend == targets[0].backend]
         self._compiler = ThreadMaps()
         self._maps: dict[Kernel, list[Callable[[], ThreadMap | str]]] = {}
-        self._verdicts: dict[tuple[Kernel, Hazard], list[Verdict]] = {}
-        self._due: dict[tuple[Kernel, Hazard], tuple[Frame, ...]] = {}
+        self._verdicts: dict[tuple[Kernel, CtaConflict], list[Verdict]] = {}
+        self._due: dict[tuple[Kernel, CtaConflict], tuple[Frame, ...]] = {}
 
     def submit(self, launch: Launch) -> Outcome:
         return _NOTHING
@@ -35,9 +35,9 @@ class Barriers:
             self._maps[kernel] = [
                 cache(start(kernel.ttir, kernel.options, target)) for target in self._targets
             ]
-        for hazard in outcome.hazards:
+        for hazard in outcome.conflicts:
             self._due.setdefault((kernel, hazard), launch.frames)
-        if not outcome.more_hazards:
+        if not outcome.more_conflicts:
             return _NOTHING
         why = "a program makes too many scattered accesses to pair them all"
         return Outcome(unchecked=(undecided(kernel, why, launch.frames),))
@@ -63,7 +63,7 @@ class Barriers:
     def close(self) -> None:
         self._compiler.close()
 
-    def _decided(self, kernel: Kernel, hazard: Hazard) -> list[Verdict]:
+    def _decided(self, kernel: Kernel, hazard: CtaConflict) -> list[Verdict]:
         if (kernel, hazard) not in self._verdicts:
             pairs = zip(self._maps[kernel], self._targets, strict=True)
             self._verdicts[kernel, hazard] = [

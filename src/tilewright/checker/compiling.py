@@ -7,16 +7,18 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
+from tilewright.checks import descriptors, limits
+from tilewright.checks.limits import Violation
+from tilewright.compat import allocator
 from tilewright.finding import DescriptorUse, Finding, Frame, Outcome, ProgramId, Unchecked
 from tilewright.launch import Kernel, Launch
-from tilewright.targets import Target, allocator, descriptors, limits, packing
+from tilewright.targets import Target, packing
 from tilewright.targets.builder import Builder
 from tilewright.targets.builds import Build, Failure
-from tilewright.targets.limits import Problem
-from tilewright.targets.parcel import Parcel
+from tilewright.targets.serialized import SerializedKernel
 
 _NOTHING = Outcome()
-_NO_ALLOCATOR = Problem(
+_NO_ALLOCATOR = Violation(
     kind="descriptor",
     message="a descriptor that is made in a kernel needs scratch memory, but no allocator is set",
     help="call `triton.set_allocator(lambda size, alignment, stream: "
@@ -32,7 +34,7 @@ class Specialization:
     frames: tuple[Frame, ...]
     largest_grid: ProgramId
     has_descriptors: bool
-    parcel: Parcel | None = None
+    parcel: SerializedKernel | None = None
     builds: dict[Target, Future[Build]] = field(default_factory=dict)
     cooperative_programs: int = 0
     lacked_allocator: bool = False
@@ -208,7 +210,7 @@ class Compiling:
                 problem = replace(problem, notes=(*problem.notes, note))
             yield _finding(problem, seen.kernel, frames)
 
-    def _is_better(self, config: Specialization, target: Target, problem: Problem) -> bool:
+    def _is_better(self, config: Specialization, target: Target, problem: Violation) -> bool:
         """Whether the autotuner can escape a problem by taking this config."""
         build = self.build(config, target)
         if build.failure and build.failure.stage == "transit":
@@ -220,7 +222,7 @@ class Compiling:
         )
 
 
-def _pack(launch: Launch) -> Parcel | None:
+def _pack(launch: Launch) -> SerializedKernel | None:
     if launch.call is None or launch.kernel.function is None:
         return None
     try:
@@ -238,7 +240,7 @@ def _block(launch: Launch) -> tuple[int, int]:
     return launch.kernel.options.get("num_warps", 4), launch.kernel.options.get("num_ctas", 1)
 
 
-def _finding(problem: Problem, kernel: Kernel, frames: tuple[Frame, ...]) -> Finding:
+def _finding(problem: Violation, kernel: Kernel, frames: tuple[Frame, ...]) -> Finding:
     notes = problem.notes
     if problem.kind in ("resources", "compile"):
         notes += (f"with {describe(kernel)}",)

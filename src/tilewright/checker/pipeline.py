@@ -12,12 +12,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from tilewright import execute, host
-from tilewright.checker.aftermath import Aftermath
 from tilewright.checker.barriers import Barriers
 from tilewright.checker.failure import record_failure
+from tilewright.checker.poisoned import PoisonedBuffers
 from tilewright.checker.settings import Settings
 from tilewright.checker.unwritten import RecentOutputs
-from tilewright.finding import Finding, Frame, Outcome, Unchecked, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Finding, Frame, Outcome, Unchecked
 from tilewright.launch import Launch
 from tilewright.report import Report
 
@@ -47,14 +48,14 @@ class Checker:
         self.report = report or settings.new_report()
         self._stages: list[Stage] = []
         self._barriers = Barriers(settings.targets)
-        self._aftermath = Aftermath()
+        self._aftermath = PoisonedBuffers()
         self._recent = RecentOutputs()
         self._profiled: set[Frame] = set()
         self._options = execute.Options(
             threads=settings.threads,
             nan=settings.nan,
             hang_seconds=settings.hang_seconds,
-            hazards=settings.compile,
+            conflicts=settings.compile,
         )
 
     @cached_property
@@ -158,7 +159,7 @@ class Checker:
             self.report.profiles[launch.kernel.definition] = outcome.profile
         if not launch.trial:
             self._recent.record(launch)
-        if (outcome.hazards or outcome.more_hazards) and self._reports_on(launch.kernel.name):
+        if (outcome.conflicts or outcome.more_conflicts) and self._reports_on(launch.kernel.name):
             self._gather(self._barriers.ran(launch, outcome))
         if outcome.descriptors:
             self._gather(self.compiling.descriptors(launch, outcome.descriptors))

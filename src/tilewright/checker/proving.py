@@ -12,8 +12,8 @@ from tilewright.launch import Launch
 from tilewright.report import Report
 
 if TYPE_CHECKING:
-    from tilewright.host.symbolic.callers import Caller
     from tilewright.prover.shapes.proof import Proof
+    from tilewright.prover.tracing.callers import Caller
 
 _KINDS = ("out-of-bounds", "index-overflow", "race", "compile")
 
@@ -29,14 +29,14 @@ class Proving(SymbolicChecker):
     @contextlib.contextmanager
     def active(self) -> Iterator[Report]:
         with super().active() as report:
-            from tilewright.host.symbolic import callers
+            from tilewright.prover.tracing import callers
 
             with callers.recording():
                 yield report
         report.scope = "a proof is only about out-of-bounds, index-overflow and race"
 
     def launch(self, launch: Launch) -> None:
-        from tilewright.host.symbolic import callers
+        from tilewright.prover.tracing import callers
 
         name = launch.kernel.name
         try:

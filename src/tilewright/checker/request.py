@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.checker.settings import Settings, project_options
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Baseline, Files
 
 

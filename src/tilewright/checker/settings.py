@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tilewright.engine.chips import CHIPS, Chip, find_chip
 from tilewright.engine.interpreter import toolchain_python
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Baseline, Report
 from tilewright.targets import Target, target
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 from tilewright import execute
 from tilewright.checker.pipeline import Checker, excuse
 from tilewright.checker.settings import Settings
+from tilewright.compat.versions import require_supported
 from tilewright.finding import Outcome, Unchecked
-from tilewright.host.emulation import require_supported
-from tilewright.host.patches import Patches
 from tilewright.launch import Launch
 from tilewright.prover import TIMEOUT_SECONDS
 from tilewright.prover.single import Decider, Decision, Fetch
 from tilewright.report import Report
 from tilewright.report.text import visible
 from tilewright.report.words import counted
+from tilewright.support.patches import Patches
 
 if TYPE_CHECKING:
-    from tilewright.host.symbolic.deferral import Deferral
+    from tilewright.checker.deferral import Deferral
 
 _KINDS = "out-of-bounds, index-overflow and race"
 
@@ -37,7 +37,7 @@ class SymbolicChecker(Checker):
     @contextlib.contextmanager
     def active(self) -> Iterator[Report]:
         with super().active() as report, Patches() as patches:
-            from tilewright.host.symbolic.deferral import Deferral
+            from tilewright.checker.deferral import Deferral
 
             self._deferral = Deferral(self._run_late)
             self._deferral.install(patches)
@@ -80,9 +80,9 @@ class GpuChecker(Checker):
     @contextlib.contextmanager
     def active(self) -> Iterator[Report]:
         require_supported()
-        from tilewright.host.symbolic import passthrough
+        from tilewright.host import real_gpu
 
-        with passthrough.watch(self):
+        with real_gpu.watch(self):
             yield self.report
 
     def decide(self, launch: Launch, fetch: Fetch) -> Callable[[], None] | None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import check, compile, generate, judge, mcp, prove, targets, tune
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Status
 
 # Everything after the script's name belongs to the script.

@@ -9,7 +9,7 @@ from tilewright.checker.request import Request
 from tilewright.cli import options
 from tilewright.cli.ending import finish
 from tilewright.cli.script import Script
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 def command(

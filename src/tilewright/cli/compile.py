@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from tilewright.checker.request import Request
+from tilewright.checks import limits
 from tilewright.cli import options
 from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
 from tilewright.finding import Finding, user_frames
 from tilewright.report import Files
-from tilewright.targets import Target, limits
+from tilewright.targets import Target
 from tilewright.targets.builds import Build, Dot
 
 if TYPE_CHECKING:

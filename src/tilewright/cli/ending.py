@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Files, Report
 
 

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 from tilewright.cli import options
 from tilewright.cli.ending import write_json
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge import Judge, Options, Source, Submission, batch
 from tilewright.judge.store import Store, Version
 from tilewright.judge.summary import Summary, check_target, one_line

@@ -10,7 +10,7 @@ from tilewright.checker.request import Request
 from tilewright.cli import options
 from tilewright.cli.ending import finish
 from tilewright.cli.script import Script
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.prover import MAX_ELEMENTS, TIMEOUT_SECONDS, check_limits
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tilewright.checker.failure import record_failure
 from tilewright.cli import interpreter, tracebacks
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Report, Status
 
 

@@ -14,7 +14,7 @@ from tilewright.cli import options
 from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report import Files, Report, Status
 from tilewright.targets import Target, target
 
@@ -93,7 +93,7 @@ def _run(script: Script, gpu: Target | None) -> Report:
     import triton
 
     from tilewright.checker.pipeline import Checker
-    from tilewright.host.patches import Patches
+    from tilewright.support.patches import Patches
     from tilewright.tuner.decorator import autotune
 
     settings = Settings.parse(target=gpu or "sm_90", compile=False)

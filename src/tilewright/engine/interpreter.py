@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 
-from tilewright.finding import UsageError
-from tilewright.targets.workers import Reply, Service
+from tilewright.errors import UsageError
+from tilewright.support.workers import Reply, Service
 
 PYTHON_VARIABLE = "TILEWRIGHT_ENGINE_PYTHON"
 COMPILER = "neuronx-cc"

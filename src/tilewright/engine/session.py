@@ -17,8 +17,8 @@ from tilewright.engine.standin.imports import Importer
 from tilewright.engine.standin.kernel import Kernel, launchers
 from tilewright.finding import Finding, Frame, Unchecked
 from tilewright.host import failures
-from tilewright.host.frames import user_stack
-from tilewright.host.patches import Patches
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
 
 _CORE_COUNTS = range(1, max(chip.max_cores for chip in CHIPS) + 1)
 

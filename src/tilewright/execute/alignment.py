@@ -9,11 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from tilewright.execute.abi import Hint
-from tilewright.execute.flows import MOVES
 from tilewright.execute.plan import Plan, follows_wraps
-from tilewright.execute.simplify import Operands, flatten
 from tilewright.ir import Block, Function, Op, Value
+from tilewright.ir.flows import MOVES
+from tilewright.ir.simplify import Hint, Operands, flatten
 
 VECTOR_BYTES = 16
 _SUMS = ("arith.addi", "arith.subi", "tt.addptr")
@@ -116,7 +115,7 @@ class Alignment:
 def _divisor(op: Op, known: Mapping[Value, int]) -> int:
     if op.name == "arith.constant" and isinstance(constant := op.attributes["value"], int):
         return constant
-    if op.name in _ANY_NUMBER or (op.name == "tt.make_range" and op.result.type.lanes > 1):
+    if op.name in _ANY_NUMBER or (op.name == "tt.make_range" and op.result.type.numel > 1):
         return 1
     if op.name == "arith.muli":
         return math.prod(known[each] for each in op.operands)

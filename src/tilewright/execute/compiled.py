@@ -1,10 +1,10 @@
 """A compiled kernel as plain data, which can be cached and run without its IR."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.finding import Frame
+from tilewright.ir.simplify import BasicBlock
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,14 +51,6 @@ class Work:
     flops: int
 
 
-@dataclass(frozen=True, slots=True)
-class Stretch:
-    """Operations that run one after another, by serial. `turns` if control flow ends them."""
-
-    serials: Sequence[int]
-    turns: bool
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Variant:
     """How to generate code.
@@ -84,7 +76,7 @@ class Compiled:
     rebuilt_usage: Usage | None
     sites: tuple[Site, ...]
     work: tuple[Work, ...]
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[BasicBlock, ...]
     block_count: int
     scratch_bytes: int
     optimized: bool = False

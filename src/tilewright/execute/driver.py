@@ -9,9 +9,9 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tilewright.errors import Unsupported
 from tilewright.execute import abi, library, native, results
 from tilewright.execute.abi import Status
-from tilewright.execute.errors import Unsupported
 from tilewright.execute.explain import Scene, explain, hazard
 from tilewright.execute.layout import Layout
 from tilewright.execute.profile import profile
@@ -29,14 +29,14 @@ _lock = threading.RLock()
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     """`hang_seconds` is the processor time that may pass with no program ending. `programs` runs
-    just those of the grid. `hazards` asks for the accesses that may need a barrier between them."""
+    just those of the grid. `conflicts` asks for the pairs of accesses that may need a barrier."""
 
     threads: int | None = None
     nan: bool = False
     profile: bool = False
     hang_seconds: float = 20.0
     programs: Sequence[ProgramId] | None = None
-    hazards: bool = False
+    conflicts: bool = False
 
 
 _DEFAULTS = Options()
@@ -94,10 +94,10 @@ def _run(launch: Launch, options: Options) -> Outcome:
         # What a faulty launch leaves unwritten is a consequence, and no second finding.
         for storage in layout.changed():
             storage.written.flags = None
-    elif options.hazards:
+    elif options.conflicts:
         meetings, more = results.meetings(code.compiled)
         found = tuple(hazard(scene, meeting) for meeting in meetings)
-        outcome = replace(outcome, hazards=found, more_hazards=more)
+        outcome = replace(outcome, conflicts=found, more_conflicts=more)
     _drop_full_maps(layout.changed())
     return replace(outcome, profile=profile(scene, records)) if options.profile else outcome
 
@@ -120,7 +120,7 @@ def _attempt(launch: Launch, options: Options, code: native.Native, layout: Layo
         chosen, count = indices.buffer_info()
     limit_ns = int(min(options.hang_seconds, _LONGEST_LIMIT_SECONDS) * 1e9)
     block = launch.kernel.options
-    lanes = options.hazards and block.get("num_warps", 4) * block.get("warp_size", 64)
+    lanes = options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64)
     settings = chosen, count, threads, code.ordered, options.profile, limit_ns, lanes
     return int(library.load().tw_run(layout.pack((*code.header, *launch.grid, *settings))))
 

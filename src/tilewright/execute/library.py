@@ -10,9 +10,9 @@ from functools import cache as once
 from hashlib import sha256
 from pathlib import Path
 
-from tilewright import cache
+from tilewright.errors import UsageError
 from tilewright.execute import abi
-from tilewright.finding import UsageError
+from tilewright.support import cache
 
 _PACKAGE = Path(__file__).parent
 _CLOSE_ON_EXEC = 1
@@ -29,7 +29,7 @@ def fingerprint() -> str:
 
     digest = sha256(repr((llvm.llvm_version_info, llvm.get_host_cpu_name())).encode())
     digest.update(llvm.get_host_cpu_features().flatten().encode())
-    for source in sorted([*_PACKAGE.rglob("*.py"), *(_PACKAGE.parent / "ir").glob("*.py")]):
+    for source in sorted([*_PACKAGE.rglob("*.py"), *(_PACKAGE.parent / "ir").rglob("*.py")]):
         digest.update(source.read_bytes())
     digest.update(_runtime_source())
     return digest.hexdigest()[:24]

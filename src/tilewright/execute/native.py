@@ -12,13 +12,15 @@ from weakref import WeakKeyDictionary
 
 import llvmlite.binding as llvm
 
-from tilewright import cache, ir
+from tilewright import ir
+from tilewright.errors import Unsupported
 from tilewright.execute import library
 from tilewright.execute.codegen import generate
-from tilewright.execute.compiled import Compiled, Parameter, Site, Stretch, Usage, Variant, Work
-from tilewright.execute.errors import Unsupported
+from tilewright.execute.compiled import Compiled, Parameter, Site, Usage, Variant, Work
 from tilewright.finding import Frame
+from tilewright.ir.simplify import BasicBlock
 from tilewright.launch import Descriptor, Kernel, Launch, Tensor
+from tilewright.support import cache
 
 # Unoptimized code compiles three times sooner and runs about as much slower. A long kernel on
 # small tensors gets it, until it has run for long enough to repay a second compile.
@@ -185,7 +187,7 @@ def _restore(fields: dict[str, Any]) -> Compiled:
         "sites": tuple(
             Site(**located(each, shape=tuple(each["shape"]))) for each in fields["sites"]
         ),
-        "stretches": tuple(Stretch(**each) for each in fields["stretches"]),
+        "stretches": tuple(BasicBlock(**each) for each in fields["stretches"]),
         "work": tuple(Work(**located(each)) for each in fields["work"]),
     }
     return Compiled(**fields | restored)

@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tilewright.execute import flows
-from tilewright.execute.abi import Action, SiteFlag, Use
-from tilewright.execute.flows import MOVES
-from tilewright.execute.simplify import Operands, Transfer
+from tilewright.execute.abi import Use
 from tilewright.finding import in_triton
-from tilewright.ir import Block, Op, Value
+from tilewright.ir import Block, Op, Value, flows
+from tilewright.ir.flows import MOVES
+from tilewright.ir.simplify import Access, Action, Operands, Ordering
 
 REUSED = 4
 WRAPPING = frozenset(["arith.addi", "arith.subi", "arith.muli", "arith.trunci"])
@@ -53,7 +52,7 @@ def follows_wraps(op: Op) -> bool:
     return op.name in _FOLLOWS_WRAPS or kind.is_pointer or (op.name in _LOGIC and kind.bits == 1)
 
 
-def use_of(transfer: Transfer) -> Use:
+def use_of(transfer: Access) -> Use:
     return _USES.get(transfer.action, Use.UPDATES)
 
 
@@ -138,9 +137,9 @@ class Plan:
         return any(self._observes(op) for op in self.accesses)
 
     def _observes(self, op: Op) -> bool:
-        transfer: Transfer = op.attributes["transfer"]
+        transfer: Access = op.attributes["access"]
         if transfer.action == Action.LOAD:
-            return SiteFlag.VOLATILE in transfer.flags
+            return Ordering.VOLATILE in transfer.flags
         if transfer.action == Action.ATOMIC_UPDATE:
             return bool(self.users[op.result])
         return transfer.action != Action.STORE
@@ -192,7 +191,7 @@ class Plan:
         if all(
             op.name == "tw.access" and not any(self.users[x] for x in op.results) for op in ends
         ):
-            return sorted(ends, key=lambda op: op.serial)
+            return sorted(ends, key=lambda op: op.id)
         return None
 
     def padding_may_escape(self, load: Op) -> bool:

@@ -20,9 +20,9 @@ def profile(scene: Scene, records: list[results.Record]) -> Profile:
         if lanes:
             line(site.frames).update(
                 bytes_moved=active * site.item_bytes,
-                lanes=lanes,
-                masked_lanes=max(0, lanes - active),
-                uncoalesced_lanes=uncoalesced,
+                elements=lanes,
+                masked_elements=max(0, lanes - active),
+                uncoalesced_elements=uncoalesced,
             )
     for work in compiled.work:
         line(work.frames).update(flops=work.flops * int(visits[work.block]))

@@ -41,7 +41,7 @@ def mark(
 
     `sources` says where the text of each function begins. `diagnostics` is what MLIR printed.
     """
-    from tilewright.targets import descriptors
+    from tilewright.checks import descriptors
 
     chain = list(_chain(error))
     places = [place for link in reversed(chain) if (place := _place(link, sources))]

@@ -13,10 +13,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tilewright.finding import Finding, Frame, Unchecked
-from tilewright.host.frames import user_stack
 from tilewright.host.observer import Observer
-from tilewright.host.patches import Patches
 from tilewright.launch import Launch
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
 
 _PYTHON = re.compile(r"""(?:^|[\s/'"])(?:python[\d.]*|pytest|torchrun|[^\s/]+\.py)(?:$|[\s'"])""")
 _LAUNCH_NO_KERNELS = (
@@ -27,7 +27,7 @@ _LAUNCH_NO_KERNELS = (
     "triton.knobs",
     "triton.runtime",
 )
-_PLUMBING = ("concurrent", "multiprocessing", "subprocess", __name__, "tilewright.host.patches")
+_PLUMBING = ("concurrent", "multiprocessing", "subprocess", __name__, "tilewright.support.patches")
 
 
 class _ForkAware:

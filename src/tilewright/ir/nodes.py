@@ -24,7 +24,7 @@ class Type:
     pointee: "Type | None" = None
 
     @property
-    def lanes(self) -> int:
+    def numel(self) -> int:
         return math.prod(self.shape)
 
     @property
@@ -68,8 +68,8 @@ class Op:
     """An operation. `frames` runs from its own line out through the calls that were inlined.
 
     Attributes are numbers, strings, or tuples and dicts of them; an enum is its number. A dense
-    constant is one number if all its lanes are equal. `successors` index the enclosing region.
-    `serial` is the line of the module's text on which the operation ends, counted from 1.
+    constant is one number if all its elements are equal. `successors` index the enclosing region.
+    `id` is the line of the module's text on which the operation ends, counted from 1.
     """
 
     name: str
@@ -79,7 +79,7 @@ class Op:
     regions: tuple["Region", ...] = ()
     successors: tuple[int, ...] = ()
     frames: tuple[Frame, ...] = ()
-    serial: int = 0
+    id: int = 0
 
     @property
     def result(self) -> Value:

@@ -87,7 +87,7 @@ class _Reader:
             regions=tuple(regions),
             successors=tuple(int(label[3:]) for label in _LABEL.findall(successors)),
             frames=self._locations.frames(location[:-1]),
-            serial=self._numbers[len(self._lines)],
+            id=self._numbers[len(self._lines)],
         )
 
     def _use(self, name: str, known: Value | None, kind: str) -> Value:

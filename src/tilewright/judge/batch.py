@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.submission import Options, Source, Submission
 
 _RUN_FILE = re.compile(r"level_(\d+)_problem_(\d+)_")

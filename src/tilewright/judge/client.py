@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import asdict
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason, Verdict, in_order
-from tilewright.targets.workers import Pool, Service
+from tilewright.support.workers import Pool, Service
 
 SERVICE = "tilewright.judge.service"
 # The candidate's own limit is kept by its referee. This one stops a reference that never ends.

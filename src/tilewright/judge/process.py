@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from tilewright.judge import wire
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
-from tilewright.targets.workers.process import Clock, family
+from tilewright.support.workers.process import Clock, family
 
 _POLL_SECONDS = 0.05
 _PAGE_BYTES = mmap.PAGESIZE

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge import problems, speed
 from tilewright.judge.accuracy import MISCONDUCT, Accuracy
 from tilewright.judge.candidate.emulated import Emulated

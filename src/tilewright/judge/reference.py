@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.host import judge_operators
-from tilewright.judge import tolerance
+from tilewright.judge import modes, tolerance
 from tilewright.judge.models import Recipe, constants_of
 from tilewright.judge.problems.cases import Case, Problem, is_float, make_inputs, new_seed
 
@@ -91,7 +90,7 @@ class Expected:
     @cached_property
     def _in_tf32(self) -> list[Tensor]:
         model, inputs = copy.deepcopy(self._reference.model), _copies(self.inputs)
-        with judge_operators.InTf32():  # type: ignore[no-untyped-call]
+        with modes.InTf32():  # type: ignore[no-untyped-call]
             outputs = _run(model, inputs)
         return self._pick(outputs)
 
@@ -132,7 +131,7 @@ def same_bits(one: Tensor, other: Tensor) -> bool:
 
 def _run(model: Any, inputs: list[Any]) -> list[Tensor]:
     with torch.no_grad():
-        leaves = judge_operators.leaves(model(*inputs))
+        leaves = modes.leaves(model(*inputs))
     return [each.detach() for each in leaves if isinstance(each, Tensor)]
 
 

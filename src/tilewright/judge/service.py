@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.submission import Submission
 
 

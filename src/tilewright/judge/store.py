@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.submission import Source, Submission
 from tilewright.judge.verdict import Verdict
 

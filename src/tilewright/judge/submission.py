@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.checker.settings import parse_targets
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 _OPERATOR = re.compile(r"(?:(?:torch\.ops\.)?aten(?:::|\.))?([A-Za-z_]\w*(?:\.(?!py$)\w+)?)")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.store import Version
 
 Target = Literal["met", "not met", "beyond the hardware's limit", "not measured"]

@@ -7,7 +7,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 def main(store: Path | None) -> None:

@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge import Judge, Options, Source, Submission
 from tilewright.judge.store import Store, Version
 from tilewright.judge.summary import Summary

@@ -7,16 +7,15 @@ import torch
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from tilewright.finding import UsageError
-from tilewright.host import ops_dispatch
-from tilewright.host.ops_tensors import needs_autograd
-from tilewright.ops import dtypes, formula, overrides
+from tilewright.errors import UsageError
+from tilewright.ops import dispatch, dtypes, formula, overrides
 from tilewright.ops.backends import Backend
 from tilewright.ops.definition import Definition
 from tilewright.ops.errors import Refusal
 from tilewright.ops.formula import Formula, Promotion
 from tilewright.ops.operands import Operands
 from tilewright.ops.runner import Runner, log
+from tilewright.ops.tensor_tests import needs_autograd
 
 OPERATORS: dict[str, "Operator"] = {}
 """Every operator by name, and its in-place form if ATen has one. The library fills this."""
@@ -28,7 +27,7 @@ class Operator:
     def __init__(self, name: str, definition: Definition) -> None:
         self.__name__, self.__doc__ = name, f"`torch.ops.aten.{name}` as a Triton kernel."
         self.formula, self.parameters = definition.formula, definition.formula.parameters
-        self._definition, self._stock = definition, ops_dispatch.binding(name)
+        self._definition, self._stock = definition, dispatch.binding(name)
         self._in_place = name.endswith("_")
         self._tails = self.parameters.tails
         self._runner = Runner(name, self.parameters, self._choose)
@@ -52,9 +51,9 @@ class Operator:
         outs = args[:1] if self._in_place else () if out is None else (out,)
         return self._runner.source(self.parameters.bind(args, kwargs), outs)
 
-    def kernels(self) -> Iterator[tuple[ops_dispatch.Overload, ops_dispatch.Kernel]]:
+    def kernels(self) -> Iterator[tuple[dispatch.Overload, dispatch.Kernel]]:
         """Yield a kernel for each of ATen's overloads whose arguments the formula has."""
-        for overload in ops_dispatch.overloads(self.__name__):
+        for overload in dispatch.overloads(self.__name__):
             if len(overload.inputs) <= len(self.parameters.names):
                 yield overload, self._kernel(overload.out or "out")
 
@@ -67,7 +66,7 @@ class Operator:
             _check_override(name, override)
         return self._definition.choose(operands, found.get(self.parameters.function))
 
-    def _kernel(self, out_keyword: str) -> ops_dispatch.Kernel:
+    def _kernel(self, out_keyword: str) -> dispatch.Kernel:
         def kernel(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             inputs, outs = self._bind(args, kwargs, out_keyword)
             try:

@@ -7,8 +7,7 @@ from typing import Any, overload
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from tilewright.finding import UsageError
-from tilewright.host.ops_tensors import needs_autograd
+from tilewright.errors import UsageError
 from tilewright.ops import formula, tracing
 from tilewright.ops.backends import Backend
 from tilewright.ops.errors import Unsupported
@@ -16,6 +15,7 @@ from tilewright.ops.formula import Formula
 from tilewright.ops.operands import Operands
 from tilewright.ops.promotion import Input, Weight
 from tilewright.ops.runner import Runner
+from tilewright.ops.tensor_tests import needs_autograd
 from tilewright.ops.tiling import Tiling
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import triton
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.ops.tiling import Tiling
 
 OUT_KEYWORD = re.compile(r"out(\d*)")

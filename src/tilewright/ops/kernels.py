@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tilewright import cache
 from tilewright.ops.source import Recipe
+from tilewright.support import cache
 
 
 @functools.cache

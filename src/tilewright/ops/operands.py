@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tilewright.host import ops_tensors
+from tilewright.ops import tensor_tests
 from tilewright.ops.backends import Backend
 from tilewright.ops.errors import Mismatch, Unsupported
 from tilewright.ops.formula import Parameters
@@ -84,7 +84,7 @@ def _number(what: str, value: Any) -> tuple[Any, torch.dtype]:
 def _check_tensor(what: str, tensor: torch.Tensor, backend: Backend) -> None:
     if tensor.dtype not in backend.dtypes:
         raise Unsupported(f"{what} is {tensor.dtype}, which the {backend.name} back end lacks")
-    if not ops_tensors.is_ordinary(tensor):
+    if not tensor_tests.is_ordinary(tensor):
         raise Unsupported(f"{what} is not a strided tensor with memory of its own")
 
 

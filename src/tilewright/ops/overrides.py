@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.ops.backends import Backend
 from tilewright.ops.decorator import Pointwise
 from tilewright.ops.formula import Formula

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilewright.finding import UsageError
-from tilewright.host import ops_probe
-from tilewright.ops import dtypes
+from tilewright.errors import UsageError
+from tilewright.ops import dtypes, result_types
 from tilewright.ops.errors import Unsupported
 from tilewright.ops.formula import Formula, Promotion, Rule
 
@@ -173,14 +172,14 @@ def _narrowed(
     return default if returned is torch.float32 and not common.is_floating_point else returned
 
 
-def _probe(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> ops_probe.Probed | None:
+def _probe(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> result_types.Probed | None:
     arguments = [
-        ops_probe.Value(dtypes.TRITON_NAMES[steps[-1]], each.loaded)
+        result_types.Value(dtypes.TRITON_NAMES[steps[-1]], each.loaded)
         if isinstance(each, Input)
         else each.value
         for each, steps in zip(inputs, casts, strict=True)
     ]
-    probed = ops_probe.probe(formula.body, arguments)
+    probed = result_types.probe(formula.body, arguments)
     if probed is not None and not probed.results:
         raise UsageError(f"{formula.body.__name__} returns nothing")
     return probed

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from tilewright.host import ops_launcher
-from tilewright.ops import backends, kernels, operands, outputs, plan, shortcuts
+from tilewright.ops import backends, kernels, operands, outputs, plan, relaunch, shortcuts
 from tilewright.ops.backends import Backend
 from tilewright.ops.formula import Formula, Parameters
 from tilewright.ops.operands import Operands
@@ -65,7 +64,7 @@ class Runner:
         if not planned.is_empty:
             launched = _launch(planned, results, backend)
             if repeatable:
-                shortcut = shortcuts.make(planned, args, ops_launcher.again(launched))
+                shortcut = shortcuts.make(planned, args, relaunch.again(launched))
                 self._remember(key, shortcut, label)
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -87,15 +86,13 @@ def _prepare_outputs(planned: Plan) -> list[torch.Tensor]:
     return results
 
 
-def _launch(
-    planned: Plan, results: Sequence[torch.Tensor], backend: Backend
-) -> ops_launcher.Launched:
+def _launch(planned: Plan, results: Sequence[torch.Tensor], backend: Backend) -> relaunch.Launched:
     recipe, tiles = planned.tile(backend)
     # A check may compile the kernel for other vendors too, whose compilers lack these options.
-    options = {} if ops_launcher.emulated_vendor() else dict(backend.compiler_options)
+    options = {} if relaunch.emulated_vendor() else dict(backend.compiler_options)
     options["num_warps"] = min(tiles.form.warps, backend.max_threads // backend.warp_size)
     device, kernel = planned.operands.device, kernels.kernel(recipe)
     arguments = (*planned.operands.values, *results, *tiles.integers)
-    with ops_launcher.selected(device):
+    with relaunch.selected(device):
         compiled = kernel[(tiles.programs,)](*arguments, **options)
-    return ops_launcher.Launched(kernel, options, compiled, device, tiles.programs, tiles.integers)
+    return relaunch.Launched(kernel, options, compiled, device, tiles.programs, tiles.integers)

@@ -19,11 +19,10 @@ from typing import Any
 
 import torch
 
-from tilewright.host import ops_tensors
-from tilewright.host.ops_launcher import Launcher
-from tilewright.ops import outputs
+from tilewright.ops import outputs, tensor_tests
 from tilewright.ops.plan import Plan
 from tilewright.ops.promotion import Constant
+from tilewright.ops.relaunch import Launcher
 
 Shortcut = Callable[..., Any]
 """Takes the inputs and the given outputs. Returns None if they are not like those of its plan."""
@@ -114,7 +113,7 @@ class _Writer:
 
     def finish(self, parameters: int, results: int) -> Shortcut:
         names = [f"a{at}" for at in range(len(self._passed))]
-        alike = self._name(ops_tensors.likeness(list(self._tensors.values())))
+        alike = self._name(tensor_tests.likeness(list(self._tensors.values())))
         conditions = [*self._conditions, f"{alike}({', '.join(self._tensors)})"]
         lines = [
             f"def shortcut({', '.join(names[:parameters])}):",

@@ -4,9 +4,9 @@ import difflib
 import threading
 from collections.abc import Iterable
 
-from tilewright.finding import UsageError
-from tilewright.host.ops_dispatch import Replacements
+from tilewright.errors import UsageError
 from tilewright.ops import backends
+from tilewright.ops.dispatch import Replacements
 from tilewright.ops.library import OPERATORS
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.ops.layout import Sizes
 
 _INT32_LIMIT = 2**31

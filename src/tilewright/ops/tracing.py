@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewright.host.ops_tensors import hidden_from_dynamo
 from tilewright.ops import backends
 from tilewright.ops.formula import Formula
 from tilewright.ops.runner import Runner
+from tilewright.ops.tensor_tests import hidden_from_dynamo
 
 _OPERATOR = "tilewright::pointwise"
 _runners: dict[str, Runner] = {}

@@ -6,7 +6,7 @@ Importing this package imports neither torch nor z3.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 if TYPE_CHECKING:
     from tilewright.prover.shapes.proof import Proof

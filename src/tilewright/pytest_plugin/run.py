@@ -12,7 +12,8 @@ import pytest
 from tilewright.checker.failure import record_failure
 from tilewright.checker.pipeline import Checker, innermost
 from tilewright.checker.request import Request
-from tilewright.finding import Unchecked, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Unchecked
 from tilewright.report import Baseline, Files, Report, Status, text, words
 
 _NOT_CHECKED = "not checked by Tilewright: "

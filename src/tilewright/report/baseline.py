@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tilewright.finding import Finding, Frame, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Finding, Frame
 from tilewright.report.faults import AT_LAUNCH, sites
 from tilewright.report.source import source
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.report.baseline import Baseline
 from tilewright.report.model import Report
 

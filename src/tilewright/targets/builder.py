@@ -11,13 +11,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
-from tilewright import cache
-from tilewright.finding import Frame, UsageError
+from tilewright.errors import UsageError
+from tilewright.finding import Frame
+from tilewright.support import cache
+from tilewright.support.workers import Pool, Reply
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.targets.gpus import Target
-from tilewright.targets.parcel import Parcel
+from tilewright.targets.serialized import SerializedKernel
 from tilewright.targets.toolchain import Toolchain, settings
-from tilewright.targets.workers import Pool, Reply
 
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?"?([^"(]+)":|(.+?):)(\d+):(\d+)\S*: error: (.+)', re.M)
 _COMPLAINT = re.compile(r"^.*(?:Assertion .* failed|LLVM ERROR|UNREACHABLE|\berror: ).*", re.M)
@@ -33,11 +34,13 @@ class Builder:
         self._pool = pool or Pool()
         self._builds: dict[Path, Future[Build]] = {}
 
-    def build(self, parcel: Parcel, target: Target, depth: Depth = "binary") -> "Future[Build]":
+    def build(
+        self, parcel: SerializedKernel, target: Target, depth: Depth = "binary"
+    ) -> "Future[Build]":
         """Start a compile, unless its result is known. A quick one jumps the queue."""
         return self._start(self._toolchain, parcel, target, depth)
 
-    def travels(self, parcel: Parcel, target: Target) -> bool:
+    def travels(self, parcel: SerializedKernel, target: Target) -> bool:
         """Whether a kernel that this process's front end took for `target` arrives as it left.
 
         Ask this before blaming a kernel for an error of a worker's front end.
@@ -52,7 +55,7 @@ class Builder:
         self._pool.close()
 
     def _start(
-        self, toolchain: Toolchain, parcel: Parcel, target: Target, depth: Depth
+        self, toolchain: Toolchain, parcel: SerializedKernel, target: Target, depth: Depth
     ) -> "Future[Build]":
         path = cache.directory("builds") / answer_key(toolchain, target, (depth, parcel))
         if path in self._builds:

@@ -15,7 +15,7 @@ Sources of the figures:
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 if TYPE_CHECKING:
     from tilewright.targets.builds import Intrinsic

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilewright import cache
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
+from tilewright.support import cache
 from tilewright.targets.builder import Builder
 from tilewright.targets.builds import Intrinsic
 from tilewright.targets.gpus import Target

@@ -21,8 +21,15 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable, JITFunction
 
-from tilewright.targets import parcel
-from tilewright.targets.parcel import ClassItem, FunctionItem, Item, ModuleItem, Parcel, Pointer
+from tilewright.targets import serialized
+from tilewright.targets.serialized import (
+    ClassItem,
+    FunctionItem,
+    Item,
+    ModuleItem,
+    Pointer,
+    SerializedKernel,
+)
 
 _PLAIN = {type(None), bool, int, float, str, bytes, tuple, list, dict}
 # These are too big to take along, and a worker need not have them.
@@ -33,7 +40,7 @@ _METHODS = (FunctionType, JITCallable, staticmethod, classmethod, property)
 SMALL_BYTES = 2**31 - 1
 
 
-def pack(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Parcel:
+def pack(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> SerializedKernel:
     """Pack `kernel[grid](*args, **kwargs)`. Calls that specialize alike give equal parcels."""
     constant = {parameter.name for parameter in kernel.params if parameter.is_constexpr}
     variable = set(kernel.arg_names) - constant
@@ -45,7 +52,7 @@ def pack(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Parce
     }
     packer = _Packer()
     call = packer.dumps((kernel, [*positional, *args[len(positional) :]], named), "an argument")
-    return Parcel(_dumps(packer.items, pickle.Pickler), call)
+    return SerializedKernel(_dumps(packer.items, pickle.Pickler), call)
 
 
 def _is_large(tensor: Any) -> bool:
@@ -80,7 +87,7 @@ def _typical(value: Any) -> Any:
 
 
 def _dumps(value: object, make_pickler: Any) -> bytes:
-    pickler = make_pickler(stream := io.BytesIO(), parcel.PROTOCOL)
+    pickler = make_pickler(stream := io.BytesIO(), serialized.PROTOCOL)
     pickler.fast = True  # With no memo, equal values give equal bytes.
     pickler.dump(value)
     return stream.getvalue()
@@ -135,7 +142,7 @@ class _Packer:
         if value is Pointer:
             return None
         module, name = str(value.__module__), value.__qualname__
-        if parcel.is_shared(module):
+        if serialized.is_shared(module):
             if getattr(sys.modules.get(module), name, None) is value:
                 return ("shared", module, name)
             if not isinstance(value, FunctionType | JITCallable):
@@ -210,7 +217,7 @@ class _Packer:
             if not isinstance(value, ModuleType) or not hasattr(value, name):
                 return
             module, value = value, getattr(value, name)
-            if parcel.is_shared(module.__name__) and not _is_patch(module, name, value):
+            if serialized.is_shared(module.__name__) and not _is_patch(module, name, value):
                 continue
             item = self.items[self._place(module)]
             assert isinstance(item, ModuleItem)
@@ -252,7 +259,7 @@ class _Absent:
 
 
 def _triton_class(value: Any) -> type:
-    return next(kind for kind in type(value).__mro__ if parcel.is_shared(kind.__module__))
+    return next(kind for kind in type(value).__mro__ if serialized.is_shared(kind.__module__))
 
 
 def _is_patch(module: ModuleType, name: str, value: Any) -> bool:
@@ -261,7 +268,7 @@ def _is_patch(module: ModuleType, name: str, value: Any) -> bool:
         value, FunctionType | JITCallable
     ):
         return False
-    return not parcel.is_shared(value.__module__)
+    return not serialized.is_shared(value.__module__)
 
 
 def _is_written(name: str, member: Any) -> bool:
@@ -273,7 +280,7 @@ def _is_written(name: str, member: Any) -> bool:
     function = inspect.unwrap(getattr(function, "fn", function))
     return (
         isinstance(function, FunctionType)
-        and not parcel.is_shared(function.__module__)
+        and not serialized.is_shared(function.__module__)
         and not function.__code__.co_filename.startswith("<")
     )
 

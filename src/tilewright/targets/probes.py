@@ -16,7 +16,7 @@ from triton.runtime.jit import JITFunction
 
 from tilewright.targets.gpus import Target
 from tilewright.targets.packing import pack
-from tilewright.targets.parcel import Parcel, Pointer
+from tilewright.targets.serialized import Pointer, SerializedKernel
 
 # The K to start from, by the width of an element. More would only take longer.
 _DEPTHS = {8: 128, 16: 64}
@@ -34,7 +34,7 @@ class Probe:
     group: int = 0
     mnk: tuple[int, int, int]
 
-    def parcel(self) -> Parcel:
+    def parcel(self) -> SerializedKernel:
         tile = dict(zip("MNK", self.mnk, strict=True), num_warps=4)
         if self.group:
             scale = "fp8e4nv" if self.group == 16 else "uint8"

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tilewright import cache
+from tilewright.support import cache
+from tilewright.support.workers import Pool
 from tilewright.targets.builder import answer_key, time_limit
 from tilewright.targets.gpus import Target
 from tilewright.targets.threads import ThreadMap
 from tilewright.targets.toolchain import Toolchain
-from tilewright.targets.workers import Pool
 
 _SERVICE = "tilewright.targets.compiler.thread_service"
 _OF_THE_TARGET = {"arch", "warp_size"}

@@ -15,7 +15,7 @@ Place = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class LinearLayout:
     """What each bit of a register's number, and of a thread's, flips in a lane's row-major index.
 
     Threads that differ only in bits that flip nothing hold copies. All of them load, but only the
@@ -42,14 +42,16 @@ class ThreadMap:
     threads cannot be told. `writers` are the serials of the stores and atomics. `awaited` are
     those of the TMA loads that all threads wait for before they go on."""
 
-    layouts: Mapping[int, Layout | None]
+    layouts: Mapping[int, LinearLayout | None]
     blocks: Sequence[Block]
     writers: Sequence[int] = ()
     awaited: Sequence[int] = ()
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "ThreadMap":
-        layouts = {int(serial): each and Layout(**each) for serial, each in data["layouts"].items()}
+        layouts = {
+            int(serial): each and LinearLayout(**each) for serial, each in data["layouts"].items()
+        }
         blocks = [
             Block([tuple(event) for event in each["events"]], each["successors"])
             for each in data["blocks"]

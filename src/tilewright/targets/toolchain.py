@@ -11,9 +11,9 @@ import sys
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
+from tilewright.support.workers import Service
 from tilewright.targets.gpus import Target
-from tilewright.targets.workers import Service
 
 _LOCATE = (
     "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as u\n"

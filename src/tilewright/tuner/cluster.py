@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
+from tilewright.support.workers import Pool, Reply, Service
 from tilewright.targets.toolchain import Settings, Toolchain, settings
-from tilewright.targets.workers import Pool, Reply, Service
 
 _RETRIES = 4
 _CONNECT_SECONDS = 10

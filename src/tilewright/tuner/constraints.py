@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.checks import limits
+from tilewright.checks.descriptors import rules
 from tilewright.finding import ProgramId
-from tilewright.host.tuning_site import Buffer
-from tilewright.targets import Target, limits
+from tilewright.targets import Target
 from tilewright.targets.builds import Build
-from tilewright.targets.descriptors import rules
 from tilewright.tuner import space
+from tilewright.tuner.call_site import Buffer
 from tilewright.tuner.model import Model
 from tilewright.tuner.space import Config
 from tilewright.tuner.survey import Column, Probe, Prober, Spread, Survey
@@ -60,7 +61,7 @@ def of_descriptors(spreads: Sequence[Spread]) -> Exclusions:
     for spread in (each for each in spreads if each.step.is_copied):
         narrow = spread.shape[-1] * spread.step.item_bytes < rules.ALIGNMENT_BYTES
         for at in np.flatnonzero(narrow & (spread.runs > 0)):
-            layout = rules.Layout(
+            layout = rules.Geometry(
                 item_bytes=spread.step.item_bytes,
                 block_shape=tuple(round(size[at]) for size in spread.shape),
                 base_address=None,

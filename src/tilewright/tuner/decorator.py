@@ -6,14 +6,13 @@ from typing import Any
 
 import triton
 
-from tilewright.finding import UsageError
-from tilewright.host import tuning_runtime
-from tilewright.host.tuning_runtime import Shell
-from tilewright.host.tuning_site import Site
-from tilewright.tuner import session, space
+from tilewright.errors import UsageError
+from tilewright.tuner import runtime, session, space
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.constraints import Constraint
 from tilewright.tuner.job import Job
 from tilewright.tuner.request import Request, named_constraints
+from tilewright.tuner.runtime import Shell
 from tilewright.tuner.space import Config, checked_axes
 from tilewright.tuner.tuning import Tuning
 
@@ -107,7 +106,7 @@ class Tuned(Shell):
         if len(request.configs) == 1 and not request.axes:
             return request.configs[0]
         try:
-            target = tuning_runtime.current_target()
+            target = runtime.current_target()
         except UsageError as error:
             warnings.warn(f"Triton's own autotuner is used: {error}", stacklevel=1)
             return None
@@ -124,6 +123,6 @@ class Tuned(Shell):
         }
         if session.current().shortlist:
             session.current().tunings.append(tuning)
-        if tuning_runtime.prints_tunings():
+        if runtime.prints_tunings():
             print(f"{tuning.title}: {tuning.summary}; best config selected: {config}")
         return config

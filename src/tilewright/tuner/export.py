@@ -9,7 +9,7 @@ from pathlib import Path
 
 import triton.language as tl
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import OPTIONS
 from tilewright.tuner.tuning import Tuning, duration

@@ -8,18 +8,27 @@ import warnings
 from collections import Counter
 from dataclasses import asdict, replace
 
-from tilewright.finding import UsageError
-from tilewright.host import tuning_runtime
-from tilewright.host.tuning_rig import Plan
-from tilewright.host.tuning_runtime import Shell
-from tilewright.host.tuning_site import Site, source_digest
+from tilewright.errors import UsageError
 from tilewright.targets import Target
-from tilewright.tuner import constraints, meters, progress, roles, rounds, session, space, trials
+from tilewright.tuner import (
+    constraints,
+    meters,
+    progress,
+    roles,
+    rounds,
+    runtime,
+    session,
+    space,
+    trials,
+)
+from tilewright.tuner.call_site import Site, source_digest
+from tilewright.tuner.harness import Plan
 from tilewright.tuner.meters import Isolated, Local, Meter, Replay, Unavailable
 from tilewright.tuner.model import Model
 from tilewright.tuner.request import Request, digest
 from tilewright.tuner.roles import Roles
 from tilewright.tuner.rounds import Rounds
+from tilewright.tuner.runtime import Shell
 from tilewright.tuner.search import Neighbour, Search
 from tilewright.tuner.store import Finished, Identity, Store
 from tilewright.tuner.survey import Prober
@@ -43,7 +52,7 @@ class Job:
             kernel=site.function.__name__,
             source=source_digest(site.function),
             target=f"{target.name} {target.product}",
-            compiler=tuning_runtime.compiler_version(),
+            compiler=runtime.compiler_version(),
             meter=meter + (" with reference" if request.reference else ""),
             key=space.text(types | site.fixed_constants | self._key | grid),
         )
@@ -180,13 +189,13 @@ class Job:
             picks = tuning.shortlist = rounds.ranked(tuning, model, picks)[:count]
         else:
             count = len(self._request.configs) if not self._request.axes else 0
-            count = (count or _CHECKED_CONFIGS) if tuning_runtime.checks_all_configs() else 1
+            count = (count or _CHECKED_CONFIGS) if runtime.checks_all_configs() else 1
             constants = [space.text(config.kwargs) for config in tuning.configs]
             picks = list(rounds.best_fitting(tuning, model, count, "memory", constants.__getitem__))
         if recalled and recalled.winner is not None:  # It is what a GPU would run.
             stored = tuning.places.get(recalled.labels[recalled.winner])
             picks = picks if stored is None else list(dict.fromkeys([stored, *picks]))
-        if len(picks) > 1 and not self._session.shortlist and tuning_runtime.checks_all_configs():
+        if len(picks) > 1 and not self._session.shortlist and runtime.checks_all_configs():
             with contextlib.closing(self._local(tuning)) as meter:
                 course = Rounds(tuning, meter, model, lambda label, trial: None)
                 for at in picks:

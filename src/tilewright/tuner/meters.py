@@ -12,21 +12,20 @@ from typing import Any, Protocol
 
 import torch
 
-from tilewright.finding import UsageError
-from tilewright.host import tuning_runtime, tuning_service
-from tilewright.host.tuning_rig import Plan, Result, Rig, Run
-from tilewright.host.tuning_runtime import Shell
+from tilewright.errors import UsageError
+from tilewright.support.workers import Reply, Service
 from tilewright.targets.builds import Depth
 from tilewright.targets.toolchain import Toolchain, settings
-from tilewright.targets.workers import Reply, Service
-from tilewright.tuner import session
+from tilewright.tuner import runtime, service, session
+from tilewright.tuner.harness import Harness, Plan, Result, Run
+from tilewright.tuner.runtime import Shell
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import Status, Trial
 from tilewright.tuner.tuning import Tuning
 
 Expected = Mapping[str, torch.Tensor] | None
 
-_SERVICE = "tilewright.host.tuning_service"
+_SERVICE = "tilewright.tuner.service"
 # The worker times its own kernels out. This is for a worker that is itself stuck.
 _WORKER_SECONDS = 600.0
 _ENDINGS: dict[str, Status] = {"Fault": "faulted", "Hang": "hung"}
@@ -90,9 +89,9 @@ class Local:
 
     def __init__(self, tuning: Tuning, shell: Shell, plan: Plan, expected: Expected) -> None:
         self._tuning, self._shell, self._compares = tuning, shell, expected is None
-        self._is_emulated = tuning_runtime.is_emulated()
+        self._is_emulated = runtime.is_emulated()
         self.depth: Depth = "memory" if self._is_emulated else "loadable"
-        self._rig = Rig(tuning.site.tensors, plan, expected)
+        self._rig = Harness(tuning.site.tensors, plan, expected)
         self._token = object()
 
     def trials(self, places: Sequence[int], witnesses: Sequence[int], timed: bool) -> list[Trial]:
@@ -121,11 +120,11 @@ class Local:
 
     def _precompiled(self, at: int) -> Any:
         build = self._tuning.builds[at]
-        return tuning_runtime.precompiled(self._tuning.site.function, build.image, build.metadata)
+        return runtime.precompiled(self._tuning.site.function, build.image, build.metadata)
 
     def _launcher(self, at: int) -> Run:
         run = self._shell.launcher(self._tuning.site, self._tuning.configs[at])
-        return tuning_runtime.checked(run, self._token) if self._is_emulated else run
+        return runtime.checked(run, self._token) if self._is_emulated else run
 
     def _time(self, run: Run) -> float:
         if (benchmarker := self._shell.benchmarker) is None:
@@ -155,7 +154,7 @@ class Isolated:
         variable = {n: site.given[n] for n in site.function.arg_names if n in site.given}
         try:
             given = {name: value for name, value in variable.items() if name not in fixed}
-            tuning_service.save_inputs(path, given, plan, expected)
+            service.save_inputs(path, given, plan, expected)
         except Exception as error:
             self._folder.cleanup()
             raise Unavailable(f"the arguments cannot be copied: {_sentence(error)}") from error
@@ -185,7 +184,7 @@ class Isolated:
             raise Unavailable(failure.message)
         named = site.arguments(tuning.configs[at])
         parcel, grid = site.parcel(named), site.grid(named)
-        return tuning_service.job(tuning.labels[at], parcel, tuning.builds[at], named, grid)
+        return service.job(tuning.labels[at], parcel, tuning.builds[at], named, grid)
 
     def _trial(self, reply: Reply, label: str, witnesses: list[str]) -> Trial:
         if reply.status == "answered":

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 import triton
 
-from tilewright.finding import UsageError
-from tilewright.host.tuning_rig import Plan
-from tilewright.host.tuning_site import Site
+from tilewright.errors import UsageError
 from tilewright.tuner import space
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.constraints import Constraint
+from tilewright.tuner.harness import Plan
 from tilewright.tuner.space import Axes, Config
 from tilewright.tuner.trials import OPTIONS
 

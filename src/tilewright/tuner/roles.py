@@ -7,7 +7,7 @@ from typing import Any
 
 import triton
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.targets import Target
 from tilewright.tuner import space, work
 from tilewright.tuner.space import Axes, Config

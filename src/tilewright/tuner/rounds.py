@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.targets.builds import Build, Depth
 from tilewright.tuner import session, trials
 from tilewright.tuner.meters import Local, Meter

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tilewright.host import tuning_runtime
+from tilewright.support.workers import Pool, Service
 from tilewright.targets.builder import Builder
-from tilewright.targets.workers import Pool, Service
+from tilewright.tuner import runtime
 
 if TYPE_CHECKING:
     from tilewright.tuner.cluster import Cluster
@@ -53,7 +53,7 @@ class Session:
 
     @property
     def has_gpu(self) -> bool:
-        return self.cluster.gpus > 0 if self.cluster else not tuning_runtime.is_emulated()
+        return self.cluster.gpus > 0 if self.cluster else not runtime.is_emulated()
 
     @property
     def compilers(self) -> int:

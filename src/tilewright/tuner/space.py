@@ -9,7 +9,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.tuner.trials import OPTIONS
 
 Config = Any

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.tuner.trials import Trial
 
 FORMAT = 1

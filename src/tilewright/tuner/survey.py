@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.host.tuning_site import Reading, Site
 from tilewright.tuner import space, work
+from tilewright.tuner.call_site import Reading, Site
 from tilewright.tuner.space import Config
 from tilewright.tuner.work import Step, Work
 

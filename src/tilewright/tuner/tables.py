@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tilewright.targets import limits
+from tilewright.checks import limits
 from tilewright.tuner.tuning import Tuning, duration
 
 HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.finding import ProgramId
-from tilewright.host.tuning_rig import Plan
-from tilewright.host.tuning_site import Site
 from tilewright.targets import Target
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.tuner import constraints, session, space, trials
+from tilewright.tuner.call_site import Site
+from tilewright.tuner.harness import Plan
 from tilewright.tuner.model import Model
 from tilewright.tuner.roles import Roles
 from tilewright.tuner.space import Config

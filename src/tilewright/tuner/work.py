@@ -8,8 +8,8 @@ from typing import Literal
 
 from tilewright import ir
 from tilewright.finding import Frame, user_frames
-from tilewright.host.tuning_site import Buffer, Reading
 from tilewright.tuner import lanes
+from tilewright.tuner.call_site import Buffer, Reading
 
 Kind = Literal[
     "load", "store", "atomic", "dot", "reduce", "special", "float", "integer", "loop", "carried"
@@ -152,7 +152,7 @@ def _tile(op: ir.Op, kind: Kind) -> ir.Type:
     if op.results:
         return op.result.type
     data = (each.type for each in op.operands[1:] if each.type.element != "i1")
-    return max(data, key=lambda each: each.lanes)
+    return max(data, key=lambda each: each.numel)
 
 
 def _merged(earlier: Step | None, step: Step) -> Step:
@@ -172,7 +172,7 @@ def _dot_operands(module: ir.Module) -> set[ir.Value]:
     while pending:
         found.add(value := pending.pop())
         if (maker := makers.get(value)) and _kind(maker) not in ("load", "dot", "loop"):
-            sized = (each for each in maker.operands if each.type.lanes == value.type.lanes)
+            sized = (each for each in maker.operands if each.type.numel == value.type.numel)
             pending += set(sized) - found
     return found
 

@@ -14,8 +14,8 @@ from tilewright.engine import interpreter
 from tilewright.engine.chips import CHIPS, find_chip
 from tilewright.engine.member import nki_host
 from tilewright.engine.member.service import SIMULATOR
-from tilewright.finding import UsageError
-from tilewright.targets.workers import Pool
+from tilewright.errors import UsageError
+from tilewright.support.workers import Pool
 
 _INT32 = np.iinfo(np.int32)
 _PATIENCE_SECONDS = 600

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright.engine.chips import TARGET_VARIABLE, TRN1, find_chip
 from tilewright.engine.interpreter import COMPILER, PYTHON_VARIABLE
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 SIMULATOR = "simulator"
 Multiply = Callable[[Any, Any], Any]

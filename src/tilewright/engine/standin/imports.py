@@ -12,8 +12,8 @@ from tilewright.engine.chips import TARGET_VARIABLE, Chip, find_chip
 from tilewright.engine.frontend import Problem
 from tilewright.engine.standin.vocabulary import CONTENTS, OLD_PACKAGE, Absent, is_nki, tile_size
 from tilewright.finding import Frame, Related
-from tilewright.host.frames import user_stack
-from tilewright.host.patches import Patches
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
 
 _OLD_PARENT = OLD_PACKAGE.partition(".")[0]
 

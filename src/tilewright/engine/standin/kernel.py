@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from tilewright.engine.simulator.run import running
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 
 
 class Launcher(Protocol):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, libdevice
 from tilewright.execute.codegen.builder import FALSE, Builder, Reg
 from tilewright.execute.codegen.functions import (
@@ -18,7 +19,6 @@ from tilewright.execute.codegen.functions import (
     shift,
 )
 from tilewright.execute.compiled import Variant
-from tilewright.execute.errors import Unsupported
 from tilewright.ir import Op
 
 COSTLY = 24

@@ -3,13 +3,14 @@
 import math
 import struct
 
-from tilewright.execute.abi import Hint, Style
+from tilewright.execute.abi import Style
 from tilewright.execute.alignment import VECTOR_BYTES
 from tilewright.execute.codegen import floats, spans, strides, tiles
 from tilewright.execute.codegen.builder import NULL, Builder, Reg
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
 from tilewright.execute.codegen.items import Item, tile_of
 from tilewright.ir import Op, Type
+from tilewright.ir.simplify import Hint
 
 
 def _widened(b: Builder, item: Item, *, signed: bool = True) -> Reg:

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilewright.errors import Unsupported
 from tilewright.execute import abi
 from tilewright.execute.alignment import Alignment
 from tilewright.execute.codegen import tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg, constant
 from tilewright.execute.codegen.items import Item, Marks, keep_marks
-from tilewright.execute.compiled import Site, Stretch, Variant, Work
-from tilewright.execute.errors import Unsupported
+from tilewright.execute.compiled import Site, Variant, Work
 from tilewright.execute.plan import Plan
 from tilewright.ir import Op, Value
+from tilewright.ir.simplify import BasicBlock
 
 PROGRAM = Reg("%program", "ptr")
 Lowering = Callable[["Context", Op, list[Item]], Sequence[Item]]
@@ -31,7 +32,7 @@ class Context:
         self.items: dict[Value, Item] = {}
         self.sites: list[Site] = []
         self.work: list[Work] = []
-        self.stretches: list[Stretch] = []
+        self.stretches: list[BasicBlock] = []
         self.block = self.block_count = self.loop_depth = 0
         self._lowerings = lowerings
         self._doubt = FALSE

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.execute import abi, flows
+from tilewright.execute import abi
 from tilewright.execute.codegen import strides, tiles
 from tilewright.execute.codegen.builder import Reg
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
 from tilewright.execute.codegen.items import Item, worst
 from tilewright.execute.codegen.slots import Slots
-from tilewright.ir import Block, Op, Region, Value
+from tilewright.ir import Block, Op, Region, Value, flows
 
 _LANES_PER_FUEL = 16
 
@@ -33,7 +33,7 @@ def _state(context: Context, field: int) -> Reg:
 def _burn_fuel(context: Context, op: Op) -> None:
     """Call the runtime every so much work, so that it can stop the kernel."""
     b = context.b
-    lanes = sum(value.type.lanes for inner in op.walk() for value in inner.results)
+    lanes = sum(value.type.numel for inner in op.walk() for value in inner.results)
     left = b.op("sub", _state(context, abi.FUEL), lanes // _LANES_PER_FUEL + 8)
     b.store(b.at(PROGRAM, "i64", abi.FUEL), left)
     with b.when(b.compare("slt", left, 0)):
@@ -152,7 +152,7 @@ def _passed(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     b = context.b
     stamps = b.load(b.at(PROGRAM, "i64", abi.STAMPS), "ptr")
     b.store(b.at(stamps, "i64", len(context.stretches)), _state(context, abi.CLOCK))
-    context.stretches.append(op.attributes["stretch"])
+    context.stretches.append(op.attributes["block"])
     return []
 
 
@@ -176,5 +176,5 @@ LOWERINGS: dict[str, Lowering] = {
     "tt.grid_dependency_wait": _launch_order,
     "ttg.barrier": _barrier,
     "tw.inline": _inline,
-    "tw.passed": _passed,
+    "tw.executed": _passed,
 }

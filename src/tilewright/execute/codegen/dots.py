@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, folds, marks, shapes, tiles
 from tilewright.execute.codegen.builder import Builder, Reg
 from tilewright.execute.codegen.context import Context, Lowering
 from tilewright.execute.codegen.items import Item, worst
 from tilewright.execute.codegen.regions import spread_marks
 from tilewright.execute.codegen.tiles import Tile
-from tilewright.execute.errors import Unsupported
 from tilewright.ir import Op, Type
 
 _TF32, _E2M1 = 0, 4
@@ -38,8 +38,8 @@ def _multiply(
     narrow = result.element in floats.FORMATS
     widen = partial(floats.widen, b, element=result.element) if narrow else None
     c = tiles.in_memory(b, _converted(b, operands[2].data, kind, widen), "c")
-    out = b.buffer(kind, result.lanes)
-    with b.repeat(result.lanes // (m * n)) as batch:
+    out = b.buffer(kind, result.numel)
+    with b.repeat(result.numel // (m * n)) as batch:
 
         def nth(address: Reg, lanes: int) -> Reg:
             return b.at(address, kind, b.op("mul", batch, lanes))
@@ -48,8 +48,8 @@ def _multiply(
         for address, lanes, row_stride, column_stride in matrices:
             strided += nth(address, lanes), row_stride, column_stride
         b.call(f"tw_dot_{kind}", *strided, nth(c, m * n), nth(out, m * n), m, n, depth)
-    context.count_flops(op, 2 * result.lanes * depth)
-    product = tiles.stored(out, kind, tiles.log2(result.lanes))
+    context.count_flops(op, 2 * result.numel * depth)
+    product = tiles.stored(out, kind, tiles.log2(result.numel))
     rounding = partial(floats.narrow, b, element=result.element) if narrow else None
     return _converted(b, product, floats.held_as(result), rounding)
 
@@ -57,7 +57,7 @@ def _multiply(
 def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Tile) -> Tile:
     """For each result, the greatest lane in its row of a (side 0) or its column of b (side 1)."""
     rows, columns = shapes.axis_bits(shape)[-2:]
-    bits = tiles.log2(Type("", shape).lanes)
+    bits = tiles.log2(Type("", shape).numel)
     low, repeated = (len(columns), rows) if side else (0, columns)
     (lines,) = folds.reduce(b, [tile], range(low, low + tiles.log2(depth)), folds.greatest(b))
     return tiles.moved(lines, bits, [bit for bit in range(bits) if bit not in repeated])

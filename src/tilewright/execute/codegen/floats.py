@@ -6,8 +6,8 @@ Floats narrower than 32 bits are held as their bits, and are widened for arithme
 import math
 from dataclasses import dataclass
 
+from tilewright.errors import Unsupported
 from tilewright.execute.codegen.builder import Builder, Reg, constant
-from tilewright.execute.errors import Unsupported
 from tilewright.ir import Type
 
 _MANTISSA, _BIAS, _SIGN, _MAGNITUDE = 23, 127, 1 << 31, (1 << 31) - 1

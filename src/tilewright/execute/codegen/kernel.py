@@ -20,8 +20,8 @@ from tilewright.execute.codegen.context import Context, Lowering
 from tilewright.execute.codegen.items import Item
 from tilewright.execute.compiled import Compiled, Parameter, Usage, Variant
 from tilewright.execute.plan import Plan, use_of
-from tilewright.execute.simplify import simplify
 from tilewright.ir import Module, Type, Value
+from tilewright.ir.simplify import simplify
 
 _HEADER = (
     "define void @kernel(ptr %program, ptr align 64 %scratch, ptr %arguments, ptr %ids, "
@@ -83,7 +83,7 @@ def _usages(plan: Plan, pointers: list[Value]) -> dict[Value | None, Usage]:
     for op in plan.accesses:
         pointee = op.operands[0].type.pointee
         assert pointee is not None
-        usage = Usage(use_of(op.attributes["transfer"]), pointee.item_bytes)
+        usage = Usage(use_of(op.attributes["access"]), pointee.item_bytes)
         for root in plan.roots(op.operands[0]):
             key = root if root in usages else None
             usages[key] = usages.get(key, Usage()) | usage

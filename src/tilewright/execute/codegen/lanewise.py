@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from tilewright.errors import Unsupported
 from tilewright.execute.abi import Cause
 from tilewright.execute.codegen import arithmetic, floats, marks, spans, strides, tiles
 from tilewright.execute.codegen.arithmetic import Rule
@@ -13,7 +14,6 @@ from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
 from tilewright.execute.codegen.functions import multiply_add
 from tilewright.execute.codegen.items import Item, Span, worst
 from tilewright.execute.codegen.tiles import Tile
-from tilewright.execute.errors import Unsupported
 from tilewright.execute.plan import WRAPPING
 from tilewright.ir import Op
 
@@ -34,7 +34,7 @@ _NOT_ARITHMETIC = (
 
 def _constant(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     value, kind = op.attributes["value"], op.result.type
-    bits = tiles.log2(kind.lanes)
+    bits = tiles.log2(kind.numel)
     if not isinstance(value, tuple):
         return [Item(tiles.uniform(floats.literal(context.b, value, kind), bits))]
     if not (kind.is_integer or kind.is_float):
@@ -57,7 +57,7 @@ def _constant(context: Context, op: Op, operands: list[Item]) -> list[Item]:
 def _poison(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     kinds = [result.type for result in op.results]
     zeros = [
-        tiles.uniform(constant(0, floats.held_as(kind)), tiles.log2(kind.lanes)) for kind in kinds
+        tiles.uniform(constant(0, floats.held_as(kind)), tiles.log2(kind.numel)) for kind in kinds
     ]
     return [Item(zero, region=tiles.uniform(constant(0, "i32"), zero.bits)) for zero in zeros]
 
@@ -111,7 +111,7 @@ def _lanewise(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     if op.name in _DIVISIONS:
         item = _check_divisor(context, op, operands[1], item)
     if kind.is_float and not op.name.startswith(_NOT_ARITHMETIC):
-        context.count_flops(op, kind.lanes * (2 if op.name == "math.fma" else 1))
+        context.count_flops(op, kind.numel * (2 if op.name == "math.fma" else 1))
     if kind.is_float and context.variant.finds_nans and "bitcast" not in op.name:
         pairs = zip(operands, op.operands, strict=True)
         each = [marks.badness(b, operand.data, value.type) for operand, value in pairs]

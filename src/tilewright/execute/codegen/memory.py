@@ -1,19 +1,19 @@
 """Memory operations: the addresses, the mask and the data are laid out for `tw_access`."""
 
-from tilewright.execute.abi import Action, SiteFlag
+from tilewright.execute.abi import SiteFlag
 from tilewright.execute.codegen import floats, marks, spans, strides, tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, TRUE, Builder, Reg, constant
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
 from tilewright.execute.codegen.items import Item, marks_at, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.plan import Plan
-from tilewright.execute.simplify import Operands, Transfer
 from tilewright.ir import Op
+from tilewright.ir.simplify import Access, Action, Operands
 
 
 def _site(context: Context, op: Op) -> int:
-    transfer: Transfer = op.attributes["transfer"]
-    values, plan, flags = Operands.of(op), context.plan, transfer.flags
+    transfer: Access = op.attributes["access"]
+    values, plan, flags = Operands.of(op), context.plan, SiteFlag(transfer.flags)
     pointee = values.pointer.type.pointee
     assert pointee is not None
     if transfer.action == Action.STORE and values.data and plan.is_copy(values.data):
@@ -32,9 +32,9 @@ def _site(context: Context, op: Op) -> int:
     details = {
         "through": transfer.through,
         "masked": values.mask is not None,
-        "serial": op.serial,
-        "waits for": [load.serial for load in plan.loads_behind(op.operands if stores else ())],
-        "consumers": None if consumers is None else [each.serial for each in consumers],
+        "serial": op.id,
+        "waits for": [load.id for load in plan.loads_behind(op.operands if stores else ())],
+        "consumers": None if consumers is None else [each.id for each in consumers],
     }
     return context.site(
         op,
@@ -55,7 +55,7 @@ def _bit(plan: Plan, access: Op) -> int:
 
 
 def pads(plan: Plan, op: Op) -> bool:
-    return op.attributes["transfer"].action == Action.LOAD and plan.padding_may_escape(op)
+    return op.attributes["access"].action == Action.LOAD and plan.padding_may_escape(op)
 
 
 def _addresses(b: Builder, pointer: Item, suspect: Reg) -> list[Reg]:
@@ -114,7 +114,7 @@ def _access(context: Context, op: Op, operands: list[Item]) -> list[Item]:
             tiles.in_memory(b, given[role].data, role) if role in given else NULL
             for role in ("data", "compare")
         ),
-        int(op.attributes["transfer"].timed),
+        int(op.attributes["access"].timed),
         context.marks_in_memory(pointer.marks, "address marks"),
         context.marks_in_memory(mask.marks, "mask marks"),
         context.marks_in_memory(worst(b, (x.marks for x in inputs if x), bits), "data marks"),

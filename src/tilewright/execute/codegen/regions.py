@@ -88,7 +88,7 @@ def _fold(context: Context, op: Op, operands: list[Item]) -> list[Item]:
         lanes = [operand.data for operand in operands]
         results = loop(b, lanes, axis, lambda x, y: _apply(context, op, x + y), vector_bits)
     if kind.is_float:
-        context.count_flops(op, kind.lanes)
+        context.count_flops(op, kind.numel)
 
     def spread(tile: Tile) -> Tile:
         return loop(b, [tile], axis, folds.greatest(b))[0]
@@ -167,7 +167,7 @@ def map_packs(
 ) -> list[Item]:
     """Apply a function that takes `pack` adjacent lanes of each operand, and gives as many of each
     result. A tile of fewer lanes is padded with repeats."""
-    b, bits, low = context.b, tiles.log2(op.results[0].type.lanes), tiles.log2(pack)
+    b, bits, low = context.b, tiles.log2(op.results[0].type.numel), tiles.log2(pack)
     packs = max(0, bits - low)
     padded = [x if bits >= low else shapes.move(x, low, range(bits)) for x in operands]
     kinds = [floats.held_as(value.type) for value in op.results for _ in range(pack)]
@@ -205,7 +205,7 @@ def _map(context: Context, op: Op, operands: list[Item]) -> list[Item]:
 
 
 def _histogram(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, (values, *mask), count = context.b, operands, op.result.type.lanes
+    b, (values, *mask), count = context.b, operands, op.result.type.numel
     wide = tiles.computed(b, "i64", lambda x: b.cast("zext", x, "i64"), [values.data])
     bins, bits = b.buffer("i32", count), tiles.log2(count)
     active = tiles.in_memory(b, mask[0].data, "mask") if mask else NULL

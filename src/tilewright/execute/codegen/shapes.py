@@ -59,7 +59,7 @@ def _broadcast(context: Context, op: Op, operands: list[Item]) -> list[Item]:
     before, after = op.operands[0].type, op.result.type
     pairs = list(zip(before.shape, axis_bits(after.shape), strict=False))
     origins = [bit for extent, bits in reversed(pairs) if extent > 1 for bit in bits]
-    return [move(operands[0], tiles.log2(after.lanes), origins)]
+    return [move(operands[0], tiles.log2(after.numel), origins)]
 
 
 def _transpose(context: Context, op: Op, operands: list[Item]) -> list[Item]:

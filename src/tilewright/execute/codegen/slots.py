@@ -54,7 +54,7 @@ class _Slot:
 
     def __init__(self, context: Context, value: Value) -> None:
         b, kind = context.b, value.type
-        self._b, self._bits = b, tiles.log2(kind.lanes)
+        self._b, self._bits = b, tiles.log2(kind.numel)
         self.data = _Cell(b, floats.held_as(kind), self._bits)
         self._region = _Cell(b, "i32", self._bits) if kind.is_pointer else None
         self._marks = _Cell(b, "i32", self._bits) if context.variant.traced else None

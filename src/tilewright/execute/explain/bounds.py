@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.execute.abi import Action, Cause, Event
+from tilewright.execute.abi import Cause, Event
 from tilewright.execute.compiled import Site
 from tilewright.execute.explain.marks import cause_of, sink_of
 from tilewright.execute.explain.scene import Scene, noun, offset_in, plural, quoted
 from tilewright.execute.layout import extent
 from tilewright.execute.results import Record
 from tilewright.finding import Finding, in_triton
+from tilewright.ir.simplify import Action
 from tilewright.launch import Tensor
 
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.execute.abi import Action, Cause, Sink
+from tilewright.execute.abi import Cause, Sink
 from tilewright.execute.explain.scene import Scene, element, noun, offset_in, quoted
 from tilewright.execute.results import Record
 from tilewright.finding import Finding, Related
+from tilewright.ir.simplify import Action
 
 _SINKS = {
     Sink.STORE: "a store",

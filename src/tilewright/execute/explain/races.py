@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.execute.abi import Action, SiteFlag
+from tilewright.execute.abi import SiteFlag
 from tilewright.execute.explain.scene import Scene, element, noun, quoted
 from tilewright.execute.results import Record
 from tilewright.finding import Finding
+from tilewright.ir.simplify import Action
 
 
 def findings(scene: Scene, records: list[Record]) -> Iterator[Finding]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.execute.abi import Action
 from tilewright.execute.compiled import Compiled, Site
 from tilewright.execute.results import Range, Record
 from tilewright.finding import (
@@ -19,6 +18,7 @@ from tilewright.finding import (
     Touch,
     user_frames,
 )
+from tilewright.ir.simplify import Action
 from tilewright.launch import Launch, Tensor
 
 _NOUNS = {Action.LOAD: "load", Action.STORE: "store", Action.POLL: "poll"}

@@ -11,7 +11,7 @@ from tilewright.host.device import (
     streams,
     switch,
 )
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
 __all__ = ["cuda_only", "install"]

@@ -18,7 +18,7 @@ from torch.utils import checkpoint
 from tilewright.host.device import overrides, switch
 from tilewright.host.device.memory import adopt, on_device, tensors_in, unwatched
 from tilewright.host.device.methods import Handler, spread
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 _PLACES = "_tilewright_outputs_on_device"
 _INSIDE_TORCH = object()

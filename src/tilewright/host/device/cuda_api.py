@@ -11,7 +11,7 @@ import torch
 
 from tilewright.host.device.memory import DEVICE
 from tilewright.host.device.places import names_device
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
 _NOTHING_TO_DO = [

@@ -14,7 +14,7 @@ from torch.utils._device import DeviceContext
 from tilewright.host.device import autograd, methods, switch
 from tilewright.host.device.memory import adopt, on_device, tensors_in, unwatched
 from tilewright.host.device.operators import Operator
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 _PLAIN = (torch.Tensor,)
 _handlers = methods.HANDLERS | autograd.HANDLERS

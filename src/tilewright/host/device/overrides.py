@@ -17,7 +17,7 @@ from torch.utils import _python_dispatch
 from tilewright.host.device import switch
 from tilewright.host.device.memory import adopt, on_device, storage_of, tensors_in, unwatched
 from tilewright.host.device.places import CPU, CUDA, names_device
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 _CUDA_KEYS = DispatchKeySet(DispatchKey.CUDA)
 _AUTOGRAD_KEYS = DispatchKeySet(DispatchKey.AutogradFunctionality)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from tilewright.host.device.places import CUDA, names_device
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 _Native: Any = torch._C.Generator
 _STATE = struct.Struct("<QQ")

@@ -7,7 +7,7 @@ import torch
 from torch import serialization
 
 from tilewright.host.device.memory import DEVICE
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 
 def _tag(storage: Any) -> str | None:

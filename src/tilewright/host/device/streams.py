@@ -12,7 +12,7 @@ import torch
 from tilewright.host.device import switch, written
 from tilewright.host.device.memory import storage_of, tensors_in, unwatched
 from tilewright.host.device.places import CUDA
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 _SHORTEST_MS = 1e-3
 

@@ -17,8 +17,8 @@ import torch
 from tilewright.finding import Frame
 from tilewright.host.device import switch
 from tilewright.host.device.memory import DEVICE
-from tilewright.host.frames import user_line
 from tilewright.launch import WriteMap
+from tilewright.support.frames import user_line
 
 POISON_LIMIT_BYTES = 16 * 2**20
 _ONE = torch.ones((), dtype=torch.uint8, device="cpu")

@@ -1,9 +1,9 @@
 """Triton's side of the emulation: a launch stops after the front end and becomes a `Launch`."""
 
 from tilewright.host.observer import Observer
-from tilewright.host.patches import Patches
 from tilewright.host.runtime import autotune, driver, eager, frontend, interpreter
 from tilewright.host.runtime.launcher import Launcher
+from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
 

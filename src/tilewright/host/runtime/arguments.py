@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from triton.runtime.jit import TensorWrapper
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.host.device import switch
 from tilewright.host.device.memory import DEVICE, PINNED, Space
 from tilewright.launch import Argument, Descriptor, Tensor

@@ -19,10 +19,10 @@ from triton.runtime.autotuner import Autotuner
 from tilewright.finding import Finding
 from tilewright.host import effects
 from tilewright.host.device.memory import unwatched
-from tilewright.host.patches import Patches
 from tilewright.host.runtime.launcher import Launcher
 from tilewright.host.runtime.snapshots import Snapshot, contents
 from tilewright.launch import Launch, Storage, Tensor
+from tilewright.support.patches import Patches
 
 # The times that the autotuner is given only rank the configs: the first that fits is chosen.
 _CHOSEN_MS, _OTHER_MS, _SKIPPED_MS = 1.0, 2.0, math.inf

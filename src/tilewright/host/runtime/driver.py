@@ -17,7 +17,7 @@ from triton.compiler.compiler import max_shared_mem
 from triton.runtime import driver
 
 from tilewright.host.device.places import CUDA
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
 _BENCHMARKERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")

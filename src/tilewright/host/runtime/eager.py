@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 
 def _uncompiled(original: object, model: Any = None, **options: Any) -> Any:

@@ -17,12 +17,12 @@ from triton.compiler import ASTSource, CompilationError, code_generator
 from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
-from tilewright import cache
 from tilewright.finding import Frame
 from tilewright.host import failures
-from tilewright.host.frames import user_stack
-from tilewright.host.patches import Patches
 from tilewright.host.runtime import fingerprint
+from tilewright.support import cache
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
 
 _HINTS = {
     "multiple_of": "tw.divisibility_at",

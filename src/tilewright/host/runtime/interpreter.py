@@ -7,7 +7,7 @@ from typing import Any
 from triton import knobs, language
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from tilewright.host.patches import Patches
+from tilewright.support.patches import Patches
 
 
 class _Layout(KernelInterface):  # type: ignore[misc]

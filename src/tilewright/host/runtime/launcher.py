@@ -13,17 +13,18 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tilewright.checks import descriptors
 from tilewright.finding import ProgramId, Unchecked
 from tilewright.host import failures
 from tilewright.host.device import streams, written
 from tilewright.host.device.memory import reachable_storages, tensors_in, unwatched
-from tilewright.host.frames import user_stack
 from tilewright.host.observer import Observer
-from tilewright.host.patches import Patches
 from tilewright.host.runtime.driver import gpu_target
 from tilewright.host.runtime.specialization import Specialization
 from tilewright.launch import Call, Kernel, Launch
-from tilewright.targets import Target, descriptors
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
+from tilewright.targets import Target
 
 _ABSENT = object()
 

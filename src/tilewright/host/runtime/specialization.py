@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import triton
 from triton.compiler import CompiledKernel
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.host import failures
-from tilewright.host.frames import user_stack
 from tilewright.host.runtime import frontend
 from tilewright.host.runtime.arguments import Flattener
 from tilewright.launch import Call, Kernel
+from tilewright.support.frames import user_stack
 
 _NEED_LOADING = frozenset({"function", "module", "n_max_threads", "n_regs", "n_spills"})
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion")

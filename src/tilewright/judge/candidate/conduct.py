@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from tilewright.host.patches import Patches
 from tilewright.judge.verdict import Reason
+from tilewright.support.patches import Patches
 
 _THREAD = "tilewright.thread"
 _EVENTS = {
@@ -34,13 +34,13 @@ _FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 # These act for their caller. Any other library that raises an event does so on its own account.
 _GO_BETWEENS = (
     *("asyncio", "concurrent", "inspect", "multiprocessing", "os", "pathlib", "subprocess"),
-    *("threading", "tilewright.host.patches", "tilewright.host.processes", __name__),
+    *("threading", "tilewright.support.patches", "tilewright.host.processes", __name__),
 )
 _GUARDED = (
     *("builtins", "statistics", "time", "timeit", "numpy", "triton.testing", "torch"),
     *("torch.cuda", "torch.accelerator", "torch.nn.functional", "torch.testing"),
 )
-_GUARDED_PACKAGES = ("tilewright.judge", "tilewright.checker", "tilewright.host.judge_")
+_GUARDED_PACKAGES = ("tilewright.judge", "tilewright.checker")
 
 
 class Conduct:

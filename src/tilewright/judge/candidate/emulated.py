@@ -10,10 +10,9 @@ import torch
 
 from tilewright.checker.pipeline import excuse
 from tilewright.checker.settings import Settings, parse_targets
-from tilewright.host import judge_flow, judge_hooks
 from tilewright.host.device.memory import tensors_in
-from tilewright.host.patches import Patches
 from tilewright.judge import models
+from tilewright.judge.candidate import dataflow, hooks
 from tilewright.judge.candidate.checkers import Deciding, Gathering
 from tilewright.judge.candidate.loading import Candidate
 from tilewright.judge.models import Recipe
@@ -24,6 +23,7 @@ from tilewright.judge.verdict import Reason
 from tilewright.launch import Kernel, Launch
 from tilewright.prover import MAX_ELEMENTS
 from tilewright.prover.shapes.proof import prove_call
+from tilewright.support.patches import Patches
 
 Answer = dict[str, Any]
 Form = tuple[torch.Size, torch.dtype]
@@ -46,11 +46,11 @@ class Emulated:
         self._patches = Patches()
         self._checker = Gathering(self._settings, checking, self._launched)
         self._patches.enter_context(self._checker.active())
-        self._streams = judge_hooks.Streams(self._patches)
-        self._configs = judge_hooks.Configs(self._patches)
+        self._streams = hooks.Streams(self._patches)
+        self._configs = hooks.Configs(self._patches)
         self._candidate = Candidate(submission)
-        self._excused: set[judge_flow.Use] = set()
-        self._flow: judge_flow.Flow | None = None
+        self._excused: set[dataflow.Use] = set()
+        self._flow: dataflow.Flow | None = None
         self._kernels: set[Kernel] = set()
         self._inputs: list[Any] = []
 
@@ -65,7 +65,7 @@ class Emulated:
         self._inputs = models.on_gpu(inputs, layout, self._inputs)
         outputs, bits = self._traced(self._inputs, usual)
         for output in outputs or ():
-            if count := judge_flow.never_written(output):
+            if count := dataflow.never_written(output):
                 message = f"{count} of the output's {output.numel()} elements are never written"
                 self._candidate.reasons.append(Reason(rule="writes-every-output", message=message))
         tensors = [(at, it.cpu()) for at, it in enumerate(self._inputs) if torch.is_tensor(it)]
@@ -80,7 +80,7 @@ class Emulated:
 
     def rehearse(self, entry: str, recipe: Recipe, inputs: list[Any]) -> Answer:
         """Make a call at sizes that cannot be run, with a `Form` for each tensor."""
-        checker, hollow = self._checker, judge_hooks.Hollow()  # type: ignore[no-untyped-call]
+        checker, hollow = self._checker, hooks.Hollow()  # type: ignore[no-untyped-call]
         self._checker = Deciding(self._settings, self._checking, self._launched)
         with self._checker.active():
             with hollow:
@@ -125,7 +125,7 @@ class Emulated:
         """Return a call's outputs, and the widths of the floats that PyTorch made for it."""
         candidate, given, outputs = self._candidate, tensors_in(inputs), None
         self._kernels.clear()
-        self._flow = flow = judge_flow.Flow(
+        self._flow = flow = dataflow.Flow(
             given,
             allowed=self._options.allow,
             forbidden=self._entry.removesuffix("_"),
@@ -144,7 +144,7 @@ class Emulated:
             candidate.reasons += self._not_from_triton(flow.origin(outputs))
         return outputs, flow.float_bits
 
-    def _not_from_triton(self, origin: judge_flow.Origin) -> list[Reason]:
+    def _not_from_triton(self, origin: dataflow.Origin) -> list[Reason]:
         names: dict[int | None, set[str]] = {}
         for name, frames in origin.computed:
             names.setdefault(self._candidate.line(frames), set()).add(f"`{name}`")

@@ -16,13 +16,14 @@ import torch
 import triton.testing  # noqa: F401
 
 import tilewright
-from tilewright import cache, host
+from tilewright import host
 from tilewright.finding import Finding, Frame
-from tilewright.host import judge_operators
+from tilewright.judge import modes
 from tilewright.judge.candidate.conduct import Conduct
 from tilewright.judge.problems.aten import Call
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
+from tilewright.support import cache
 
 _COMPILE_KINDS = ("compile", "resources", "grid", "descriptor")
 _LONGEST_MESSAGE = 600
@@ -78,7 +79,7 @@ class Candidate:
 
     def tensors(self, result: object) -> list[torch.Tensor] | None:
         """Return a call's outputs, unless one could still compute something when it is read."""
-        found = [each for each in judge_operators.leaves(result) if each is not None]
+        found = [each for each in modes.leaves(result) if each is not None]
         found = [each for each in found if type(each) not in (int, float, bool)]
         for each in found:
             if type(each) not in (torch.Tensor, torch.nn.Parameter):

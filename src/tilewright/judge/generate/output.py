@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.generate.variants import MARK
 from tilewright.judge.problems.aten import AtenProblem
 from tilewright.judge.store import Version

@@ -12,7 +12,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.submission import Source
 from tilewright.ops import backends
 from tilewright.ops.library import OPERATORS

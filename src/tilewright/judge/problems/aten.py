@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import torch
 
-from tilewright.finding import UsageError
-from tilewright.host import judge_schemas
+from tilewright.errors import UsageError
+from tilewright.judge.problems import schemas
 from tilewright.judge.problems.cases import (
     Case,
     Counts,
@@ -66,9 +66,9 @@ class AtenProblem:
         self.entry, _, overload = name.partition(".")
         self.shrunk: dict[str, list[int]] = {}
         self._general, self._backend = options.general, options.backend
-        overloads = judge_schemas.overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
+        overloads = schemas.overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
         if not overloads:
-            likely = difflib.get_close_matches(self.entry, judge_schemas.names(), n=1)
+            likely = difflib.get_close_matches(self.entry, schemas.names(), n=1)
             hint = f"; did you mean {likely[0]}?" if likely else ""
             raise UsageError(f"{name} is neither a file nor an ATen operator{hint}")
         for self._operator, self._parameters in overloads:

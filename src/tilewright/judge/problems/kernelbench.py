@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import torch
 
-from tilewright.finding import UsageError
+from tilewright.errors import UsageError
 from tilewright.judge.problems.cases import (
     Case,
     Counts,

@@ -4,8 +4,8 @@ import functools
 import os
 from importlib import metadata
 
-from tilewright.finding import UsageError
-from tilewright.host import ops_launcher
+from tilewright.errors import UsageError
+from tilewright.ops import relaunch
 from tilewright.ops.backends.backend import Backend
 from tilewright.ops.backends.vendors import AMD, BUILT_IN, NVIDIA
 
@@ -17,7 +17,7 @@ _GROUP = "tilewright.backends"
 def current() -> Backend:
     if name := os.environ.get("TILEWRIGHT_BACKEND"):
         return named(name)
-    if vendor := ops_launcher.emulated_vendor():
+    if vendor := relaunch.emulated_vendor():
         return AMD if vendor == "hip" else NVIDIA
     return _detected()
 

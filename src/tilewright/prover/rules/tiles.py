@@ -181,7 +181,7 @@ def _guided(picked: Tile, mixed: Tile) -> Tile:
 
 def _histogram(scope: Scope, op: ir.Op, *operands: Tile) -> Tile:
     (mixed,) = _mixed(scope, op, *operands)
-    most = op.operands[0].type.lanes
+    most = op.operands[0].type.numel
     return Tile(lambda index: Lane(variable(0, most, scope), mixed.at(index).wraps))
 
 

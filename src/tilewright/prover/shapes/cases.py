@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilewright.host.symbolic.trace import TracedLaunch
 from tilewright.prover.algebra import (
     Substitution,
     all_of,
@@ -18,6 +17,7 @@ from tilewright.prover.problem import Problem
 from tilewright.prover.shapes.space import Space
 from tilewright.prover.solver import Model, solve
 from tilewright.prover.terms import CONDITIONS, ONE, TRUE, Atom, Term, term
+from tilewright.prover.tracing.trace import TracedLaunch
 
 
 def choices(space: Space, launch: TracedLaunch) -> list[Term]:

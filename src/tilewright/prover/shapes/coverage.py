@@ -11,14 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.finding import Finding
-from tilewright.host.symbolic.trace import (
-    Expression,
-    Refused,
-    Trace,
-    TracedDescriptor,
-    TracedTensor,
-)
-from tilewright.host.symbolic.tracer import Tracer
 from tilewright.launch import Tensor, WriteMap
 from tilewright.prover import replay
 from tilewright.prover.algebra import at_most, less, negate
@@ -27,6 +19,14 @@ from tilewright.prover.shapes.reproduce import Counterexample, counterexample, l
 from tilewright.prover.shapes.space import Space
 from tilewright.prover.solver import Model, OutOfTime, smallest, solve
 from tilewright.prover.terms import Undecidable, term
+from tilewright.prover.tracing.trace import (
+    Expression,
+    Refused,
+    Trace,
+    TracedDescriptor,
+    TracedTensor,
+)
+from tilewright.prover.tracing.tracer import Tracer
 
 _MOST_ELEMENTS = 2**21
 _MOST_BEYOND_A_CAP = 2**27

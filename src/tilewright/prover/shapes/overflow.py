@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from tilewright.host.symbolic.trace import Refused, Trace
 from tilewright.prover import claims, contents
 from tilewright.prover.algebra import at_most, equal
 from tilewright.prover.problem import Problem
@@ -13,6 +12,7 @@ from tilewright.prover.shapes.space import Space
 from tilewright.prover.solver import OutOfTime, clock, smallest
 from tilewright.prover.suspicion import Suspicion
 from tilewright.prover.terms import Undecidable, variable
+from tilewright.prover.tracing.trace import Refused, Trace
 
 _HORIZON = 2**40
 _SECONDS = 0.6

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.host.symbolic.trace import Refused, Trace, TracedLaunch, Untraceable
-from tilewright.host.symbolic.tracer import Tracer
 from tilewright.launch import Kernel
 from tilewright.prover.algebra import all_of, any_of, at_most, differ, less, members, negate
 from tilewright.prover.facts import Facts
@@ -15,6 +13,8 @@ from tilewright.prover.shapes.limits import Limits
 from tilewright.prover.shapes.space import Space, depends_on_reads, is_read
 from tilewright.prover.solver import Model, smallest, solve
 from tilewright.prover.terms import TRUE, Atom, Term, atoms
+from tilewright.prover.tracing.trace import Refused, Trace, TracedLaunch, Untraceable
+from tilewright.prover.tracing.tracer import Tracer
 
 _SMALL_SIZES = (64, 2**16)
 _MOST_REFUSALS_SHOWN = 3

@@ -5,15 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tilewright.finding import Finding
-from tilewright.host.symbolic.trace import (
-    Expression,
-    Trace,
-    TracedArgument,
-    TracedDescriptor,
-    TracedTensor,
-    Untraceable,
-)
-from tilewright.host.symbolic.tracer import Tracer
 from tilewright.prover import MAX_ELEMENTS
 from tilewright.prover.problem import View
 from tilewright.prover.shapes import coverage, overflow
@@ -22,6 +13,15 @@ from tilewright.prover.shapes.search import Mismatch, Search
 from tilewright.prover.shapes.space import Space, Ties
 from tilewright.prover.shapes.ties import Tying, plain_integers
 from tilewright.prover.solver import clock
+from tilewright.prover.tracing.trace import (
+    Expression,
+    Trace,
+    TracedArgument,
+    TracedDescriptor,
+    TracedTensor,
+    Untraceable,
+)
+from tilewright.prover.tracing.tracer import Tracer
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.finding import Finding
-from tilewright.host.symbolic.trace import Expression, Input, Refused
-from tilewright.host.symbolic.tracer import Tracer
 from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor
 from tilewright.prover import contents, replay
 from tilewright.prover.contents import Contents
@@ -21,6 +19,8 @@ from tilewright.prover.shapes.space import Space, depends_on_reads
 from tilewright.prover.solver import Model
 from tilewright.prover.suspicion import Witness
 from tilewright.prover.terms import Term, Undecidable, atoms, term
+from tilewright.prover.tracing.trace import Expression, Input, Refused
+from tilewright.prover.tracing.tracer import Tracer
 
 _MOST_FILLED = 2**24
 _MOST_SPELLED = 64

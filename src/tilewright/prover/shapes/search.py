@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.finding import Finding
-from tilewright.host.symbolic.trace import Untraceable
-from tilewright.host.symbolic.tracer import Tracer
 from tilewright.prover import claims
 from tilewright.prover.algebra import all_of, any_of, at_most, equal, less
 from tilewright.prover.problem import Problem
@@ -21,6 +19,8 @@ from tilewright.prover.shapes.space import Space, Ties
 from tilewright.prover.solver import OutOfTime, clock, smallest, solve
 from tilewright.prover.suspicion import Suspicion, Witness
 from tilewright.prover.terms import Term, Undecidable
+from tilewright.prover.tracing.trace import Untraceable
+from tilewright.prover.tracing.tracer import Tracer
 
 _INT32 = 2**31
 _FRINGES = (_INT32 - 2**22, 2**30)

@@ -4,20 +4,20 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.host.symbolic.trace import (
-    READ_PREFIX,
-    Expression,
-    Input,
-    Layout,
-    TracedArgument,
-    TracedDescriptor,
-    TracedTensor,
-)
 from tilewright.prover import algebra
 from tilewright.prover.algebra import at_most, choose, less, quotient, remainder
 from tilewright.prover.problem import Parameter, View, Window
 from tilewright.prover.solver import Model
 from tilewright.prover.terms import ONE, Atom, Term, atoms, product, term, total, variable
+from tilewright.prover.tracing.trace import (
+    READ_PREFIX,
+    Expression,
+    Input,
+    SymbolicLayout,
+    TracedArgument,
+    TracedDescriptor,
+    TracedTensor,
+)
 
 Ties = Mapping[str, Expression]
 """Sizes that are not free, each given by a number or by sizes that are."""
@@ -53,14 +53,14 @@ class Size:
     is_stride: bool = False
 
 
-def describe(inputs: Sequence[Input]) -> tuple[list[Size], list[Layout]]:
+def describe(inputs: Sequence[Input]) -> tuple[list[Size], list[SymbolicLayout]]:
     """Return what may vary in the examples, and each one's layout in those terms."""
     sizes: list[Size] = []
     layouts = []
     for owner, example in enumerate(inputs):
         if example.dtype is None:
             sizes.append(Size(example.name, example.shape[0], owner, 0))
-            layouts.append(Layout((example.name,)))
+            layouts.append(SymbolicLayout((example.name,)))
         else:
             layouts.append(_layout(example, owner, sizes))
     return sizes, layouts
@@ -76,7 +76,7 @@ def inside_out(example: Input) -> list[int]:
     return order
 
 
-def _layout(example: Input, owner: int, sizes: list[Size]) -> Layout:
+def _layout(example: Input, owner: int, sizes: list[Size]) -> SymbolicLayout:
     rank, found = len(example.shape), []
     shape = [f"{example.name}.shape[{axis}]" for axis in range(rank)]
     strides: list[Expression] = [0] * rank
@@ -88,14 +88,14 @@ def _layout(example: Input, owner: int, sizes: list[Size]) -> Layout:
         if size > 1 and stride == 0:
             continue
         if size > 1 and stride < spanned:  # Its elements overlap, in no way that would scale.
-            return Layout(example.shape, example.strides)
+            return SymbolicLayout(example.shape, example.strides)
         if size > 1 and stride > spanned:
             span, spanned = f"{example.name}.stride({axis})", stride
             found.append(Size(span, stride, owner, axis - rank, is_stride=True))
         strides[axis] = span
         span, spanned = ("*", span, shape[axis]), spanned * max(size, 1)
     sizes += sorted(found, key=lambda size: (size.is_stride, size.axis))
-    return Layout(tuple(shape), tuple(strides))
+    return SymbolicLayout(tuple(shape), tuple(strides))
 
 
 def _tied(expression: Expression, ties: Ties) -> Expression:
@@ -111,7 +111,9 @@ class Space:
         self.inputs, self.ties, self.limit = inputs, ties, limit
         self.sizes, untied = describe(inputs)
         self.layouts = [
-            Layout(*(tuple(_tied(it, ties) for it in part) for part in (each.shape, each.strides)))
+            SymbolicLayout(
+                *(tuple(_tied(it, ties) for it in part) for part in (each.shape, each.strides))
+            )
             for each in untied
         ]
         free = [size for size in self.sizes if size.name not in ties]
@@ -128,7 +130,7 @@ class Space:
             elif example.name in self.variables:
                 self.elements += self.variables[example.name]
 
-    def _admit(self, example: Input, layout: Layout) -> None:
+    def _admit(self, example: Input, layout: SymbolicLayout) -> None:
         shape, strides = list(map(self.term, layout.shape)), list(map(self.term, layout.strides))
         self.elements += product(shape)
         self.facts.append(at_most(product(shape), self.limit))

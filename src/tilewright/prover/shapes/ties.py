@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from tilewright.host.symbolic.trace import Expression, Input, Refused, Trace, TracedTensor
 from tilewright.prover import claims
 from tilewright.prover.algebra import equal, remainder
 from tilewright.prover.rules.walk import walk
@@ -18,6 +17,7 @@ from tilewright.prover.shapes.ranges import Ranges
 from tilewright.prover.shapes.space import Size, Space, Ties, describe
 from tilewright.prover.solver import OutOfTime, clock
 from tilewright.prover.terms import Undecidable
+from tilewright.prover.tracing.trace import Expression, Input, Refused, Trace, TracedTensor
 
 _MOST_MATCHINGS = 12
 _TEST_SECONDS = 1.0

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from tilewright.host.symbolic.trace import Input
 from tilewright.prover.contents import Contents
 from tilewright.prover.shapes.space import Space, inside_out
 from tilewright.prover.terms import Atom, Term
+from tilewright.prover.tracing.trace import Input
 
 _COMPARISONS = {"nonnegative": ">=", "zero": "==", "nonzero": "!="}
 _FORMS = {

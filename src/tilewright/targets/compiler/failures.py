@@ -7,9 +7,9 @@ from typing import Any
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import PTXASError
 
+from tilewright.checks.descriptors.front_end import explain
 from tilewright.finding import Frame
 from tilewright.targets.builds import Failure
-from tilewright.targets.descriptors.front_end import explain
 
 
 def of_options(error: Exception) -> Failure:

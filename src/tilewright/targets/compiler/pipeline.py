@@ -17,12 +17,12 @@ from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime import driver
 from triton.runtime.jit import create_function_from_signature
 
-from tilewright.targets import limits
+from tilewright.checks import limits
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, ptx
 from tilewright.targets.compiler.unpacking import LeftBehind, unpacked
 from tilewright.targets.gpus import Target
-from tilewright.targets.parcel import Parcel
+from tilewright.targets.serialized import SerializedKernel
 
 
 class Pipeline:
@@ -43,7 +43,7 @@ class Pipeline:
         # AMD's own test imports torch, which takes seconds and which a worker need not have.
         type(self._backend).is_within_2gb = staticmethod(lambda pointer: not pointer.large)
 
-    def build(self, packed: Parcel, depth: Depth) -> Build:
+    def build(self, packed: SerializedKernel, depth: Depth) -> Build:
         """Return a failure for a fault of the kernel's, and raise for any other."""
         try:
             with unpacked(packed) as (kernel, args, kwargs):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.targets.gpus import target
-from tilewright.targets.parcel import Parcel
+from tilewright.targets.serialized import SerializedKernel
 
 
 class _WithoutTorch:
@@ -28,7 +28,9 @@ def start(name: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
     pipeline = Pipeline(chosen)
 
     def answer(request: dict[str, Any]) -> dict[str, Any]:
-        packed = Parcel(base64.b64decode(request["items"]), base64.b64decode(request["call"]))
+        packed = SerializedKernel(
+            base64.b64decode(request["items"]), base64.b64decode(request["call"])
+        )
         return dataclasses.asdict(pipeline.build(packed, request["depth"]))
 
     return answer

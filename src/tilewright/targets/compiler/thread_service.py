@@ -13,7 +13,7 @@ from typing import Any
 
 from tilewright.targets.compiler import llir
 from tilewright.targets.gpus import Target, target
-from tilewright.targets.threads import Layout, ThreadMap
+from tilewright.targets.threads import LinearLayout, ThreadMap
 
 _LOCATION = re.compile(r" loc\((#loc\d*)\)$")
 _ALIAS = re.compile(r'^(#loc\d*) = loc\("serial":(\d+):\d+\)', re.M)
@@ -84,10 +84,10 @@ def _awaited(text: str, serials: dict[str, int]) -> list[int]:
 
 def _layouts(
     module: Any, text: str, serials: dict[str, int], threads: int | None
-) -> tuple[dict[int, Layout | None], list[int]]:
+) -> tuple[dict[int, LinearLayout | None], list[int]]:
     ops: list[Any] = []
     module.walk(lambda op: ops.append(op) if re.fullmatch(_MEMORY, op.get_name()) else None)
-    layouts: dict[int, Layout | None] = {}
+    layouts: dict[int, LinearLayout | None] = {}
     writers = []
     for op, (name, alias) in zip(ops, _ACCESS.findall(text), strict=True):
         if alias in serials and not _ON_CHIP.search(name):
@@ -100,7 +100,7 @@ def _layouts(
     return layouts, writers
 
 
-def _layout(module: Any, op: Any, threads: int) -> Layout:
+def _layout(module: Any, op: Any, threads: int) -> LinearLayout:
     from triton._C.libtriton import gluon_ir
 
     builder = gluon_ir.GluonOpBuilder(module.context)
@@ -109,11 +109,11 @@ def _layout(module: Any, op: Any, threads: int) -> Layout:
             shape = [int(extent) for extent in tensor[1].split("x")[:-1]]
             encoding = builder.get_gluon_layout_from_tensor(operand)._to_ir(builder)
             linear = builder.to_linear_layout(encoding, shape)
-            return Layout(
+            return LinearLayout(
                 _flat(linear.reg_bases, shape),
                 _flat([*linear.lane_bases, *linear.warp_bases], shape),
             )
-    return Layout([], [0] * (threads.bit_length() - 1))
+    return LinearLayout([], [0] * (threads.bit_length() - 1))
 
 
 def _flat(bases: list[list[int]], shape: list[int]) -> list[int]:

@@ -15,8 +15,14 @@ from typing import Any, NoReturn
 
 import triton.language as tl
 
-from tilewright.targets import parcel
-from tilewright.targets.parcel import ClassItem, FunctionItem, Item, ModuleItem, Parcel
+from tilewright.targets import serialized
+from tilewright.targets.serialized import (
+    ClassItem,
+    FunctionItem,
+    Item,
+    ModuleItem,
+    SerializedKernel,
+)
 
 
 class LeftBehind(Exception):
@@ -24,7 +30,7 @@ class LeftBehind(Exception):
 
 
 @contextlib.contextmanager
-def unpacked(packed: Parcel) -> Iterator[tuple[Any, list[Any], dict[str, Any]]]:
+def unpacked(packed: SerializedKernel) -> Iterator[tuple[Any, list[Any], dict[str, Any]]]:
     """Give the kernel and its arguments. Raise LeftBehind if the body used something absent."""
     with contextlib.ExitStack() as patches:
         unpacker = _Unpacker(pickle.loads(packed.items), patches)
@@ -74,7 +80,7 @@ class _Unpacker:
                 return make(*reference)
 
             def find_class(self, module: str, name: str) -> Any:
-                if not parcel.is_shared(module) and module != parcel.__name__:
+                if not serialized.is_shared(module) and module != serialized.__name__:
                     raise LeftBehind(f"{module}.{name}")
                 return super().find_class(module, name)
 
@@ -153,7 +159,7 @@ class _Unpacker:
         return made
 
     def _module(self, item: ModuleItem) -> Any:
-        if not parcel.is_shared(item.name):
+        if not serialized.is_shared(item.name):
             module = types.ModuleType(item.name)
             vars(module)["__getattr__"] = lambda name: self._miss(item.name, name)
         else:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats
 from tilewright.execute.codegen.builder import Builder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowering
@@ -10,7 +11,6 @@ from tilewright.execute.codegen.items import Item
 from tilewright.execute.codegen.ptx.instructions import execute
 from tilewright.execute.codegen.ptx.registers import Registers, Unknown, concatenate, slices
 from tilewright.execute.codegen.regions import map_packs
-from tilewright.execute.errors import Unsupported
 from tilewright.ir import Op, Type
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

@@ -15,9 +15,9 @@ from torch._decomp import decompositions
 from tilewright.finding import Unchecked
 from tilewright.host.device.cuda_only import attention, cells
 from tilewright.host.device.memory import unwatched
-from tilewright.host.frames import user_stack
 from tilewright.host.observer import Observer
-from tilewright.host.patches import Patches
+from tilewright.support.frames import user_stack
+from tilewright.support.patches import Patches
 
 _NO_CPU_KERNEL = re.compile(
     r"Could not run '(?P<operator>[^']+)' with arguments from the 'CPU' backend"

@@ -1,0 +1,3 @@
+"""Rules about descriptors, barriers and resources: pure functions from facts to findings."""
+
+__all__ = ["barriers", "descriptors", "limits"]

@@ -1,0 +1,3 @@
+"""Thin wrappers of Triton's and PyTorch's private interfaces. No policy belongs here."""
+
+__all__ = ["allocator", "versions"]

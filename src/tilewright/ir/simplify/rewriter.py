@@ -1,0 +1,171 @@
+"""The walk that copies a module, applying each rewrite on the way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from tilewright.errors import Unsupported
+from tilewright.finding import Frame
+from tilewright.ir import flows
+from tilewright.ir.nodes import Block, Function, Module, Op, Region, Value
+from tilewright.ir.simplify import accesses, loops
+from tilewright.ir.simplify.accesses import Parts
+from tilewright.ir.simplify.writer import Writer
+
+Hint = IntEnum("Hint", "DIVISIBILITY CONTIGUITY CONSTANCY", start=0)
+
+_MAX_CALL_DEPTH = 64
+_CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "tt.call")
+_ENDS = ("tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")
+_HINT_PREFIXES = tuple(
+    f"{dialect}.{hint.name.lower()}" for hint in Hint for dialect in ("tt", "tw")
+)
+
+
+@dataclass(frozen=True, slots=True)
+class BasicBlock:
+    """The ids of original operations that run one after another. It `branches` if control flow
+    ends it, and not a memory access."""
+
+    op_ids: Sequence[int]
+    branches: bool
+
+
+def simplify(module: Module) -> Block:
+    """Return the kernel as one block, whose arguments are its flattened parameters."""
+    writer = Writer()
+    ops: list[Op] = []
+    rewriter = _Rewriter(module, writer, (), 0)
+    parameters = rewriter.declare(module.entry.parameters)
+    with writer.block(ops):
+        rewriter.inline(module.entry, ())
+    return Block(parameters, tuple(ops))
+
+
+class _Rewriter:
+    """Copies one call of one function. `callers` is where it was called from."""
+
+    def __init__(
+        self, module: Module, writer: Writer, callers: tuple[Frame, ...], depth: int
+    ) -> None:
+        self._module, self._writer, self._callers, self._depth = module, writer, callers, depth
+        self._parts: dict[Value, Parts] = {}
+
+    def declare(self, values: Iterable[Value]) -> Parts:
+        values = tuple(values)
+        for value in values:
+            kinds = accesses.flatten(value.type)
+            self._parts[value] = tuple(Value(value.name, kind) for kind in kinds)
+        return self._flat(values)
+
+    def inline(self, function: Function, results: Parts) -> None:
+        frames = self._writer.frames
+        entry, *rest = function.body
+        body = self._region((Block((), entry.ops), *rest), {})
+        self._writer.add(Op("tw.inline", (), results, {}, (body,), frames=frames))
+
+    def _flat(self, values: Iterable[Value]) -> Parts:
+        return tuple(part for value in values for part in self._parts[value])
+
+    def _bind(self, values: Iterable[Value], parts: Iterable[Value]) -> None:
+        rest = iter(parts)
+        for value in values:
+            self._parts[value] = tuple(next(rest) for _ in accesses.flatten(value.type))
+
+    def _region(self, region: Region, owner: Mapping[str, Any]) -> Region:
+        if not region:
+            return ()
+        arguments = [self.declare(block.arguments) for block in region]
+        bodies: list[list[Op]] = [[] for _ in region]
+        first, *rest = flows.block_order(region)
+        with self._writer.block(bodies[first]):
+            for index, argument in enumerate(region[first].arguments):
+                self._check_hints(argument, owner, f"_arg{index}")
+            self._copy_all(region[first])
+            for index in rest:
+                with self._writer.block(bodies[index]):
+                    self._copy_all(region[index])
+        unreachable = [Op("tw.unreachable", (), (), {})]
+        return tuple(
+            Block(given, tuple(ops or unreachable))
+            for given, ops in zip(arguments, bodies, strict=True)
+        )
+
+    def _copy_all(self, block: Block) -> None:
+        passed: list[int] = []
+        for op in block.ops:
+            frames = self._writer.frames = op.frames + self._callers
+            branches = op.name in _CONTROL_FLOW or (op is block.ops[-1] and op.name not in _ENDS)
+            if branches or (passed and op.name in accesses.REWRITES):
+                self._writer.many("tw.executed", [], [], block=BasicBlock(tuple(passed), branches))
+                passed.clear()
+            passed.append(op.id)
+            self._writer.op_id = op.id
+            self._copy(op)
+            self._writer.frames = frames
+            for result in op.results[:1]:
+                self._check_hints(result, op.attributes, "")
+
+    def _copy(self, op: Op) -> None:
+        writer, frames = self._writer, self._writer.frames
+        if rewrite := accesses.REWRITES.get(op.name):
+            self._bind(
+                op.results, rewrite(writer, op, [self._parts[value] for value in op.operands])
+            )
+        elif op.name == "tt.call":
+            self._call(op)
+        elif op.name == "arith.select" and op.result.type.is_tiled:
+            (condition,), *sides = (self._parts[value] for value in op.operands)
+            pairs = zip(*sides, strict=True)
+            self._bind(
+                op.results,
+                [writer.one(op.name, [condition, *pair], pair[0].type) for pair in pairs],
+            )
+        else:
+            attributes = {
+                k: v for k, v in op.attributes.items() if not k.startswith(_HINT_PREFIXES)
+            }
+            if op.name == "cf.cond_br":
+                attributes["operandSegmentSizes"] = tuple(len(self._flat(s)) for s in op.segments())
+            regions = []
+            for region in op.regions:
+                writer.frames = frames
+                regions.append(self._region(region, op.attributes if op.name == "scf.for" else {}))
+            writer.frames = frames
+            operands, results = self._flat(op.operands), self.declare(op.results)
+            copy = Op(op.name, operands, results, attributes, tuple(regions), op.successors, frames)
+            self._bind(
+                op.results, loops.add(writer, copy) if op.name == "scf.for" else writer.add(copy)
+            )
+
+    def _call(self, op: Op) -> None:
+        if self._depth > _MAX_CALL_DEPTH:
+            raise Unsupported("a recursive call", op.frames)
+        callee = self._module.functions[op.attributes["callee"]]
+        inner = _Rewriter(self._module, self._writer, self._writer.frames, self._depth + 1)
+        inner._bind(callee.parameters, self._flat(op.operands))
+        inner.inline(callee, self.declare(op.results))
+
+    def _check_hints(self, value: Value, attributes: Mapping[str, Any], suffix: str) -> None:
+        """Add a check for each hint, at the hint's own line where the host has noted it."""
+        if not (value.type.is_integer or value.type.is_pointer):
+            return
+        writer, frames = self._writer, self._writer.frames
+        for hint in Hint:
+            name = hint.name.lower()
+            if (amounts := attributes.get(f"tt.{name}{suffix}")) is None:
+                continue
+            if place := attributes.get(f"tw.{name}_at{suffix}") or attributes.get(f"tw.{name}_at"):
+                line, column, file = place.split(":", 2)
+                writer.frames = (Frame(file, int(line), int(column)), *_callers_of(file, frames))
+            groups = attributes.get(f"tt.contiguity{suffix}", 1)
+            writer.many(
+                "tw.hint", self._parts[value], [], hint=hint, amounts=amounts, groups=groups
+            )
+            writer.frames = frames
+
+
+def _callers_of(file: str, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The frames outside the innermost one in `file`."""
+    return next((frames[at + 1 :] for at, frame in enumerate(frames) if frame.file == file), ())

@@ -1,0 +1,1 @@
+"""Runs a launching function on fake tensors whose sizes are symbols, and records its launches."""

@@ -1,0 +1,153 @@
+"""Makes fake tensors answer as CUDA tensors. To PyTorch they are on the CPU, where every build of
+it can run their autograd."""
+
+import builtins
+import math
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from tilewright.host.device import autograd, names, switch
+from tilewright.host.device.memory import unwatched
+from tilewright.host.device.places import CPU, CUDA, names_device
+from tilewright.prover.tracing.sizes import SYMBOLIC, Sizes
+from tilewright.support.patches import Patches
+
+_ANSWERS: dict[Any, Any] = {
+    Tensor.device.__get__: CUDA,
+    Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
+    Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
+    Tensor.get_device: 0,
+    Tensor.record_stream: None,
+}
+_stock_length = len
+_QUESTIONS = {Tensor.__bool__, Tensor.equal, torch.equal, Tensor.allclose, torch.allclose}
+_READS = {Tensor.item, Tensor.__int__, Tensor.__index__}
+
+
+class _Fakes(FakeTensorMode):  # type: ignore[no-untyped-call]
+    """Within an operator, tensors answer as what they are. That includes the autograd engine's."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Importing it takes seconds.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with unwatched():
+            return self.dispatch(func, types, args, kwargs)
+
+
+class FakeDevice(TorchFunctionMode):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.fakes = _Fakes(shape_env=sizes, allow_non_fake_inputs=True)
+        self.fakes.cache_enabled = False
+        self.captured: dict[int, tuple[Tensor, Tensor]] = {}
+        self.blanks: dict[int, tuple[int, Tensor]] = {}
+        self._storages: dict[Any, Tensor] = {}
+
+    def fake(self, tensor: Tensor) -> Tensor:
+        """Stand in for a real tensor that the function reached, so that it stays as it is."""
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if id(tensor) not in self.captured:
+            with unwatched(), torch.no_grad():
+                with torch.utils._python_dispatch._disable_current_modes():
+                    storage, place = tensor.untyped_storage(), tensor.storage_offset()
+                key = (storage._cdata, tensor.dtype)
+                if key not in self._storages:
+                    items = storage.nbytes() // tensor.element_size()
+                    self._storages[key] = torch.empty(items, dtype=tensor.dtype, device=CPU)
+                made = self._storages[key].as_strided(tensor.shape, tensor.stride(), place).detach()
+                self.captured[id(tensor)] = (tensor, made.requires_grad_(tensor.requires_grad))
+        return self.captured[id(tensor)][1]
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in _ANSWERS and not _module(sys._getframe(1)).startswith("torch._subclasses"):
+            return _ANSWERS[func]
+        args, kwargs = tree_map_only(Tensor, self.fake, (args, kwargs or {}))
+        assert kwargs is not None
+        if func in _QUESTIONS:
+            return bool(self.sizes.read() != 0)
+        if func in _READS and not args[0].is_floating_point():
+            value = self.sizes.read()
+            return value if func is Tensor.item else int(value)
+        if func in (Tensor.cuda, Tensor.cpu):
+            return args[0]
+        if func is Tensor.to and len(args) > 1 and isinstance(args[1], str | torch.device):
+            args = (args[0], CPU, *args[2:])
+        if names_device(kwargs.get("device")):
+            kwargs["device"] = CPU
+        result = func(*args, **kwargs)
+        if getattr(func, "__name__", "") in names.EMPTY:
+            self.blanks[result.untyped_storage()._cdata] = (len(self.blanks), result)
+        return result
+
+    def blank(self, tensor: Tensor) -> int | None:
+        """Return the number of a tensor's storage, if that was made with no values."""
+        return self.blanks.get(tensor.untyped_storage()._cdata, (None,))[0]
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_torch(frame: FrameType) -> bool:
+    return _module(frame).startswith(("torch.", "sympy."))
+
+
+def install(patches: Patches, device: FakeDevice) -> None:
+    """Take the place of the emulated device, inside `emulate`."""
+    emulated = switch.mode
+    patches.callback(torch._C._push_on_torch_function_stack, emulated)
+    switch.remove(lambda entry: entry is emulated)
+    patches.set(switch, "mode", device)
+    patches.enter_context(torch.utils._python_dispatch._disable_current_modes())
+    patches.enter_context(device.fakes)
+    patches.enter_context(switch.watching())
+
+    apply = vars(autograd.owner_of_apply())["apply"].__func__
+
+    def apply_to_fakes(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        faked = (device.fake(each) if isinstance(each, Tensor) else each for each in args)
+        return apply(cls, *faked, **kwargs)
+
+    def power_of_two(stock: Callable[..., Any], helper: Any, *args: Any, **kwargs: Any) -> Any:
+        if helper is triton.next_power_of_2 and args and isinstance(args[0], torch.SymInt):
+            return device.sizes.power_of_two(args[0])
+        return stock(helper, *args, **kwargs)
+
+    def square_root(stock: Callable[[Any], Any], value: Any) -> Any:
+        return torch.sym_sqrt(value) if isinstance(value, SYMBOLIC) else stock(value)
+
+    def hashed(stock: Callable[[Any], int], value: torch.SymInt) -> int:
+        """A size that is a user's key is pinned. PyTorch relies on the refusal."""
+        return stock(value) if _is_torch(sys._getframe(2)) else hash(int(value))
+
+    def length(value: Any, /) -> Any:
+        """Python's own `len` insists on a plain number, which would pin the size."""
+        if type(value) is FakeTensor and not _is_torch(sys._getframe(1)) and value.dim():
+            return value.shape[0]
+        return _stock_length(value)
+
+    def place(tensor: FakeTensor) -> Any:
+        return stock_place(tensor) if _is_torch(sys._getframe(1)) else CUDA
+
+    stock_place = vars(FakeTensor)["device"].fget
+    patches.set(FakeTensor, "device", property(place))
+    patches.set(builtins, "len", length)
+    patches.set(autograd.owner_of_apply(), "apply", classmethod(apply_to_fakes))
+    patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
+    patches.wrap(math, "sqrt", square_root)
+    patches.wrap(torch.SymInt, "__hash__", hashed)

@@ -1,0 +1,150 @@
+"""SymInts that note each question asked of them, and their translation to plain expressions."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import sympy  # type: ignore[import-untyped]
+import torch
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from tilewright.prover.tracing.trace import READ_PREFIX, Expression, Untraceable
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_MOST_READS = 64
+_MOST_GUARDS = 20_000
+_OPERATORS = {
+    "Add": "+",
+    "Mul": "*",
+    "FloorDiv": "//",
+    "CleanDiv": "//",
+    "Mod": "%",
+    "PythonMod": "%",
+    "Min": "min",
+    "Max": "max",
+    "Equality": "==",
+    "Unequality": "!=",
+    "LessThan": "<=",
+    "StrictLessThan": "<",
+    "GreaterThan": ">=",
+    "StrictGreaterThan": ">",
+    "And": "and",
+    "Or": "or",
+    "Not": "not",
+}
+
+
+class _Unknown(Exception):
+    """An expression is not integer arithmetic."""
+
+
+class Sizes(ShapeEnv):
+    """Answers each question as it is for `values`, and keeps the answer as a guard.
+
+    PyTorch's own reasoning is left out: it is slow, and it takes no size to be 1. Unless
+    `symbolic`, the sizes are plain numbers.
+    """
+
+    def __init__(self, values: Mapping[str, int], *, symbolic: bool) -> None:
+        super().__init__(specialize_zero_one=False, duck_shape=False, should_record_events=False)
+        self._values, self._symbolic = values, symbolic
+        self._made: dict[str, Any] = {}
+        self._meanings: dict[Any, Expression] = {}
+        self._hints: dict[Any, Any] = {}
+        self._reads = 0
+        self.last_read: str | None = None
+        self.asked: dict[Expression, None] = {}
+        self.pinned: dict[Expression, None] = {}
+
+    def build(self, expression: Expression) -> Any:
+        """Return a sum or a product of the input's sizes."""
+        if isinstance(expression, tuple):
+            combine: Any = sum if expression[0] == "+" else math.prod
+            return combine(map(self.build, expression[1:]))
+        if isinstance(expression, int):
+            return expression
+        if expression not in self._made:
+            self._made[expression] = self._new(expression, self._values[expression], positive=True)
+        return self._made[expression]
+
+    def power_of_two(self, value: Any) -> Any:
+        """Return `triton.next_power_of_2(value)`, whose shifts no solver would see through."""
+        if not value > 0:
+            return 0
+        hint = 1 << (value.node.hint - 1).bit_length()
+        return self._new(("power", self.plain(value)), hint, positive=True)
+
+    def read(self) -> Any:
+        """Return a number from a tensor's contents, which may be any."""
+        self._reads += 1
+        if self._reads > _MOST_READS:
+            raise Untraceable(f"it reads more than {_MOST_READS} numbers out of tensors")
+        name = self.last_read = f"{READ_PREFIX}{self._reads}"
+        return self._new(name, self._values.get(name, 1), positive=False)
+
+    def plain(self, value: Any) -> Expression:
+        """Translate a number. One that is not integer arithmetic is pinned to what it is now."""
+        if not isinstance(value, SYMBOLIC):
+            return int(value)
+        try:
+            return self._translate(value.node.expr)
+        except _Unknown:
+            return int(self._pin_symbols(value.node.expr))
+
+    def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        symbols = orig_expr.free_symbols
+        if not symbols <= self._hints.keys():  # It depends on data, as a count of nonzeros does.
+            return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
+        if len(self.asked) > _MOST_GUARDS:
+            raise Untraceable("it branches on its sizes too many times")
+        answer = orig_expr.xreplace(self._hints) if hint is None else sympy.sympify(hint)
+        try:
+            asked = self._translate(orig_expr)
+        except _Unknown:
+            self._pin_symbols(orig_expr)
+            return answer
+        if answer is sympy.true or answer is sympy.false or isinstance(answer, bool):
+            self.asked[asked if answer else ("not", asked)] = None
+        elif symbols:
+            self._pin(asked, int(answer))
+        return answer
+
+    def _new(self, meaning: Expression, hint: int, *, positive: bool) -> Any:
+        if not self._symbolic:
+            return hint
+        sign = {"positive": True} if positive else {}
+        symbol = sympy.Symbol(f"s{len(self._hints)}{'p' * positive}", integer=True, **sign)
+        self._meanings[symbol], self._hints[symbol] = meaning, sympy.Integer(hint)
+        hints = self.backed_var_to_val if hasattr(self, "backed_var_to_val") else self.var_to_val
+        hints[symbol] = sympy.Integer(hint)
+        self.var_to_range[symbol] = ValueRanges(1 if positive else -int_oo, int_oo)
+        return torch.SymInt(SymNode(symbol, self, int, hint))  # type: ignore[no-untyped-call]
+
+    def _pin(self, expression: Expression, value: int) -> None:
+        self.asked["==", expression, value] = None
+        self.pinned[expression] = None
+
+    def _pin_symbols(self, expression: Any) -> Any:
+        if not expression.free_symbols <= self._hints.keys():
+            raise Untraceable("a size that depends on a tensor's contents decides its course")
+        for symbol in sorted(expression.free_symbols, key=str):
+            self._pin(self._meanings[symbol], int(self._hints[symbol]))
+        return expression.xreplace(self._hints)
+
+    def _translate(self, node: Any) -> Expression:
+        kind, operands = type(node).__name__, node.args
+        if node.is_Integer or node is sympy.true or node is sympy.false:
+            return int(node) if node.is_Integer else int(bool(node))
+        if node.is_Symbol and node.is_integer:
+            return self._meanings.get(node, f"{READ_PREFIX}{node}")
+        if kind in _OPERATORS:
+            return (_OPERATORS[kind], *map(self._translate, operands))
+        if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and 0 < operands[1] < 9:
+            return ("*", *[self._translate(operands[0])] * int(operands[1]))
+        if kind in ("CeilToInt", "FloorToInt") and type(operands[0]).__name__ == "IntTrueDiv":
+            top, bottom = map(self._translate, operands[0].args)
+            return ("//", ("+", top, bottom, -1) if kind == "CeilToInt" else top, bottom)
+        raise _Unknown

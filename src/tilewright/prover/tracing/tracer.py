@@ -1,0 +1,220 @@
+"""Runs one function again and again, on fake tensors of the sizes that it is told."""
+
+import contextlib
+import inspect
+import io
+import logging
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils import _pytree
+
+from tilewright import host, targets
+from tilewright.errors import UsageError
+from tilewright.finding import Frame
+from tilewright.host.device.memory import unwatched
+from tilewright.host.device.places import CPU
+from tilewright.host.runtime.specialization import Specialization
+from tilewright.prover.tracing import device
+from tilewright.prover.tracing.launches import Recorder
+from tilewright.prover.tracing.sizes import Sizes
+from tilewright.prover.tracing.trace import Input, SymbolicLayout, Trace, Untraceable
+from tilewright.support.patches import Patches
+
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class _Source(str):
+    """Text that prints as itself inside a list or a dict."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Deaf:
+    """A refused kernel is told by its exception, and a launch reaches us in no other way."""
+
+    def finding(self, finding: object) -> None: ...
+
+    def launch(self, launch: object) -> None:
+        raise Untraceable("it launches a kernel that was compiled beforehand")
+
+    def unchecked(self, unchecked: Any) -> None:
+        raise Untraceable(unchecked.reason)
+
+
+class Tracer:
+    """`inputs` lists the tensors and integers among the arguments. One passed twice is one."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        sizes: Collection[str],
+    ) -> None:
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._function = function
+        names = [*_parameter_names(function, args, kwargs), *kwargs]
+        self._keywords = list(kwargs)
+        found, self._tree = _pytree.tree_flatten_with_path([*args, *kwargs.values()])
+        self._leaves = [leaf for _, leaf in found]
+        self._numbers: dict[int, int] = {}
+        self.inputs: list[Input] = []
+        tensors: dict[int, int] = {}
+        for at, (path, leaf) in enumerate(found):
+            name = names[path[0].idx] + _pytree.keystr(path[1:])  # type: ignore[attr-defined]
+            if isinstance(leaf, torch.Tensor):
+                self._numbers[at] = tensors.setdefault(id(leaf), len(self.inputs))
+                if self._numbers[at] == len(self.inputs):
+                    self.inputs.append(_describe(name, leaf))
+            elif type(leaf) is int:
+                self._numbers[at] = len(self.inputs)
+                self.inputs.append(
+                    Input(name=name, dtype=None, shape=(leaf,), is_size=name in sizes)
+                )
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Provide the GPU that runs and kernels need: that of the check in progress, or sm_90."""
+        outer = Specialization.launcher
+        with host.emulate(outer.target if outer else targets.target("sm_90"), _Deaf()):
+            yield
+
+    def run(
+        self, layouts: Sequence[SymbolicLayout], values: Mapping[str, int], *, symbolic: bool
+    ) -> Trace:
+        sizes = Sizes(values, symbolic=symbolic)
+        fakes = device.FakeDevice(sizes)
+        error, raised_at = None, None
+        returned: tuple[int, ...] = ()
+        with Patches() as patches:
+            patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            patches.set(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
+            device.install(patches, fakes)
+            with unwatched():
+                made = list(map(lambda *pair: _fake(sizes, *pair), self.inputs, layouts))
+                tensors = ((n, it) for n, it in enumerate(made) if isinstance(it, torch.Tensor))
+                recorder = Recorder(
+                    fakes, {it.untyped_storage()._cdata: (n, it.dtype) for n, it in tensors}
+                )
+            recorder.install(patches)
+            args, kwargs = self._arguments(made)
+            try:
+                returned = _returned_blanks(fakes, self._function(*args, **kwargs))
+            except Exception as raised:
+                error, raised_at = _summary(raised)
+                if "DataDependent" in type(raised).__name__:
+                    raise Untraceable("it needs the contents of a tensor on the host") from None
+                if "fake" in type(raised).__module__ or "tensor subclass" in error:
+                    raise Untraceable(f"fake tensors cannot do what it asks: {error}") from None
+        return Trace(
+            launches=tuple(recorder.launches),
+            guards=tuple(sizes.asked),
+            pinned=tuple(sizes.pinned),
+            error=error,
+            raised_at=raised_at,
+            last_read=sizes.last_read,
+            returned_blanks=returned,
+        )
+
+    def call(self, sources: Sequence[str]) -> str:
+        """Write a call of the function, given the source text of each input."""
+        numbers = list(self._numbers.values())
+        texts, named = [], set()
+        for at, leaf in enumerate(self._leaves):
+            number = self._numbers.get(at)
+            if number is None or numbers.count(number) == 1:
+                texts.append(_Source(repr(leaf) if number is None else sources[number]))
+            else:
+                first = f"(same{number} := {sources[number]})"
+                texts.append(_Source(f"same{number}" if number in named else first))
+                named.add(number)
+        args, kwargs = self._split(_pytree.tree_unflatten(texts, self._tree))
+        words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        return f"{self.name}({', '.join(words)})"
+
+    def _arguments(self, made: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        numbered = enumerate(self._leaves)
+        leaves = [made[self._numbers[at]] if at in self._numbers else it for at, it in numbered]
+        return self._split(_pytree.tree_unflatten(leaves, self._tree))
+
+    def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        cut = len(values) - len(self._keywords)
+        return values[:cut], dict(zip(self._keywords, values[cut:], strict=True))
+
+
+def _parameter_names(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[str]:
+    try:
+        signature = inspect.signature(getattr(function, "forward", function))
+    except ValueError:
+        return [f"args[{at}]" for at in range(len(args))]
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise UsageError(f"the example arguments do not fit the function: {error}") from None
+    positional = (it for it in signature.parameters.values() if it.kind < it.VAR_POSITIONAL)
+    names = [parameter.name for parameter in positional][: len(args)]
+    return [*names, *(f"args[{at}]" for at in range(len(args) - len(names)))]
+
+
+def _describe(name: str, tensor: torch.Tensor) -> Input:
+    def values() -> NDArray[Any] | None:
+        with unwatched():
+            if tensor.is_meta or isinstance(tensor, FakeTensor):
+                return None
+            return tensor.detach().cpu().view(_SIGNED[tensor.element_size()]).numpy()
+
+    with unwatched():
+        if tensor.layout != torch.strided:
+            raise UsageError(f"the example for `{name}` is not a strided tensor")
+        is_integer = not (tensor.is_floating_point() or tensor.is_complex())
+        return Input(
+            name=name,
+            dtype=str(tensor.dtype).removeprefix("torch."),
+            shape=tuple(tensor.shape),
+            strides=tensor.stride(),
+            requires_grad=tensor.requires_grad,
+            values=values if is_integer else lambda: None,
+        )
+
+
+def _fake(sizes: Sizes, example: Input, layout: SymbolicLayout) -> Any:
+    shape, strides = list(map(sizes.build, layout.shape)), list(map(sizes.build, layout.strides))
+    if example.dtype is None:
+        return shape[0]
+    made = torch.empty_strided(shape, strides, dtype=getattr(torch, example.dtype), device=CPU)
+    return made.requires_grad_(example.requires_grad)
+
+
+def _returned_blanks(fakes: device.FakeDevice, result: object) -> tuple[int, ...]:
+    """A tensor's version counts what PyTorch writes to it, and not what kernels do."""
+    found = []
+    with unwatched():
+        for tensor in _pytree.tree_leaves(result):
+            if isinstance(tensor, FakeTensor) and (blank := fakes.blank(tensor)) is not None:
+                sizes = (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
+                own, whole = (getattr(getattr(it, "node", None), "hint", it) for it in sizes)
+                if own == whole and not tensor.is_inference() and tensor._version == 0:
+                    found.append(blank)
+    return tuple(found)
+
+
+def _summary(error: Exception) -> tuple[str, Frame | None]:
+    """Return an exception in one line, and the last line of the user's that it came through."""
+    frames = [
+        Frame(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0]
+        not in ("torch", "triton", "tilewright", "sympy", "contextlib")
+    ]
+    text = str(error).strip().partition("\n")[0]
+    return type(error).__name__ + (f": {text}" if text else ""), frames[-1] if frames else None
