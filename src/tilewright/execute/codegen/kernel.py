@@ -21,7 +21,9 @@ from tilewright.execute.codegen.items import Item
 from tilewright.execute.compiled import Compiled, Parameter, Usage, Variant
 from tilewright.execute.plan import Plan, use_of
 from tilewright.ir import Module, Type, Value
+from tilewright.ir.flows import RETURNS
 from tilewright.ir.simplify import simplify
+from tilewright.ir.simplify.accesses import REWRITES
 
 _HEADER = (
     "define void @kernel(ptr %program, ptr align 64 %scratch, ptr %arguments, ptr %ids, "
@@ -32,6 +34,12 @@ _HEADER = (
 LOWERINGS: dict[str, Lowering] = {}
 for _module in (claims, control, dots, lanewise, memory, ptx, regions, shapes):
     LOWERINGS |= _module.LOWERINGS
+
+
+def supported_operations() -> frozenset[str]:
+    """The names of the operations that run, by a lowering or through the simplifier."""
+    control_flow = RETURNS | {"cf.br", "cf.cond_br", "scf.condition", "tt.call", "tt.func"}
+    return frozenset([*LOWERINGS, *REWRITES, *control_flow])
 
 
 def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
