@@ -65,20 +65,21 @@ def test_a_picture_shows_exactly_the_touched_elements(runs):
     plane = Plane(view((5, 6), (8, 1)), [touch(*run) for run in runs])
     picture = plane.whole(900, 900)
     expected = {offset + step for offset, count in runs for step in range(count)}
-    assert offsets(picture, picture.marks[0].boxes, plane.pitch) == expected
+    assert offsets(picture, picture.highlights[0].boxes, plane.pitch) == expected
 
 
 def test_a_wild_access_is_counted_and_has_a_close_up():
     plane = Plane(view((2**20, 2**12), (2**12, 1)), [touch(-(2**45), 3)])
-    assert (plane.whole(400, 300).distant, plane.whole(400, 300).marks) == (3, ())
+    assert (plane.whole(400, 300).distant, plane.whole(400, 300).highlights) == (3, ())
     close = plane.close_up(400, 300)
-    assert offsets(close, close.marks[0].boxes, plane.pitch) == {-(2**45) + i for i in range(3)}
+    drawn = offsets(close, close.highlights[0].boxes, plane.pitch)
+    assert drawn == {-(2**45) + i for i in range(3)}
 
 
-def test_programs_that_touch_the_same_elements_share_a_mark():
+def test_programs_that_touch_the_same_elements_share_a_highlight():
     plane = Plane(view((64,), (1,)), [touch(0, 8, 0), touch(8, 8, 1), touch(0, 8, 2)])
-    marks = plane.whole(400, 300).marks
-    assert [[x for x, _, _ in mark.programs] for mark in marks] == [[0, 2], [1]]
+    highlights = plane.whole(400, 300).highlights
+    assert [[x for x, _, _ in each.programs] for each in highlights] == [[0, 2], [1]]
 
 
 @pytest.mark.parametrize(("rows", "drawn"), [(30, 30), (200, 16)])

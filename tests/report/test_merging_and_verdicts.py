@@ -11,7 +11,7 @@ WARNING = finding(severity="warning", message="it is discarded")
 UNCHECKED = Unchecked(kernel="copy", reason="inline assembly")
 
 
-def test_repeats_of_a_fault_are_one_finding_with_all_their_lanes():
+def test_repeats_of_a_fault_are_one_finding_with_all_their_elements():
     (found,) = report_of(finding(count=3), finding(count=4, message="later")).findings
     assert (found.count, found.message, found.notes) == (7, "it is outside", ())
 
@@ -86,7 +86,7 @@ def test_the_exit_status(findings, unchecked, state, status):
     assert (report.exit_status, report.ok) == (status, status == 0)
 
 
-def test_only_a_run_that_was_checked_whole_has_no_findings():
+def test_only_a_run_that_was_fully_checked_has_no_findings():
     assert str(report_of()) == "tilewright: no findings in 1 launch"
     assert str(report_of(launches=0)) == "tilewright: no kernel was launched"
     partial = report_of()

@@ -55,7 +55,7 @@ def test_a_baseline_survives_moved_lines_and_another_install_path(project):
     assert not baseline.covers(finding(project("new/library/other.py", KERNEL), 2))
 
 
-def test_a_changed_line_or_a_graver_fault_is_reported_again(project):
+def test_a_changed_line_or_a_higher_severity_is_reported_again(project):
     file = project("kernel.py", KERNEL)
     baseline = stored(finding(file, 2, severity="warning"), finding(file, 3))
     assert baseline.covers(finding(file, 2, severity="warning"))
@@ -74,7 +74,7 @@ def test_a_baseline_of_version_1_is_still_read(project):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"),
+    ("content", "message"),
     [
         ("", "not a baseline"),
         ("[]", "not a baseline"),
@@ -83,8 +83,8 @@ def test_a_baseline_of_version_1_is_still_read(project):
         ('{"baseline": 2}', "version 2"),
     ],
 )
-def test_a_bad_baseline_is_refused(project, content, complaint):
-    with pytest.raises(UsageError, match=complaint):
+def test_a_bad_baseline_is_refused(project, content, message):
+    with pytest.raises(UsageError, match=message):
         Baseline.read(project("known.json", content))
 
 

@@ -17,9 +17,9 @@ main()
 
 
 def underlined(report):
-    """Return the excerpt's line of code and the line of marks below it, without the gutter."""
-    code, marks = str(report).splitlines()[3:5]
-    return code[4:], marks[4:].removesuffix(" program (0, 0, 0)")
+    """Return the excerpt's line of code and the line of carets below it, without the gutter."""
+    code, carets = str(report).splitlines()[3:5]
+    return code[4:], carets[4:].removesuffix(" program (0, 0, 0)")
 
 
 def test_a_finding_reads_like_a_compiler_error(project):
@@ -38,7 +38,7 @@ def test_a_finding_reads_like_a_compiler_error(project):
         " --> my kernels.py:2:12",
         "  |",
         "2 |     return tl.load(x + i).to(tl.int8) * 2",
-        "  |            ^^^^^^^^^^^^^^ program (1, 0, 0), lane [3], and 1,200 more",
+        "  |            ^^^^^^^^^^^^^^ program (1, 0, 0), element [3], and 1,200 more",
         "  |",
         "4 |     i = tl.program_id(0) * 64 + 1",
         "  |         ---------------- the index is made here",
@@ -65,9 +65,9 @@ def test_a_finding_reads_like_a_compiler_error(project):
         ("not python (", 3, "race", "not python ("),
     ],
 )
-def test_the_marks_cover_the_expression_at_fault(project, code, column, kind, marked):
-    line, marks = underlined(report_of(finding(project("k.py", code), 1, column, kind=kind)))
-    assert line[marks.index("^") : len(marks)] == marked
+def test_the_carets_cover_the_expression_at_fault(project, code, column, kind, marked):
+    line, carets = underlined(report_of(finding(project("k.py", code), 1, column, kind=kind)))
+    assert line[carets.index("^") : len(carets)] == marked
 
 
 @pytest.mark.parametrize(
@@ -79,16 +79,16 @@ def test_the_marks_cover_the_expression_at_fault(project, code, column, kind, ma
         ("# \f \u2028", "utf-8", "\n", "行列", 4),
     ],
 )
-def test_the_line_and_marks_are_right_in_any_encoding(
+def test_the_line_and_carets_are_right_in_any_encoding(
     project, head, encoding, newline, name, cells
 ):
     path = project("ядро.py", "")
     code = f"{head}\nif x:\n\t{name} = tl.load(x)\n"
     path.write_bytes(code.replace("\n", newline).encode(encoding))
     column = len(f"\t{name} = ".encode()) + 1
-    line, marks = underlined(report_of(finding(path, 3, column)))
+    line, carets = underlined(report_of(finding(path, 3, column)))
     assert line == f"    {name} = tl.load(x)"
-    assert marks == " " * (4 + cells + 3) + "^" * 10
+    assert carets == " " * (4 + cells + 3) + "^" * 10
 
 
 def test_a_file_that_is_gone_still_gives_its_place():

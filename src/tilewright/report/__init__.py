@@ -1,7 +1,29 @@
-"""Findings, gathered into a report and rendered as terminal text, JSON, SARIF or HTML."""
+"""Findings, gathered into a report and rendered as terminal text, JSON, SARIF or HTML.
+
+The submodules `text` and `page` import rich and Jinja, so they load only where they are asked for.
+"""
 
 from tilewright.report.baseline import Baseline
-from tilewright.report.files import Files
-from tilewright.report.model import Report, Status, Unwritten
+from tilewright.report.data import as_json
+from tilewright.report.files import Files, write_file
+from tilewright.report.model import Report
+from tilewright.report.source import shorten
+from tilewright.report.status import Status
+from tilewright.report.unwritten import Unwritten
+from tilewright.report.words import counted, describe_unchecked, visible
 
-__all__ = ["Baseline", "Files", "Report", "Status", "Unwritten"]
+__all__ = [
+    "Baseline",
+    "Files",
+    "Report",
+    "Status",
+    "Unwritten",
+    "as_json",
+    "counted",
+    "describe_unchecked",
+    "page",
+    "shorten",
+    "text",
+    "visible",
+    "write_file",
+]

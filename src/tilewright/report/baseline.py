@@ -15,7 +15,7 @@ VERSION = 1
 
 @dataclass(frozen=True, slots=True, order=True, kw_only=True)
 class Fingerprint:
-    """A finding's place, with no line number and no absolute path.
+    """A finding's location, with no line number and no absolute path.
 
     `occurrence` counts the lines above it in its function that have the same `code`.
     """
@@ -34,7 +34,7 @@ def fingerprints(finding: Finding) -> list[Fingerprint]:
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
-    """Findings that are not reported. A known warning is reported once it becomes an error.
+    """The known findings, which are silenced. A known warning is reported if it becomes an error.
 
     A baseline that is `recording` is about to be written, and so covers every finding.
     """

@@ -15,8 +15,12 @@ VERSION = 1
 
 
 def render(report: Report) -> str:
+    return json.dumps(as_json(report), indent=2) + "\n"
+
+
+def as_json(report: Report) -> dict[str, Any]:
     root = report.root
-    document = {
+    return {
         "version": VERSION,
         "launches": report.launches,
         **({"scope": report.scope} if report.scope else {}),
@@ -30,7 +34,7 @@ def render(report: Report) -> str:
         "unwritten": [
             {
                 "kernel": gap.kernel,
-                "message": words.unwritten(gap),
+                "message": gap.message,
                 **_place(gap.frames, root),
                 "tensor": asdict(gap.tensor),
                 "count": gap.count,
@@ -39,7 +43,6 @@ def render(report: Report) -> str:
         ],
         "silenced": report.ignored + len(report.known),
     }
-    return json.dumps(document, indent=2) + "\n"
 
 
 def _finding(finding: Finding, root: Path) -> dict[str, Any]:

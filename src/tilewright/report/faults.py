@@ -1,14 +1,14 @@
-"""One fault gives one finding, however many launches, configs and targets show it."""
+"""Deduplication: one fault gives one finding, however many launches and targets show it."""
 
 from dataclasses import dataclass, replace
 
 from tilewright.finding import Finding, Frame, Kind
 
-# These point at the launch, and one line may launch many kernels.
+# These kinds point at the launch, and one line may launch many kernels.
 AT_LAUNCH: frozenset[Kind] = frozenset({"grid", "resources", "autotune-state"})
-# These differ from one target to the next in ways that the message states.
+# For these kinds, the message says what differs from one target to the next.
 _BY_TARGET: frozenset[Kind] = frozenset({"grid", "resources", "compile", "descriptor"})
-_MOST_VARIANTS = 8
+_MAX_VARIANTS = 8
 
 Key = tuple[Kind, str, int, str]
 
@@ -28,7 +28,7 @@ def keys(finding: Finding) -> list[Key]:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """The first of a fault's gravest findings, and a line on each other form that it took."""
+    """A group of duplicate findings: the first of the most severe, and a note on each variant."""
 
     first: Finding
     count: int
@@ -39,12 +39,13 @@ class Fault:
         return cls(finding, finding.count, (_variant(finding),))
 
     def merge(self, other: "Fault") -> "Fault":
-        graver = other.first.severity == "error" and self.first.severity != "error"
-        lead, rest = (other, self) if graver else (self, other)
+        more_severe = other.first.severity == "error" and self.first.severity != "error"
+        lead, rest = (other, self) if more_severe else (self, other)
         known = {form for form, _ in lead.variants}
         new = tuple(variant for variant in rest.variants if variant[0] not in known)
-        count = lead.count + rest.count if lead.first.program else lead.count  # It counts lanes.
-        return Fault(lead.first, count, (lead.variants + new)[:_MOST_VARIANTS])
+        # Only a finding that names a program counts elements.
+        count = lead.count + rest.count if lead.first.program else lead.count
+        return Fault(lead.first, count, (lead.variants + new)[:_MAX_VARIANTS])
 
     @property
     def finding(self) -> Finding:
@@ -53,7 +54,7 @@ class Fault:
 
 
 def _variant(finding: Finding) -> tuple[str, str]:
-    """Return what tells this form of a fault from others, and the note that mentions it."""
+    """Return what distinguishes this variant of a fault, and the note that mentions it."""
     if finding.kind in _BY_TARGET:
         return finding.message, f"also: {finding.message}"
     tensor = finding.tensor.name if finding.tensor else ""

@@ -3,25 +3,23 @@
 import errno
 import os
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from tilewright.errors import UsageError
+from tilewright.report import data
 from tilewright.report.baseline import Baseline
 from tilewright.report.model import Report
-
-_RENDERERS = {"json": "data", "sarif": "sarif", "html": "page"}
 
 
 @dataclass(frozen=True, slots=True)
 class Files:
-    """Paths by format: `json`, `sarif`, `html` or `baseline`."""
+    """The output paths of a report, by format: `json`, `sarif`, `html` or `baseline`."""
 
     paths: dict[str, Path]
 
     @classmethod
     def of(cls, **paths: str | Path | None) -> "Files":
-        """Pin the paths down, since a script may change its directory."""
+        """Make the paths absolute, since a script may change the working directory."""
         return cls(
             {form: Path(path).absolute() for form, path in paths.items() if path is not None}
         )
@@ -33,34 +31,50 @@ class Files:
         return files
 
     def probe(self) -> None:
-        """Refuse now, before a long run, a path that could not be written after it."""
+        """Check that each path can be written, so that a long run does not end in that error."""
         for path in self.paths.values():
-            if problem := _obstacle(path):
+            if problem := _why_unwritable(path):
                 raise UsageError(f"cannot write {path}: {problem}")
             if list(self.paths.values()).count(path) > 1:
                 raise UsageError(f"two reports cannot both be written to {path}")
 
     def write(self, report: Report) -> None:
-        """Write all the files that can be written, then complain of the others."""
+        """Write all the files that can be written, then raise an error that lists the others."""
         problems = []
         for form, path in self.paths.items():
             if form == "baseline" and report.interrupted:
-                continue  # Half a baseline must not replace a whole one.
+                continue  # A partial baseline must not replace a complete one.
             try:
-                path.write_text(_render(form, report), encoding="utf-8", errors="backslashreplace")
-            except OSError as error:
-                problems.append(f"cannot write {path}: {error.strerror}")
+                write_file(path, _render(form, report))
+            except UsageError as error:
+                problems.append(str(error))
         if problems:
             raise UsageError("; ".join(problems))
+
+
+def write_file(path: Path, text: str) -> None:
+    """Write a file that the user asked for, or raise `UsageError` with the reason."""
+    try:
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _render(form: str, report: Report) -> str:
     if form == "baseline":
         return Baseline.of(report.known).text()
-    return str(import_module(f"tilewright.report.{_RENDERERS[form]}").render(report))
+    if form == "json":
+        return data.render(report)
+    if form == "sarif":
+        from tilewright.report import sarif
+
+        return sarif.render(report)
+    from tilewright.report import page
+
+    return page.render(report)
 
 
-def _obstacle(path: Path) -> str | None:
+def _why_unwritable(path: Path) -> str | None:
     if path.suffix == ".py":
         return "a report would replace Python source (is the option's file name missing?)"
     try:

@@ -2,50 +2,30 @@
 
 import threading
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tilewright.finding import Finding, Frame, Profile, TensorView, Unchecked
+from tilewright.finding import Finding, Frame, Profile, Unchecked
 from tilewright.report.baseline import Baseline
 from tilewright.report.faults import Fault, Key, keys, sites
 from tilewright.report.source import source
+from tilewright.report.status import Status
+from tilewright.report.unwritten import Unwritten
+from tilewright.report.words import counted
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 _MERGING = threading.RLock()
 
 
-class Status(IntEnum):
-    """How a command exits."""
-
-    CLEAN = 0
-    FAILED = 1
-    WRONG_CALL = 2
-    INCOMPLETE = 3
-    INTERRUPTED = 130
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Unwritten:
-    """Elements of an output that no one had written when the script failed.
-
-    `first` and `last` are the corners of the smallest box of indices that holds them all.
-    """
-
-    kernel: str
-    tensor: TensorView
-    count: int
-    first: tuple[int, ...]
-    last: tuple[int, ...]
-    frames: tuple[Frame, ...]
-    allocated_at: Frame | None
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
 class Report:
-    """What a check found. `findings`, `unchecked`, `launches`, `ok` and `str()` are public.
+    """The result of a check. `findings`, `unchecked`, `launches`, `ok` and `str()` are public.
 
-    `failure` says how the script failed, if it did. `not_run` names the kernels whose results are
-    missing, which may be why. `passed_over` counts launches that the `kernel` pattern left out.
-    `scope` says which kinds were looked for, if not all were.
+    `failure` says how the script failed, if it did. `not_run` names the kernels that could not be
+    run; their missing results may be the cause. `passed_over` counts the launches that did not
+    match the `kernel` pattern. `scope` says which kinds were looked for, if not all were.
     """
 
     strict: bool = False
@@ -68,7 +48,7 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """One finding for each fault, in the order they were met."""
+        """One finding for each fault, in the order they were found."""
         return [fault.finding for fault in list(self._faults.values())]
 
     @property
@@ -78,7 +58,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether kernels were launched, all was checked and nothing is at fault."""
+        """Whether kernels were launched, all of them were checked, and nothing failed."""
         return self.exit_status is Status.CLEAN
 
     @property
@@ -107,7 +87,7 @@ class Report:
         return Status.CLEAN
 
     def add(self, finding: Finding) -> bool:
-        """Take in a finding. Return False if a comment or the baseline silences it."""
+        """Add a finding. Return False if a comment or the baseline silences it."""
         if any(source(site.file).ignores(site.line, finding.kind) for site in sites(finding)):
             self._ignored.add(min(keys(finding)))
             return False
@@ -121,7 +101,7 @@ class Report:
         self._unchecked.setdefault((unchecked.kernel, unchecked.reason), unchecked)
 
     def absorb(self, part: "Report") -> None:
-        """Take in the report on a part of the run, such as one test."""
+        """Merge in the report on a part of the run, such as one test."""
         self.launches += part.launches
         self.passed_over += part.passed_over
         self.interrupted |= part.interrupted
@@ -135,10 +115,67 @@ class Report:
         for finding in part.known:
             self._remember(finding)
 
-    def __str__(self) -> str:
-        from tilewright.report.text import render
+    def tally(self) -> str:
+        """Count what was found. Only a fully checked run is said to have "no findings"."""
+        severities = [finding.severity for finding in self.findings]
+        levels = [level for level in ("error", "warning") if level in severities]
+        parts = [counted(severities.count(level), level) for level in levels]
+        if self.unchecked:
+            parts.append(f"{len(self.unchecked):,} not checked")
+        if not self.launches and self.passed_over:
+            parts.append(f"no kernel matches {self.kernel!r}")
+        elif not self.launches:
+            parts.append("no kernel was launched")
+        new = "new " if self.known or self.ignored else ""
+        found = ", ".join(parts) or f"no {new}findings{' so far' if self.interrupted else ''}"
+        return f"{found} in {counted(self.launches, 'launch')}" if self.launches else found
 
-        return render(self).plain
+    def remarks(self) -> list[str]:
+        """Return the lines that follow the tally: what else affects the verdict."""
+        notes = [self.scope] if self.scope else []
+        if self.interrupted:
+            notes.append("interrupted: the rest was not checked")
+        if self.failure:
+            notes.append(self.failure)
+        if self.failure and self.not_run:
+            names = ", ".join(f"`{name}`" for name in sorted(self.not_run) if name) or "all of it"
+            notes.append(
+                f"Tilewright could not run {names}, so that failure may be Tilewright's doing"
+            )
+        if self.passed_over:
+            launches = counted(self.passed_over, "launch")
+            notes.append(
+                f"not reported on: {launches} of kernels that do not match {self.kernel!r}"
+            )
+        if self.ignored:
+            notes.append(f"{counted(self.ignored, 'finding')} silenced by a comment")
+        if self.baseline.recording and self.interrupted:
+            notes.append("the baseline was not written")
+        elif self.known:
+            verb = "stored in" if self.baseline.recording else "silenced by"
+            notes.append(f"{counted(len(self.known), 'finding')} {verb} the baseline")
+        if self.strict and any(found.severity == "warning" for found in self.findings):
+            notes.append("warnings fail a strict run")
+        return notes
+
+    def details(self) -> list["Text"]:
+        """Return a paragraph for each entry. Errors come last, next to the summary."""
+        from tilewright.report import text  # It imports rich, which is slow to load.
+
+        findings = sorted(self.findings, key=lambda found: found.severity == "error")
+        return [
+            *(text.unchecked(each, self.root) for each in self.unchecked),
+            *(text.diagnostic(each, self.root) for each in findings),
+            *(text.unwritten(each, self.root) for each in self.unwritten),
+        ]
+
+    def __rich__(self) -> "Text":
+        from tilewright.report import text
+
+        return text.with_summary(self.details(), self.tally(), self.remarks(), self.exit_status)
+
+    def __str__(self) -> str:
+        return self.__rich__().plain
 
     __repr__ = __str__
 

@@ -13,7 +13,7 @@ from tilewright.report import words
 from tilewright.report.model import Report
 from tilewright.report.pictures import Picture, Plane
 from tilewright.report.source import shorten, source
-from tilewright.report.text import visible
+from tilewright.report.words import visible
 
 _CONTEXT_LINES = 2
 _AMOUNTS = [field.name for field in fields(LineCost) if field.name != "frame"]
@@ -21,7 +21,7 @@ _AMOUNTS = [field.name for field in fields(LineCost) if field.name != "frame"]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A line of an excerpt, split around the part that is pointed at."""
+    """A line of a source excerpt, split around its highlighted part."""
 
     number: int
     before: str
@@ -31,14 +31,14 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """One function, with what each of its lines cost."""
+    """The source of one function, with the cost of each line."""
 
     file: str
     rows: list[tuple[Line, LineCost | None]]
 
 
 def templates(package: str) -> jinja2.Environment:
-    """Return a package's templates, in which all text is escaped."""
+    """Return the Jinja environment for a package's templates, with autoescaping on."""
     return jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=True,
@@ -112,12 +112,12 @@ def _fault_pictures(finding: Finding) -> list[Picture]:
         return []
     plane = Plane(finding.tensor, finding.touches)
     whole = plane.whole(440, 340)
-    is_enough = whole.shows_cells and whole.marks
+    is_enough = whole.shows_cells and whole.highlights
     return [whole] if is_enough else [whole, plane.close_up(400, 340)]
 
 
 def _footprint_picture(footprint: Footprint) -> tuple[Picture, bool]:
-    """Draw a map of tiles, and say whether it has all the programs and all the tensor."""
+    """Draw a map of tiles, and say whether it shows every program and the whole tensor."""
     plane = Plane(footprint.tensor, footprint.touches)
     complete = footprint.complete and not plane.programs_left_out
     picture = (plane.whole if complete or not footprint.touches else plane.touched)(280, 220)
@@ -127,7 +127,7 @@ def _footprint_picture(footprint: Footprint) -> tuple[Picture, bool]:
 
 
 def _prose(text: str) -> Markup:
-    """Set what is between backticks as code. All of it stays text."""
+    """Escape text for HTML, and put what is between backticks in `<code>`."""
     parts = [escape("\n".join(map(visible, part.split("\n")))) for part in text.split("`")]
     if len(parts) % 2 == 0:
         return Markup("`").join(parts)

@@ -17,7 +17,7 @@ _THINNEST_PIXELS = 2
 _CLOSE_ROWS, _CLOSE_COLUMNS = 12, 32
 _MOST_RUNS = 4096
 
-Run = tuple[int, int]  # The offset of the first element, and how many follow.
+Run = tuple[int, int]  # Adjacent elements, as the offset of the first and their count.
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -46,8 +46,8 @@ class Box:
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
-    """What some programs, all alike, touched. `color` is the same in each picture of a set."""
+class Highlight:
+    """A region, and the programs that touched it. `color` is the same in a close-up."""
 
     programs: tuple[ProgramId, ...]
     color: int
@@ -56,35 +56,38 @@ class Mark:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Picture:
-    """A `window` on memory. `cell` is one element's size; `distant` counts those off the page."""
+    """A drawing of the memory in `window`.
+
+    `cell` is the size of one element. `distant` counts the touched elements too far away to draw.
+    """
 
     window: Cells
     cell: Box
     width: float
     height: float
     tensor: tuple[Box, ...]
-    marks: tuple[Mark, ...]
+    highlights: tuple[Highlight, ...]
     tensor_rows: int
     layout: str
     distant: int = 0
 
     @property
     def grid_axes(self) -> int:
-        """How many of the three numbers it takes to tell these programs apart."""
-        programs = [program for mark in self.marks for program in mark.programs]
+        """How many axes of the program id it takes to tell these programs apart."""
+        programs = [program for each in self.highlights for program in each.programs]
         return 3 if any(z for *_, z in programs) else 2 if any(y for _, y, _ in programs) else 1
 
     @property
-    def is_layered(self) -> bool:
-        """Whether the marks mostly lie on top of one another."""
-        area = sum(box.width * box.height for mark in self.marks for box in mark.boxes)
+    def overlaps(self) -> bool:
+        """Whether the highlights mostly lie on top of one another."""
+        area = sum(box.width * box.height for each in self.highlights for box in each.boxes)
         return area > 2 * self.width * self.height
 
     @property
     def is_crowded(self) -> bool:
-        """Whether there are many marks, and they cannot be told apart."""
-        sides = (min(box.width, box.height) for mark in self.marks for box in mark.boxes)
-        return len(self.marks) > 16 and (max(sides) < 6 or self.is_layered)
+        """Whether there are many highlights, and they cannot be told apart."""
+        sides = (min(box.width, box.height) for each in self.highlights for box in each.boxes)
+        return len(self.highlights) > 16 and (max(sides) < 6 or self.overlaps)
 
     @property
     def shows_cells(self) -> bool:
@@ -123,12 +126,12 @@ class Plane:
         self.programs_left_out = max(0, len(runs) - most_programs)
 
     def whole(self, width: int, height: int) -> Picture:
-        """Draw the tensor, and as much around it as the touches that are not far away need."""
+        """Draw the tensor, and enough of the memory around it to show the accesses nearby."""
         rows = self._rows
         margin = max(rows, 2 * _CLOSE_ROWS)
         near = Cells(-margin, 0, rows + margin, self.pitch)
         seen = [part for shape in self._shapes for cells in shape if (part := cells.within(near))]
-        window = _around([Cells(0, 0, rows, self.pitch), *seen])
+        window = _bounding_box([Cells(0, 0, rows, self.pitch), *seen])
         low, high = near.top * self.pitch, near.bottom * self.pitch
         distant = sum(t.count for t in self._touches if not low <= t.offset < high)
         return self._draw(window, width, height, distant)
@@ -136,7 +139,7 @@ class Plane:
     def touched(self, width: int, height: int) -> Picture:
         """Draw just the part that was touched."""
         everything = [cells for shape in self._shapes for cells in shape]
-        return self._draw(_around(everything), width, height)
+        return self._draw(_bounding_box(everything), width, height)
 
     def close_up(self, width: int, height: int) -> Picture:
         """Draw single elements around the first touch."""
@@ -147,7 +150,7 @@ class Plane:
         return self._draw(window, width, height)
 
     def _runs(self) -> list[Run]:
-        """Return the tensor's elements. Gaps that are too many to see are filled."""
+        """Return the tensor's elements as runs. Where there are too many gaps to see, fill them."""
         runs = [(0, 1)]
         for stride, size, _ in self._axes:
             length = runs[-1][0] + runs[-1][1]
@@ -185,8 +188,8 @@ class Plane:
                 if (part := cells.within(window))
             )
 
-        marks = (
-            Mark(tuple(programs), color, boxes(shape))
+        highlights = (
+            Highlight(tuple(programs), color, boxes(shape))
             for color, (shape, programs) in enumerate(self._shapes.items())
         )
         return Picture(
@@ -195,7 +198,7 @@ class Plane:
             width=round(columns * cell.width, 2),
             height=round(rows * cell.height, 2),
             tensor=boxes(self._body),
-            marks=tuple(mark for mark in marks if mark.boxes),
+            highlights=tuple(each for each in highlights if each.boxes),
             tensor_rows=self._rows,
             layout=self._layout,
             distant=distant,
@@ -223,7 +226,7 @@ def _fold(offset: int, count: int, pitch: int) -> Iterator[Cells]:
         offset, count = offset + rows * columns, count - rows * columns
 
 
-def _around(parts: Sequence[Cells]) -> Cells:
+def _bounding_box(parts: Sequence[Cells]) -> Cells:
     return Cells(
         min(part.top for part in parts),
         min(part.left for part in parts),

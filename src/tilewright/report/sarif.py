@@ -24,11 +24,12 @@ _Json = dict[str, Any]
 def render(report: Report) -> str:
     findings, root = report.findings, report.root
     kinds = sorted({finding.kind for finding in findings})
-    whole = not (report.unchecked or report.failure or report.interrupted) and report.launches > 0
+    incomplete = report.unchecked or report.failure or report.interrupted
+    success = not incomplete and report.launches > 0
     notices = [_notice(unchecked, root) for unchecked in report.unchecked]
     notices += [
         {"level": "note", "message": _message(remark)}
-        for remark in (words.tally(report), *words.remarks(report))
+        for remark in (report.tally(), *report.remarks())
     ]
     run = {
         "tool": {
@@ -38,7 +39,7 @@ def render(report: Report) -> str:
                 "rules": [_rule(kind) for kind in kinds],
             }
         },
-        "invocations": [{"executionSuccessful": whole, "toolExecutionNotifications": notices}],
+        "invocations": [{"executionSuccessful": success, "toolExecutionNotifications": notices}],
         "originalUriBaseIds": {_ROOT: {"uri": root.as_uri().rstrip("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "results": [_result(found, kinds.index(found.kind), root) for found in findings],
@@ -59,10 +60,10 @@ def _rule(kind: Kind) -> _Json:
 
 def _result(finding: Finding, rule: int, root: Path) -> _Json:
     frames = user_frames(finding.frames)
-    culprit = words.culprit(finding)
+    first = words.first_at_fault(finding)
     text = [
         finding.message,
-        f"In kernel `{finding.kernel}`" + f", {culprit}" * bool(culprit),
+        f"In kernel `{finding.kernel}`" + f", {first}" * bool(first),
         *([words.describe(finding.tensor)] if finding.tensor else []),
         *finding.notes,
         *([f"Help: {finding.help}"] if finding.help else []),
@@ -89,7 +90,7 @@ def _result(finding: Finding, rule: int, root: Path) -> _Json:
 def _notice(unchecked: Unchecked, root: Path) -> _Json:
     return {
         "level": "warning",
-        "message": _message(f"Not checked: {words.excuse(unchecked)}"),
+        "message": _message(f"Not checked: {words.describe_unchecked(unchecked)}"),
         "locations": [_location(frame, root) for frame in user_frames(unchecked.frames)[:1]],
     }
 

@@ -16,8 +16,8 @@ _IGNORE = re.compile(r"#\s*tilewright:\s*ignore\[([^\]]*)\]")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Source:
-    """One file. Every question has an answer, also for a file that is gone or is not Python."""
+class SourceFile:
+    """One source file. Its methods also work on a file that is missing or is not valid Python."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -33,13 +33,13 @@ class Source:
     def function(self, number: int) -> tuple[str, range]:
         """Return the name and the lines of the innermost function around a line, or the file's."""
         name, lines = "", range(1, len(self._lines) + 1)
-        for node in self._around(number):
+        for node in self._enclosing(number):
             if isinstance(node, _Function):
                 name, lines = node.name, _extent(node)
         return name, lines
 
     def span(self, frame: Frame, *, arithmetic: bool = False) -> tuple[int, int]:
-        """Return which characters of its line a frame means.
+        """Return the start and end column of the expression that a frame points at.
 
         A frame only gives the byte at which an expression starts, and several may start there. This
         takes the innermost call, or for `arithmetic` the outermost operator.
@@ -47,7 +47,7 @@ class Source:
         text = self.line(frame.line)
         starting = [
             node
-            for node in self._around(frame.line)
+            for node in self._enclosing(frame.line)
             if isinstance(node, ast.Call | ast.BinOp | ast.AugAssign)
             and (node.lineno, node.col_offset) == (frame.line, frame.column - 1)
         ]
@@ -62,14 +62,14 @@ class Source:
             return start, len(text)
         return start, len(encoded[: node.end_col_offset].decode(errors="ignore"))
 
-    def _around(self, number: int) -> Iterator[ast.AST]:
+    def _enclosing(self, number: int) -> Iterator[ast.AST]:
         """Yield the nodes that cover a line, outer ones first."""
-        waiting: list[ast.AST] = [self._tree]
-        while waiting:
-            node = waiting.pop()
+        stack: list[ast.AST] = [self._tree]
+        while stack:
+            node = stack.pop()
             if not isinstance(node, ast.stmt | ast.expr) or number in _extent(node):
                 yield node
-                waiting.extend(ast.iter_child_nodes(node))
+                stack.extend(ast.iter_child_nodes(node))
 
     @cached_property
     def _tree(self) -> ast.Module:
@@ -102,7 +102,7 @@ class Source:
         return ignored
 
 
-def source(file: str) -> Source:
+def source(file: str) -> SourceFile:
     """Return a file as Python reads it, whatever its encoding and line ends."""
     linecache.checkcache(file)
     return _parsed("".join(linecache.getlines(file)))
@@ -114,7 +114,7 @@ def shorten(file: str, root: Path) -> str:
     return str(path.relative_to(root)) if path.is_relative_to(root) else file
 
 
-_parsed = lru_cache(maxsize=64)(Source)
+_parsed = lru_cache(maxsize=64)(SourceFile)
 
 
 def _extent(node: ast.stmt | ast.expr) -> range:

@@ -1,56 +1,49 @@
 """A report as terminal text, in the manner of rustc."""
 
 import sys
-import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, RichCast
 from rich.text import Text
 
 from tilewright.finding import Finding, Frame, Unchecked, user_frames
 from tilewright.report import words
-from tilewright.report.model import Report, Status, Unwritten
 from tilewright.report.source import shorten, source
+from tilewright.report.status import Status
+from tilewright.report.unwritten import Unwritten
+from tilewright.report.words import visible as visible
 
-_FRAME = "bold blue"
+_CONTEXT = "bold blue"
 _COLORS = {"error": "bold red", "warning": "bold yellow", "unchecked": "bold magenta"}
 _VERDICTS = {Status.CLEAN: "bold green", Status.FAILED: "bold red"}
 _MOST_CALLERS = 6
 
 
-def show(report: Report) -> None:
-    """Print a report on standard error, so that the script's own output stays apart."""
-    Console(file=sys.stderr, soft_wrap=True).print(render(report))
+def show(report: RichCast) -> None:
+    """Print a report on standard error, apart from the script's own output."""
+    Console(file=sys.stderr, soft_wrap=True).print(report)
 
 
-def string(report: Report, *, color: bool) -> str:
+def string(report: RichCast, *, color: bool) -> str:
     console = Console(force_terminal=color, color_system="standard" if color else None)
     with console.capture() as captured:
-        console.print(render(report), soft_wrap=True, end="")
+        console.print(report, soft_wrap=True, end="")
     return captured.get()
 
 
-def render(report: Report) -> Text:
-    return Text("\n\n").join([*details(report), summary(report)])
+def details(report: Any) -> list[Text]:
+    return list(report.details())
 
 
-def details(report: Report) -> list[Text]:
-    """Return a paragraph for each thing in a report. Errors come last, where the eye lands."""
-    findings = sorted(report.findings, key=lambda found: found.severity == "error")
-    return [
-        *(_unchecked(unchecked, report.root) for unchecked in report.unchecked),
-        *(diagnostic(finding, report.root) for finding in findings),
-        *(_unwritten(gap, report.root) for gap in report.unwritten),
-    ]
-
-
-def summary(report: Report) -> Text:
-    style = _VERDICTS.get(report.exit_status, "bold yellow")
-    head = Text.assemble(("tilewright: ", "bold"), (visible(words.tally(report)), style))
-    return Text("\n").join([head, *(Text(f"  {visible(said)}") for said in words.remarks(report))])
+def with_summary(details: list[Text], tally: str, remarks: list[str], status: Status) -> Text:
+    style = _VERDICTS.get(status, "bold yellow")
+    head = Text.assemble(("tilewright: ", "bold"), (visible(tally), style))
+    summary = Text("\n").join([head, *(Text(f"  {visible(remark)}") for remark in remarks)])
+    return Text("\n\n").join([*details, summary])
 
 
 def diagnostic(finding: Finding, root: Path) -> Text:
@@ -59,51 +52,42 @@ def diagnostic(finding: Finding, root: Path) -> Text:
     page = _Paragraph(root, [*frames[:1], *(related.frame for related in finding.related)])
     page.headline(f"{finding.severity}[{finding.kind}]", color, finding.message)
     if frames:
-        page.excerpt(frames[0], "^", color, words.culprit(finding), words.is_arithmetic(finding))
+        label = words.first_at_fault(finding)
+        page.excerpt(frames[0], "^", color, label, words.is_arithmetic(finding))
     for related in finding.related:
-        page.excerpt(related.frame, "-", _FRAME, related.note)
+        page.excerpt(related.frame, "-", _CONTEXT, related.note)
     if finding.tensor:
-        page.aside("note", words.describe(finding.tensor))
+        page.footer("note", words.describe(finding.tensor))
     for note in finding.notes:
-        page.aside("note", note)
-    page.aside("note", "\n".join(_chain(finding.kernel, frames, root)))
-    page.aside("help", finding.help or "")
+        page.footer("note", note)
+    page.footer("note", "\n".join(_call_chain(finding.kernel, frames, root)))
+    page.footer("help", finding.help or "")
     return page.text()
 
 
-def visible(text: str) -> str:
-    """Spell out the characters that a terminal would obey instead of showing."""
-    return "".join(
-        ascii(letter)[1:-1]
-        if unicodedata.category(letter) in ("Cc", "Cf", "Cs", "Zl", "Zp")
-        else letter
-        for letter in text.replace("\t", "    ")
-    )
-
-
-def _unchecked(unchecked: Unchecked, root: Path) -> Text:
-    frames = user_frames(unchecked.frames)
+def unchecked(item: Unchecked, root: Path) -> Text:
+    frames = user_frames(item.frames)
     page = _Paragraph(root, frames[:1])
-    page.headline("unchecked", _COLORS["unchecked"], words.excuse(unchecked))
+    page.headline("unchecked", _COLORS["unchecked"], words.describe_unchecked(item))
     if frames:
         page.excerpt(frames[0], "^", _COLORS["unchecked"], "")
     return page.text()
 
 
-def _unwritten(gap: Unwritten, root: Path) -> Text:
+def unwritten(gap: Unwritten, root: Path) -> Text:
     page = _Paragraph(root, [*gap.frames[:1], *filter(None, [gap.allocated_at])])
-    page.headline("note", "bold green", words.unwritten(gap))
+    page.headline("note", "bold green", gap.message)
     if gap.frames:
         page.excerpt(gap.frames[0], "^", "bold green", "launched here")
     if gap.allocated_at:
-        page.excerpt(gap.allocated_at, "-", _FRAME, "allocated here")
-    page.aside("note", words.describe(gap.tensor))
-    page.aside("help", "check that the grid and the masks of the stores cover the whole tensor")
+        page.excerpt(gap.allocated_at, "-", _CONTEXT, "allocated here")
+    page.footer("note", words.describe(gap.tensor))
+    page.footer("help", "check that the grid and the masks of the stores cover the whole tensor")
     return page.text()
 
 
-def _chain(kernel: str, frames: Sequence[Frame], root: Path) -> list[str]:
-    """Name each call from the faulty line outwards, and the kernel in any case."""
+def _call_chain(kernel: str, frames: Sequence[Frame], root: Path) -> list[str]:
+    """Describe each call from the faulty line outwards. The kernel is always named."""
     calls = [
         (source(inner.file).function(inner.line)[0], f"{shorten(outer.file, root)}:{outer.line}")
         for inner, outer in pairwise(frames[: _MOST_CALLERS + 1])
@@ -119,7 +103,7 @@ def _chain(kernel: str, frames: Sequence[Frame], root: Path) -> list[str]:
 
 
 class _Paragraph:
-    """Lines around one gutter, which is wide enough for the line numbers of `frames`."""
+    """The lines of one diagnostic. Its gutter is wide enough for the line numbers of `frames`."""
 
     def __init__(self, root: Path, frames: Sequence[Frame]) -> None:
         self._root = root
@@ -139,27 +123,27 @@ class _Paragraph:
         file = source(frame.file)
         code = file.line(frame.line)
         start, end = file.span(frame, arithmetic=arithmetic)
-        bar = (f"{self._gutter} |", _FRAME)
+        bar = (f"{self._gutter} |", _CONTEXT)
         if frame.file != self._file or not code:
             place = f" {shorten(frame.file, self._root)}:{frame.line}"
             arrow = "-->" if self._file is None else ":::"
-            self._add((self._gutter + arrow, _FRAME), (place + f":{start + 1}" * bool(code), ""))
+            self._add((self._gutter + arrow, _CONTEXT), (place + f":{start + 1}" * bool(code), ""))
             self._file = frame.file
             if code:
                 self._add(bar)
         if not code:
-            self.aside("note", label)
+            self.footer("note", label)
             return
         indent, width = cell_len(visible(code[:start])), cell_len(visible(code[start:end]))
-        self._add((f"{frame.line:>{len(self._gutter)}} | ", _FRAME), (code, ""))
+        self._add((f"{frame.line:>{len(self._gutter)}} | ", _CONTEXT), (code, ""))
         self._add(bar, (f" {' ' * indent}{mark * max(1, width)} {label}".rstrip(), color))
         self._add(bar)
 
-    def aside(self, label: str, message: str) -> None:
+    def footer(self, label: str, message: str) -> None:
         if not message:
             return
         first, *rest = message.rstrip().split("\n")
-        self._add((f"{self._gutter} = ", _FRAME), (label, "bold"), (f": {first}", ""))
+        self._add((f"{self._gutter} = ", _CONTEXT), (label, "bold"), (f": {first}", ""))
         for line in rest:
             self._add((f"{self._gutter}   {' ' * len(label)}  {line}".rstrip(), ""))
 
