@@ -8,8 +8,9 @@ import pytest
 
 @pytest.fixture
 def released_files(project, tmp_path, monkeypatch):
-    """Work in a copy of `data/`, where each dump `NAME.sql` is also a database `NAME.sqlite`."""
-    shutil.copytree(Path(__file__).parent / "data", tmp_path, dirs_exist_ok=True)
+    """Work in a copy of `data/` and `scripts/`. Each dump `NAME.sql` becomes `NAME.sqlite`."""
+    for folder in ("data", "scripts"):
+        shutil.copytree(Path(__file__).parent / folder, tmp_path, dirs_exist_ok=True)
     for dump in tmp_path.glob("*.sql"):
         with contextlib.closing(sqlite3.connect(dump.with_suffix(".sqlite"))) as database:
             database.executescript(dump.read_text())
