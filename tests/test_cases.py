@@ -1,4 +1,7 @@
-"""Each script in `cases/` is correct, or has one fault on the line marked `# fault: KIND`."""
+"""In `cases/`, `*_ok.py` is correct, and `*_bad.py` has one fault, marked `# fault: KIND`.
+
+Every case is compiled too, since only the compiler shows `missing-barrier` and `resources`.
+"""
 
 import re
 import runpy
@@ -6,11 +9,12 @@ from pathlib import Path
 
 import pytest
 import triton
+from packaging.version import Version
 
 import tilewright
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
-NEED_THE_COMPILER = {"resources", "missing-barrier"}
+HAS_BLOCK_POINTERS = Version(triton.__version__).release < (3, 9)
 
 
 def marked_faults(path):
@@ -20,15 +24,16 @@ def marked_faults(path):
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 def test_a_case_gives_its_marked_fault_and_nothing_else(path):
-    if "make_block_ptr" in path.read_text() and triton.__version__ >= "3.9":
+    if "make_block_ptr" in path.read_text() and not HAS_BLOCK_POINTERS:
         pytest.skip("Triton 3.9 has no block pointers")
     faults = marked_faults(path)
-    compiles = any(kind in NEED_THE_COMPILER for kind, _ in faults)
+    assert len(faults) == {"ok": 0, "bad": 1}[path.stem.rpartition("_")[2]]
     try:
-        with tilewright.check(compile=compiles) as report:
+        with tilewright.check() as report:
             runpy.run_path(str(path), run_name="__main__")
     except triton.CompilationError:
-        assert faults[0][0] in ("compile", "descriptor")
+        assert faults and faults[0][0] in ("compile", "descriptor")
     assert [(finding.kind, finding.line) for finding in report.findings] == faults
     assert {finding.file for finding in report.findings} <= {str(path)}
     assert not report.unchecked
+    assert faults or report.ok
