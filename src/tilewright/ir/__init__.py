@@ -1,6 +1,34 @@
-"""Triton's IR as plain frozen data, read from MLIR's generic text form."""
+"""Triton's IR as plain frozen data: a parser, the table of operations, and analyses."""
 
+from tilewright.ir import enums
+from tilewright.ir.control_flow import block_order, jumps
+from tilewright.ir.def_use import DefUse, closure
+from tilewright.ir.effects import Footprint, MemoryEffects, memory_effects
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Type, Value
+from tilewright.ir.operations import OPERATIONS, Effect, Trait, names_with
 from tilewright.ir.parser import ParseError, parse
 
-__all__ = ["Block", "Function", "Module", "Op", "ParseError", "Region", "Type", "Value", "parse"]
+__all__ = [
+    "OPERATIONS",
+    "Block",
+    "DefUse",
+    "Effect",
+    "Footprint",
+    "Function",
+    "MemoryEffects",
+    "Module",
+    "Op",
+    "ParseError",
+    "Region",
+    "Trait",
+    "Type",
+    "Value",
+    "block_order",
+    "closure",
+    "enums",
+    "jumps",
+    "memory_effects",
+    "names_with",
+    "parse",
+    "simplify",
+]

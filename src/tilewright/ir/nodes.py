@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from tilewright.finding import Frame
+from tilewright.ir.operations import OPERATIONS, UNKNOWN, Effect, OpInfo, Trait
 
 _WIDTH = re.compile(r"(?:[su]?i|b?f)(\d+)")
 
@@ -67,9 +69,13 @@ class Value:
 class Op:
     """An operation. `frames` runs from its own line out through the calls that were inlined.
 
-    Attributes are numbers, strings, or tuples and dicts of them; an enum is its number. A dense
-    constant is one number if all its elements are equal. `successors` index the enclosing region.
-    `id` is the line of the module's text on which the operation ends, counted from 1.
+    Operands, regions and attributes can be read by their names in the table of operations:
+    `op.ptr` is a value, `op.mask` a value or None, `op.init_args` a tuple, `op.body` a region,
+    `op.axis` a number and `op.predicate` a member of its enum (None if an enum is not given).
+
+    `attributes` holds numbers, strings, or tuples and dicts of them. A dense constant is one number
+    if all its elements are equal. `successors` index the enclosing region. `id` is the line of the
+    module's text on which the operation ends, counted from 1.
     """
 
     name: str
@@ -85,6 +91,58 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
+    @property
+    def info(self) -> OpInfo:
+        return OPERATIONS.get(self.name, UNKNOWN)
+
+    def has(self, traits: Trait) -> bool:
+        return traits in self.info.traits
+
+    @property
+    def effect(self) -> Effect:
+        """What this operation itself, its regions aside, may do to global memory."""
+        effect = self.info.effect
+        return effect if isinstance(effect, Effect) else effect(self.attributes)
+
+    @property
+    def address(self) -> Value | None:
+        """The pointer, block pointer or descriptor that a load, store or atomic goes through."""
+        return self.operands[0] if self.info.address else None
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether this is a splat, or a constant whose elements are all equal."""
+        constant = self.name == "arith.constant" and not isinstance(self.attributes["value"], tuple)
+        return constant or self.name == "tt.splat"
+
+    def named(self, values: Sequence[Any]) -> SimpleNamespace:
+        """Give the operands' names to `values`, such as an evaluator has, one for each operand."""
+        names = self.info.operands
+        sizes = self.attributes.get("operandSegmentSizes")
+        if sizes is None:  # Then all optional and variadic operands have one length.
+            varying = sum(name[-1] in "?*" for name in names)
+            length = (len(values) - len(names) + varying) // max(varying, 1)
+            sizes = [length if name[-1] in "?*" else 1 for name in names]
+        found, start = {}, 0
+        for name, size in zip(names, sizes, strict=True):
+            group, start = values[start : start + size], start + size
+            found[name.rstrip("?*")] = group if name[-1] == "*" else group[0] if size else None
+        return SimpleNamespace(**found)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # `copy` and `pickle` look for hooks before the fields are set.
+            raise AttributeError(name)
+        info = self.info
+        if name in info.regions:
+            return self.regions[info.regions.index(name)]
+        if name in info.enums:
+            return info.enums[name](self.attributes[name]) if name in self.attributes else None
+        if name in self.attributes:
+            return self.attributes[name]
+        if name in (operands := vars(self.named(self.operands))):
+            return operands[name]
+        raise AttributeError(f"{self.name} has no operand, region or attribute {name!r}")
+
     def segments(self) -> tuple[tuple[Value, ...], ...]:
         """Split the operands into the groups of an operation that has optional ones."""
         rest = iter(self.operands)
@@ -96,8 +154,7 @@ class Op:
         yield self
         for region in self.regions:
             for block in region:
-                for op in block.ops:
-                    yield from op.walk()
+                yield from block.walk()
 
     def __repr__(self) -> str:
         return f"<{self.name} {' '.join(value.name for value in self.results)}>"
@@ -107,6 +164,14 @@ class Op:
 class Block:
     arguments: tuple[Value, ...]
     ops: tuple[Op, ...]
+
+    @property
+    def terminator(self) -> Op:
+        return self.ops[-1]
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield from op.walk()
 
 
 Region = tuple[Block, ...]
@@ -127,8 +192,7 @@ class Function:
 
     def walk(self) -> Iterator[Op]:
         for block in self.body:
-            for op in block.ops:
-                yield from op.walk()
+            yield from block.walk()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.errors import Unsupported
 from tilewright.ir.nodes import Op, Type, Value
+from tilewright.ir.operations import Effect
 from tilewright.ir.simplify.writer import I1, I32, I64, Writer, shaped
 
 Action = IntEnum("Action", "LOAD STORE ATOMIC_LOAD ATOMIC_STORE ATOMIC_UPDATE POLL", start=0)
@@ -16,6 +17,14 @@ Ordering = IntFlag("Ordering", "ACQUIRES RELEASES VOLATILE")
 Parts = tuple[Value, ...]
 _NAN_PADDING, _CTA_SCOPE, _UNSIGNED_LESS = 2, 2, 6
 _ORDERINGS = {2: Ordering.ACQUIRES, 3: Ordering.RELEASES, 4: Ordering.ACQUIRES | Ordering.RELEASES}
+_EFFECTS = {
+    Action.LOAD: Effect.READ,
+    Action.STORE: Effect.WRITE,
+    Action.ATOMIC_LOAD: Effect.READ | Effect.ATOMIC,
+    Action.ATOMIC_STORE: Effect.WRITE | Effect.ATOMIC,
+    Action.ATOMIC_UPDATE: Effect.UPDATE,
+    Action.POLL: Effect.READ | Effect.ATOMIC,
+}
 # By a descriptor's kind of reduction: for signed integers, unsigned ones and floats.
 _REDUCTIONS = {
     1: (Update.ADD, Update.ADD, Update.FADD),
@@ -49,6 +58,10 @@ class Access:
     through: str = "pointer"
     timed: bool = False
 
+    @property
+    def effect(self) -> Effect:
+        return _EFFECTS[self.action]
+
 
 def flatten(kind: Type) -> list[Type]:
     """The values that stand for one of this type.
@@ -70,8 +83,14 @@ def _access(writer: Writer, access: Access, operands: Operands) -> Parts:
     given = {role: value for role, value in operands._asdict().items() if value is not None}
     stores = access.action in (Action.STORE, Action.ATOMIC_STORE)
     results = [] if stores else [shaped(I64, kind.shape) if kind.is_pointer else kind]
+    sizes = tuple(int(value is not None) for value in operands)
     loaded = writer.many(
-        "tw.access", list(given.values()), results, access=access, roles=tuple(given)
+        "tw.access",
+        list(given.values()),
+        results,
+        access=access,
+        roles=tuple(given),
+        operandSegmentSizes=sizes,
     )
     return (writer.one("tt.int_to_ptr", loaded, kind),) if loaded and kind.is_pointer else loaded
 

@@ -1,0 +1,67 @@
+"""Which memory a kernel may read and write, from its IR alone."""
+
+from dataclasses import dataclass
+
+from tilewright.ir.def_use import DefUse, closure
+from tilewright.ir.nodes import Module, Op, Value
+from tilewright.ir.operations import UNKNOWN, Effect
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """The positions of the pointer and descriptor parameters that some accesses may go through,
+    and whether they may also reach other memory, as a pointer that was loaded does."""
+
+    parameters: frozenset[int]
+    other_memory: bool
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryEffects:
+    """`updates` are the atomic read-modify-writes. They count among `reads` and `writes` too."""
+
+    reads: Footprint
+    writes: Footprint
+    updates: Footprint
+
+
+def memory_effects(module: Module) -> MemoryEffects:
+    chains = DefUse(module)
+    accesses = [op for op in module.walk() if op.effect]
+
+    def footprint(effect: Effect) -> Footprint:
+        return _footprint(module, chains, [op for op in accesses if effect in op.effect])
+
+    return MemoryEffects(*map(footprint, (Effect.READ, Effect.WRITE, Effect.UPDATE)))
+
+
+def _footprint(module: Module, chains: DefUse, accesses: list[Op]) -> Footprint:
+    parameters = module.entry.parameters
+
+    def addresses_in(value: Value) -> list[Value]:
+        """An address may travel as an integer, into `tt.int_to_ptr` or into foreign code."""
+        inputs = list(filter(_may_be_address, chains.inputs(value, lambda op: not op.address)))
+        pointers = list(filter(_is_pointer, inputs))
+        return pointers if pointers and _is_pointer(value) else inputs
+
+    def points_elsewhere(value: Value) -> bool:
+        if _is_pointer(value):
+            return value not in parameters and not any(map(_is_pointer, addresses_in(value)))
+        op = chains.definitions.get(value)
+        return bool(op.effect) if op else value in parameters
+
+    starts = (value for op in accesses for value in ([op.address] if op.address else op.operands))
+    addresses = closure(filter(_may_be_address, starts), addresses_in)
+    pointers = set(filter(_is_pointer, addresses))
+    return Footprint(
+        frozenset(position for position, value in enumerate(parameters) if value in pointers),
+        any(op.info is UNKNOWN for op in accesses) or any(map(points_elsewhere, addresses)),
+    )
+
+
+def _is_pointer(value: Value) -> bool:
+    return value.type.pointee is not None
+
+
+def _may_be_address(value: Value) -> bool:
+    return _is_pointer(value) or value.type.element == "i64"
