@@ -10,7 +10,8 @@ import pytest
 def released_files(project, tmp_path, monkeypatch):
     """Work in a copy of `data/` and `scripts/`. Each dump `NAME.sql` becomes `NAME.sqlite`."""
     for folder in ("data", "scripts"):
-        shutil.copytree(Path(__file__).parent / folder, tmp_path, dirs_exist_ok=True)
+        source, bytecode = Path(__file__).parent / folder, shutil.ignore_patterns("__pycache__")
+        shutil.copytree(source, tmp_path, ignore=bytecode, dirs_exist_ok=True)
     for dump in tmp_path.glob("*.sql"):
         with contextlib.closing(sqlite3.connect(dump.with_suffix(".sqlite"))) as database:
             database.executescript(dump.read_text())

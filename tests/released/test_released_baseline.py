@@ -1,11 +1,20 @@
 """A released baseline silences the same findings, and SARIF gives them the same fingerprints."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.usefixtures("released_files")
+
+
+@pytest.fixture
+def faults():
+    """`data/faults.py` itself. A copy would be compiled anew, as its path is in the cache's key."""
+    yield Path(__file__).parent / "data" / "faults.py"
+    for name in ("faulty", "faulty.kernels"):
+        sys.modules.pop(name, None)
 
 
 def read(name):
@@ -25,10 +34,10 @@ def test_the_baseline_silences_every_finding_after_lines_move(command):
 
 
 @pytest.mark.parametrize("half", [0, 1])
-def test_an_entry_silences_its_own_finding_and_no_other(command, half):
+def test_an_entry_silences_its_own_finding_and_no_other(command, faults, half):
     entries = read("baseline.json")["findings"]
     Path("half.json").write_text(json.dumps({"baseline": 1, "findings": entries[half::2]}))
-    command("check", "--baseline", "half.json", "--json", "out.json", "faults.py")
+    command("check", "--baseline", "half.json", "--json", "out.json", faults)
     shown = [
         (found["kind"], Path(found["file"]).read_text().splitlines()[found["line"] - 1].strip())
         for found in read("out.json")["findings"]
@@ -36,13 +45,13 @@ def test_an_entry_silences_its_own_finding_and_no_other(command, half):
     assert sorted(shown) == sorted((it["kind"], it["code"]) for it in entries[1 - half :: 2])
 
 
-def test_a_baseline_that_is_written_again_is_the_same_file(command):
-    command("check", "--write-baseline", "new.json", "faults.py")
+def test_a_baseline_that_is_written_again_is_the_same_file(command, faults):
+    command("check", "--write-baseline", "new.json", faults)
     assert Path("new.json").read_text() == Path("baseline.json").read_text()
 
 
-def test_sarif_results_keep_their_fingerprints(command):
-    command("check", "--sarif", "out.sarif", "faults.py")
+def test_sarif_results_keep_their_fingerprints(command, faults):
+    command("check", "--sarif", "out.sarif", faults)
     results = read("out.sarif")["runs"][0]["results"]
     found = {it["partialFingerprints"]["tilewright/v1"]: it["ruleId"] for it in results}
     assert found == read("sarif_fingerprints.json")
