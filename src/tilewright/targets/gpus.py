@@ -1,4 +1,4 @@
-"""GPUs as data: the limits that the compiler does not know.
+"""GPUs as data: the limits and rates that the compiler does not know.
 
 Sources of the figures:
 
@@ -8,6 +8,8 @@ Sources of the figures:
 - AMD up to gfx1100: ROCm's "Accelerator and GPU hardware specifications". A block's LDS, on all:
   IREE's target list. Grids: `hipModuleLaunchKernel`, which counts an axis's threads in 32 bits
   and does not enforce the 65536 that HIP reports for y and z.
+- Rates: the vendors' data sheets, for the first product of each architecture. Its other products
+  share those rates, except for the memory bandwidth of the H200 and the MI325X.
 - The other figures, among them most products' sizes, have not been checked against a document.
   Memory is the nominal size, a little more than a driver reports.
 """
@@ -30,6 +32,9 @@ class Target:
     On AMD a multiprocessor is a compute unit (CDNA) or a work-group processor (RDNA), a warp is a
     wave, and shared memory is LDS. Registers are 32 bits wide, and a thread gets them in
     multiples of `register_granule`.
+
+    `matrix_flops_per_cycle` is one multiprocessor's peak on dense 16-bit floats. `warpgroup_rows`
+    is the M of the matrix instruction that four warps issue together, or 0 if there is none.
     """
 
     name: str
@@ -55,6 +60,16 @@ class Target:
     multiprocessors: int
     memory_bytes: int
     l2_bytes: int
+    clock_hertz: float
+    matrix_flops_per_cycle: int
+    dram_bytes_per_second: float
+    warpgroup_rows: int = 0
+
+    @property
+    def max_programs(self) -> int:
+        """The longest first axis of a grid that is legal with any number of warps."""
+        threads = self.max_threads_per_grid_axis
+        return threads // self.max_threads_per_block if threads else self.max_grid[0]
 
     @property
     def intrinsics(self) -> tuple["Intrinsic", ...]:
@@ -78,6 +93,9 @@ _A100 = Target(
     max_grid=(2**31 - 1, 65535, 65535),
     reserved_shared_bytes_per_block=KIB,
     product="NVIDIA A100-SXM4-80GB",
+    clock_hertz=1.41e9,
+    matrix_flops_per_cycle=2048,
+    dram_bytes_per_second=2.0e12,
     multiprocessors=108,
     memory_bytes=80 * GIB,
     l2_bytes=40 * MIB,
@@ -92,6 +110,9 @@ _A10 = replace(
     max_threads_per_multiprocessor=1536,
     max_blocks_per_multiprocessor=16,
     product="NVIDIA A10",
+    clock_hertz=1.70e9,
+    matrix_flops_per_cycle=1024,
+    dram_bytes_per_second=0.6e12,
     multiprocessors=72,
     memory_bytes=24 * GIB,
     l2_bytes=6 * MIB,
@@ -103,6 +124,8 @@ _L40S = replace(
     capability=(8, 9),
     max_blocks_per_multiprocessor=24,
     product="NVIDIA L40S",
+    clock_hertz=2.52e9,
+    dram_bytes_per_second=0.86e12,
     multiprocessors=142,
     memory_bytes=48 * GIB,
     l2_bytes=96 * MIB,
@@ -117,6 +140,10 @@ _H100 = replace(
     max_cluster_size=16,
     has_tma=True,
     product="NVIDIA H100 80GB HBM3",
+    clock_hertz=1.83e9,
+    matrix_flops_per_cycle=4096,
+    dram_bytes_per_second=3.35e12,
+    warpgroup_rows=64,
     multiprocessors=132,
     l2_bytes=50 * MIB,
 )
@@ -127,6 +154,9 @@ _B200 = replace(
     capability=(10, 0),
     tensor_memory_columns=512,
     product="NVIDIA B200",
+    clock_hertz=1.86e9,
+    matrix_flops_per_cycle=8192,
+    dram_bytes_per_second=8.0e12,
     multiprocessors=148,
     memory_bytes=180 * GIB,
     l2_bytes=126 * MIB,
@@ -139,6 +169,8 @@ _RTX5090 = replace(
     max_cluster_size=16,
     has_tma=True,
     product="NVIDIA GeForce RTX 5090",
+    clock_hertz=2.41e9,
+    dram_bytes_per_second=1.8e12,
     multiprocessors=170,
     memory_bytes=32 * GIB,
 )
@@ -156,6 +188,9 @@ _MI210 = Target(
     max_grid=(2**31 - 1, 2**31 - 1, 2**31 - 1),
     max_threads_per_grid_axis=2**32 - 1,
     product="AMD Instinct MI210",
+    clock_hertz=1.70e9,
+    matrix_flops_per_cycle=1024,
+    dram_bytes_per_second=1.6e12,
     multiprocessors=104,
     memory_bytes=64 * GIB,
     l2_bytes=8 * MIB,
@@ -167,6 +202,9 @@ _MI300X = replace(
     capability=(9, 4),
     has_fnuz_fp8=True,
     product="AMD Instinct MI300X",
+    clock_hertz=2.10e9,
+    matrix_flops_per_cycle=2048,
+    dram_bytes_per_second=5.3e12,
     multiprocessors=304,
     memory_bytes=192 * GIB,
     l2_bytes=4 * MIB,
@@ -180,6 +218,9 @@ _MI355X = replace(
     shared_bytes_per_block=160 * KIB,
     shared_bytes_per_multiprocessor=160 * KIB,
     product="AMD Instinct MI355X",
+    clock_hertz=2.40e9,
+    matrix_flops_per_cycle=4096,
+    dram_bytes_per_second=8.0e12,
     multiprocessors=256,
     memory_bytes=288 * GIB,
 )
@@ -193,6 +234,8 @@ _RX7900XTX = replace(
     registers_per_multiprocessor=192 * KIB,
     register_granule=24,
     product="AMD Radeon RX 7900 XTX",
+    clock_hertz=2.50e9,
+    dram_bytes_per_second=0.96e12,
     multiprocessors=48,
     memory_bytes=24 * GIB,
     l2_bytes=6 * MIB,
@@ -203,6 +246,9 @@ _RX9070XT = replace(
     arch="gfx1201",
     capability=(12, 0),
     product="AMD Radeon RX 9070 XT",
+    clock_hertz=2.97e9,
+    matrix_flops_per_cycle=2048,
+    dram_bytes_per_second=0.64e12,
     multiprocessors=32,
     memory_bytes=16 * GIB,
     l2_bytes=8 * MIB,
@@ -229,13 +275,15 @@ PRODUCTS = {
     "l4": _sibling(_L40S, "NVIDIA L4", 58, 24, 48),
     "rtx4090": _sibling(_L40S, "NVIDIA GeForce RTX 4090", 128, 24, 72),
     "h100": _H100,
-    "h200": _sibling(_H100, "NVIDIA H200", 132, 141, 60),
+    "h200": replace(_sibling(_H100, "NVIDIA H200", 132, 141, 60), dram_bytes_per_second=4.8e12),
     "b200": _B200,
     "rtx5090": _RTX5090,
     "mi210": _MI210,
     "mi250x": _sibling(_MI210, "AMD Instinct MI250X", 110, 64, 8),
     "mi300x": _MI300X,
-    "mi325x": _sibling(_MI300X, "AMD Instinct MI325X", 304, 256, 4),
+    "mi325x": replace(
+        _sibling(_MI300X, "AMD Instinct MI325X", 304, 256, 4), dram_bytes_per_second=6.0e12
+    ),
     "mi355x": _MI355X,
     "mi350x": _sibling(_MI355X, "AMD Instinct MI350X", 256, 288, 4),
     "rx7900xtx": _RX7900XTX,
@@ -265,3 +313,10 @@ def target(name: str) -> Target:
         f"unknown target {name!r}; the targets are {', '.join(ARCHITECTURES)}, "
         f"or by product {', '.join(PRODUCTS)}"
     )
+
+
+def real_target(architecture: str, product: str, multiprocessors: int) -> Target:
+    """Return the target for a real device. An unlisted product gets its architecture's figures."""
+    default = target(architecture)
+    listed = next((gpu for gpu in PRODUCTS.values() if gpu.product == product), default)
+    return replace(listed, product=product, multiprocessors=multiprocessors)

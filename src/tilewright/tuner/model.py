@@ -15,37 +15,9 @@ from numpy.typing import NDArray
 
 from tilewright.targets import Target
 from tilewright.targets.builds import Build
+from tilewright.targets.gpus import real_target
 from tilewright.tuner.space import Config
 from tilewright.tuner.survey import Column, Spread
-
-
-@dataclass(frozen=True, slots=True)
-class Rates:
-    """From the data sheets. `matrix_flops` are of 16-bit floats, per multiprocessor and cycle.
-
-    `group_rows` is the M of an instruction that four warps issue together, if there is one.
-    """
-
-    hertz: float
-    matrix_flops: int
-    dram_bytes_per_second: float
-    group_rows: int = 0
-
-
-RATES = {
-    "sm_80": Rates(1.41e9, 2048, 2.0e12),
-    "sm_86": Rates(1.70e9, 1024, 0.6e12),
-    "sm_89": Rates(2.52e9, 1024, 0.86e12),
-    "sm_90": Rates(1.83e9, 4096, 3.35e12, group_rows=64),
-    "sm_100": Rates(1.86e9, 8192, 8.0e12, group_rows=64),
-    "sm_120": Rates(2.41e9, 1024, 1.8e12),
-    "gfx90a": Rates(1.70e9, 1024, 1.6e12),
-    "gfx942": Rates(2.10e9, 2048, 5.3e12),
-    "gfx950": Rates(2.40e9, 4096, 8.0e12),
-    "gfx1100": Rates(2.50e9, 1024, 0.96e12),
-    "gfx1201": Rates(2.97e9, 2048, 0.64e12),
-}
-_FASTER_DRAM = {"NVIDIA H200": 4.8e12, "AMD Instinct MI325X": 6.0e12}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -93,7 +65,7 @@ class Model:
     def __init__(
         self, spreads: Sequence[Spread], configs: Sequence[Config], programs: Column, target: Target
     ) -> None:
-        self._target, self._rates = target, RATES[target.name]
+        self._target = real_target(target.name, target.product, target.multiprocessors)
         self._programs = np.maximum(programs, 1)
         self._warps = np.array([max(each.num_warps or 4, 1) for each in configs], float)
         self._stages = np.array([max(each.num_stages or 1, 1) for each in configs], float)
@@ -160,14 +132,14 @@ class Model:
         cycles = waves * _soft_max(power, resident * busy, chain)
         cycles = cycles + (rest > 0) * _soft_max(power, rest * busy, chain)
         cycles = cycles * self._imbalance * (1 + w.spill * np.log1p(self._spill_bytes / 64) ** 2)
-        bandwidth = _FASTER_DRAM.get(target.product, self._rates.dram_bytes_per_second)
-        dram = w.dram * self._dram_bytes * self._rates.hertz / bandwidth
-        total: Column = (w.launch + _soft_max(power, cycles, dram)) / self._rates.hertz
+        dram = w.dram * self._dram_bytes * target.clock_hertz / target.dram_bytes_per_second
+        total: Column = (w.launch + _soft_max(power, cycles, dram)) / target.clock_hertz
         return total
 
     def matrix_seconds(self, dot: Spread) -> Column:
         """Return what a dot takes with all of the device's matrix units at their full rate."""
-        rate = self._rates.matrix_flops * self._rates.hertz * self._target.multiprocessors
+        target = self._target
+        rate = target.matrix_flops_per_cycle * target.clock_hertz * target.multiprocessors
         return dot.lanes * dot.runs * dot.step.item_bytes / rate
 
     def handicaps(self) -> Column:
@@ -216,7 +188,7 @@ class Model:
                 sums["staged" if step.depth else "unstaged"] += size
 
     def _add_dot(self, spread: Spread, runs: Column) -> None:
-        step, sums, rates, warps = spread.step, self._sums, self._rates, self._warps
+        step, sums, target, warps = spread.step, self._sums, self._target, self._warps
         m, n, k = spread.shape[-3:]
         flops, batch = 2 * spread.lanes * runs, spread.lanes / (m * n * k)
         if not step.accumulates:
@@ -224,9 +196,9 @@ class Model:
         if step.element in ("f32", "f64"):
             sums["warp matrix"] += flops / _PLAIN_FLOPS
             return
-        cycles = flops * step.item_bytes / 2 / rates.matrix_flops
+        cycles = flops * step.item_bytes / 2 / target.matrix_flops_per_cycle
         depth_bytes = batch * k * step.item_bytes * runs
-        rows = rates.group_rows or np.inf
+        rows = target.warpgroup_rows or np.inf
         grouped = (m >= rows) & (warps >= _SCHEDULERS)
         across = np.maximum(1, warps / _SCHEDULERS / np.maximum(m / rows, 1))
         sums["group matrix"] += grouped * cycles
