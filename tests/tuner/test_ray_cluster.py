@@ -1,61 +1,72 @@
+import importlib.util
 import os
 import signal
 import socket
-import threading
+import time
 
+import psutil
 import pytest
+from local_ray import local_ray
 from tuner.tuner_samples import count_up, increment
 
 import tilewright
 from tilewright.errors import UsageError
+from tilewright.support.cluster import Cluster, Requirement
+from tilewright.targets.toolchain import Toolchain, settings
 from tilewright.tuner import session
-from tilewright.tuner.cluster import Cluster
 
-ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
+TRITON = Requirement("triton", settings, Toolchain.find)
 
 
 @pytest.fixture
-def cluster(gpu_workers, monkeypatch, tmp_path):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def ray(gpu_workers, monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-    ray.init(
-        "local",
-        _node_ip_address="127.0.0.1",
-        num_cpus=1,
-        num_gpus=1,
-        include_dashboard=False,
-        log_to_driver=False,
-        object_store_memory=80 * 2**20,
-    )
-    yield Cluster("local")
-    ray.shutdown()
+    with local_ray(num_gpus=1) as module:
+        yield module
 
 
-def test_a_tuning_outlives_a_worker_that_is_killed_in_a_compile(cluster, monkeypatch):
-    pool, killed = cluster.compilers(), []
+def test_a_tuning_outlives_an_actor_that_is_killed_in_a_compile(ray, monkeypatch):
+    cluster, killed = Cluster("local", TRITON), []
+    pool = cluster.cpu_pool()
     submit = pool.submit
 
-    def kill(actor):
-        killed.append(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
-        threading.Timer(0.2, os.kill, (killed[0], signal.SIGKILL)).start()
+    def pid_of(actor):
+        return ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))
 
     def submit_and_kill(*args, **kwargs):
-        if not killed:
-            pool._actors.append(actor := pool._kind.remote())
-            pool._free.put(actor)
-            kill(actor)
-        return submit(*args, **kwargs)
+        if killed:
+            return submit(*args, **kwargs)
+        pool._free.put(actor := pool._new_actor())
+        killed.append(pid_of(actor))
+        reply = submit(*args, **kwargs)
+        while not psutil.Process(killed[0]).children():  # Its worker has not started yet.
+            assert not reply.done()
+            time.sleep(0.01)
+        os.kill(killed[0], signal.SIGKILL)
+        return reply
 
     monkeypatch.setattr(pool, "submit", submit_and_kill)
-    monkeypatch.setattr(cluster, "compilers", lambda: pool)
+    monkeypatch.setattr(cluster, "cpu_pool", lambda: pool)
     with tilewright.check(compile=False), session.using(session.Session(cluster=cluster)):
         kernel = count_up(tilewright.autotune(space={"BLOCK": [64, 128]})(increment))
-        assert ray.get(pool._actors[0].__ray_call__.remote(lambda _: os.getpid())) != killed[0]
+        assert pid_of(pool._actors[0]) != killed[0]
+        assert listening_addresses() == {"127.0.0.1"}
     assert len(kernel.configs_timings) == 2
 
 
-def test_an_address_where_nothing_listens_is_refused_at_once():
+def listening_addresses():
+    ours = {each.pid for each in psutil.Process().children(recursive=True)} | {os.getpid()}
+    return {
+        each.laddr.ip.removeprefix("::ffff:")
+        for each in psutil.net_connections("tcp")
+        if each.status == psutil.CONN_LISTEN and each.pid in ours
+    }
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # See `local_ray`.
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(UsageError, match=r"cannot use the Ray cluster at 127.*refused"):
-            Cluster(f"127.0.0.1:{ours.getsockname()[1]}")
+            Cluster(f"127.0.0.1:{ours.getsockname()[1]}", TRITON)

@@ -23,7 +23,7 @@ identity = Identity(kernel="k'; --", source="s", target="t", compiler="c", meter
 for at in range(10):
     Store().record(identity, f"{sys.argv[1]} {at}", Trial(status="ran", seconds=1.0))
 if sys.argv[1] == "killed":
-    with Store()._transaction("IMMEDIATE") as database:
+    with Store()._database.writing() as database:
         database.execute("PRAGMA cache_spill = 1")
         database.execute("DELETE FROM trials")
         os.kill(os.getpid(), 9)

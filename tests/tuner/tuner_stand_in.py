@@ -17,7 +17,7 @@ def start(setup):
     _open.append(tilewright.check(compile=False, hang_seconds=1.0, threads=1))
     report = _open[-1].__enter__()
     JITFunction.run = _launch
-    harness._FLUSH_BYTES, harness._MOST_RUNS = 4, 5
+    harness._FLUSH_BYTES, harness._MOST_RUNS = 0, 5
 
     def synchronize():
         if any(each.kind == "out-of-bounds" for each in report.findings):

@@ -2,14 +2,14 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
+from tilewright.checks.outputs import compare
 from tilewright.host.device.memory import unwatched
+from tilewright.perf.timer import GpuTimer, wait_for_device
 
 Run = Callable[[], object]
 
@@ -18,14 +18,8 @@ _TIMING_SECONDS = 0.005
 _FEWEST_RUNS, _MOST_RUNS = 5, 40
 # A config this many times slower than the best so far is not worth a second look.
 _HOPELESS = 1.3
-_CYCLES_PER_SECOND = 2e9
 _USUAL_HOST_SECONDS = 2e-4
 _ROUNDINGS = 8
-_CHUNK_ELEMENTS = 2**25
-
-
-class Hang(Exception):
-    """A kernel is still running at its deadline."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,7 +57,7 @@ class Harness:
         self._plan, self._expected, self._patience = plan, expected, patience
         self._kept: dict[str, dict[str, torch.Tensor]] = {}
         self._best = math.inf
-        self._flush: torch.Tensor | None = None
+        self._timer: GpuTimer | None = None
         with unwatched():
             changed = {name: tensors[name] for name in (*plan.writes, *plan.zeroed)}
             compared = plan.writes if expected is None else expected
@@ -132,22 +126,8 @@ class Harness:
 
     def _time(self, run: Run, count: int, host_seconds: float) -> tuple[list[float], float]:
         """Return each run's seconds on the device, and what the host takes to queue one."""
-        if self._flush is None:
-            self._flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
-        events = [(_event(), _event()) for _ in range(count)]
-        # With a head start, the host keeps the queue full, and no time of its own is counted.
-        cycles = int(host_seconds * count * _CYCLES_PER_SECOND)
-        torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
-        started = time.perf_counter()
-        for start, end in events:
-            self.reset()
-            self._flush.zero_()
-            start.record()
-            run()
-            end.record()
-        queued = time.perf_counter() - started
-        self._wait(count)
-        return [start.elapsed_time(end) / 1e3 for start, end in events], queued / count
+        self._timer = self._timer or GpuTimer(_FLUSH_BYTES)
+        return self._timer.time_queued(run, count, self.reset, host_seconds, self._patience)
 
     def _outputs_of(self, run: Run) -> dict[str, torch.Tensor]:
         self.restore()
@@ -156,18 +136,9 @@ class Harness:
                 tensor.fill_(math.nan if tensor.is_floating_point() else 85)
         self.reset()
         run()
-        self._wait(1)
+        wait_for_device(self._patience)
         with unwatched():
             return {name: output.clone() for name, output in self._outputs.items()}
-
-    def _wait(self, runs: int) -> None:
-        if self._patience < math.inf:
-            deadline, done = time.monotonic() + self._patience * runs, _event()
-            done.record()
-            while not done.query():
-                if time.monotonic() > deadline:
-                    raise Hang(f"it was still running after {self._patience:g} s")
-        torch.cuda.synchronize()
 
     def _difference(
         self, actual: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]
@@ -184,42 +155,30 @@ def difference(
     An element may be off by a share of its own size, plus that share of a typical element's: a sum
     that cancels keeps the rounding errors of its terms.
     """
-    if not actual.numel():
-        return None
+
+    def bound(values: torch.Tensor) -> torch.Tensor:
+        sizes = values.nan_to_num(0, 0, 0).abs()
+        # A few huge values, such as those that stand for infinity, must not set the scale.
+        sample = sizes[:: max(1, len(sizes) // 4093)]
+        typical = torch.where(sample > 0, sample, math.nan).nanquantile(0.75).nan_to_num(0)
+        return _tolerance(actual.dtype, epsilon) * (sizes + 2 * typical)
+
     with unwatched():
-        wrong, worst = 0, 0.0
-        expected = expected.to(actual.device)
-        pairs = (torch.split(each.reshape(-1), _CHUNK_ELEMENTS) for each in (actual, expected))
-        for ours, theirs in zip(*pairs, strict=True):
-            if not ours.is_floating_point():
-                apart = ours != theirs
-            else:
-                share = _tolerance(ours.dtype, epsilon)
-                wide = torch.float64 if ours.dtype == torch.float64 else torch.float32
-                ours, theirs = ours.to(wide), theirs.to(ours.dtype).to(wide)
-                sizes = theirs.nan_to_num(0, 0, 0).abs()
-                # A few huge values, such as those that stand for infinity, must not set the scale.
-                sample = sizes[:: max(1, len(sizes) // 4093)]
-                typical = torch.where(sample > 0, sample, math.nan).nanquantile(0.75).nan_to_num(0)
-                close = (ours - theirs).abs() <= share * (sizes + 2 * typical)
-                apart = ~(close | (ours == theirs) | (ours.isnan() & theirs.isnan()))
-            if count := int(apart.sum()):
-                gaps = (ours[apart].double() - theirs[apart].double()).abs()
-                wrong, worst = wrong + count, max(worst, float(gaps.nan_to_num(math.inf).max()))
-    if not wrong:
+        if actual.is_floating_point():
+            found = compare(actual, expected.to(actual.device, actual.dtype), bound)
+        else:
+            found = compare(actual, expected.to(actual.device))
+    if found is None:
         return None
-    how = f"by up to {worst:.3g}" if worst < math.inf else "some being NaN or never written"
-    return f"{wrong} of the {actual.numel()} elements of `{name}` differ, {how}"
+    is_nan = math.isnan(found.error)
+    how = "some being NaN or never written" if is_nan else f"by up to {found.error:.3g}"
+    return f"{found.count} of the {actual.numel()} elements of `{name}` differ, {how}"
 
 
 def _tolerance(dtype: torch.dtype, epsilon: float) -> float:
     stored = min(_ROUNDINGS * torch.finfo(dtype).eps, 0.25)
     reordered_sum = 1e-9 if dtype == torch.float64 else 1e-4
     return max(stored, min(_ROUNDINGS * epsilon, 1 / 16), reordered_sum)
-
-
-def _event() -> Any:
-    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
 
 
 def _address(tensor: torch.Tensor) -> int:

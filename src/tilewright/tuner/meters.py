@@ -206,7 +206,8 @@ def release() -> None:
 
 
 def _ask(request: Mapping[str, Any]) -> "Future[Reply]":
-    shared, device = session.current(), torch.cuda.current_device()
+    shared = session.current()
+    device = 0 if shared.cluster else torch.cuda.current_device()
     if device not in shared.services:
         toolchain = Toolchain.find()
         shared.services[device] = Service(

@@ -17,11 +17,12 @@ import triton
 
 from tilewright.finding import ProgramId
 from tilewright.host.device.memory import unwatched
+from tilewright.perf.timer import Hang
 from tilewright.targets.builds import Build
 from tilewright.targets.compiler.unpacking import unpacked
 from tilewright.targets.serialized import SerializedKernel
 from tilewright.tuner.call_site import is_descriptor, tensors
-from tilewright.tuner.harness import Hang, Harness, Plan, Run
+from tilewright.tuner.harness import Harness, Plan, Run
 from tilewright.tuner.runtime import precompiled
 
 Json = dict[str, Any]

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from tilewright.support.cluster import Cluster
 from tilewright.support.workers import Pool, Service
 from tilewright.targets.builder import Builder
 from tilewright.tuner import runtime
 
 if TYPE_CHECKING:
-    from tilewright.tuner.cluster import Cluster
     from tilewright.tuner.tuning import Tuning
 
 # Workers take seconds to start, and kernels are often tuned in a row. They also hold memory.
@@ -28,7 +28,7 @@ class Session:
     `again` sets stored trials aside.
     """
 
-    cluster: "Cluster | None" = None
+    cluster: Cluster | None = None
     shortlist: int = 0
     again: bool = False
     tunings: list["Tuning"] = field(default_factory=list)
@@ -42,13 +42,13 @@ class Session:
     @property
     def builder(self) -> Builder:
         if self._builder is None:
-            self._builder = Builder(pool=self.cluster.compilers() if self.cluster else None)
+            self._builder = Builder(pool=self.cluster.cpu_pool() if self.cluster else None)
         return self._builder
 
     @property
     def bench(self) -> Pool:
         """The measuring workers. Each has a GPU to itself."""
-        self._bench = self._bench or (self.cluster.benches() if self.cluster else Pool(1))
+        self._bench = self._bench or (self.cluster.gpu_pool("inputs") if self.cluster else Pool(1))
         return self._bench
 
     @property

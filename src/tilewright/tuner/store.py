@@ -3,24 +3,18 @@
 Every trial is a transaction of its own, so a killed process loses at most the one it was running.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
-import sqlite3
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import UsageError
+from tilewright.support.database import AccessError, Database, Schema, data_path
 from tilewright.tuner.trials import Trial
 
-FORMAT = 1
-_APPLICATION = int.from_bytes(b"Twtn", "big")
-_BUSY_SECONDS = 60
-_SCHEMA = (
+_TABLES = (
     """CREATE TABLE tunings (
         id INTEGER PRIMARY KEY,
         kernel TEXT NOT NULL, source TEXT NOT NULL, target TEXT NOT NULL, compiler TEXT NOT NULL,
@@ -34,8 +28,13 @@ _SCHEMA = (
         tuning INTEGER NOT NULL REFERENCES tunings, request TEXT NOT NULL,
         winner TEXT NOT NULL, allowed TEXT NOT NULL, findings TEXT NOT NULL,
         PRIMARY KEY (tuning, request))""",
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
+)
+_SCHEMA = Schema(
+    name="store of tunings",
+    application_id=b"Twtn",
+    version=1,
+    tables=_TABLES,
+    advice="set TILEWRIGHT_TUNING_DB to use another file",
 )
 _FAMILY = "kernel = ? AND source = ? AND target = ? AND compiler = ? AND meter = ?"
 _TUNING = f"(SELECT id FROM tunings WHERE {_FAMILY} AND key = ?)"
@@ -67,22 +66,18 @@ class Finished:
     findings: dict[str, Any]
 
 
-def default_path() -> Path:
-    if chosen := os.environ.get("TILEWRIGHT_TUNING_DB"):
-        return Path(chosen).expanduser()
-    home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    return Path(home, "tilewright", "tuning.sqlite")
-
-
 class Store:
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = (path or default_path()).absolute()
+    """The tunings in the file that `TILEWRIGHT_TUNING_DB` names, or else in the default one."""
+
+    def __init__(self) -> None:
+        path = os.environ.get("TILEWRIGHT_TUNING_DB") or data_path("tuning.sqlite")
+        self._database = Database(Path(path).expanduser(), _SCHEMA)
         self._has_warned = False
 
     def trials(self, identity: Identity) -> dict[str, Trial]:
         """Return a tuning's trials by their config's label, in the order that they were made."""
         query = f"SELECT {_TRIAL} FROM trials WHERE tuning = {_TUNING} ORDER BY rowid"
-        return {label: _trial(rest) for label, *rest in self._read(query, *_values(identity))}
+        return {label: _trial(rest) for label, *rest in self._read(identity, query)}
 
     def neighbours(self, identity: Identity) -> dict[str, dict[str, Trial]]:
         """Return the trials of the same kernel under each other key."""
@@ -91,7 +86,7 @@ class Store:
             f"WHERE {_FAMILY} AND key != ? ORDER BY trials.rowid"
         )
         found: dict[str, dict[str, Trial]] = {}
-        for key, label, *rest in self._read(query, *_values(identity)):
+        for key, label, *rest in self._read(identity, query):
             found.setdefault(key, {})[label] = _trial(rest)
         return found
 
@@ -100,14 +95,14 @@ class Store:
             f"SELECT winner, allowed, findings FROM searches WHERE tuning = {_TUNING} "
             "AND request = ?"
         )
-        for winner, allowed, findings in self._read(query, *_values(identity), request):
+        for winner, allowed, findings in self._read(identity, query, request):
             return Finished(winner=winner, allowed=allowed, findings=json.loads(findings))
         return None
 
     def settled(self, identity: Identity) -> set[str]:
         """Return the labels of the trials that some finished search has paid for."""
         query = f"SELECT findings FROM searches WHERE tuning = {_TUNING}"
-        rows = self._read(query, *_values(identity))
+        rows = self._read(identity, query)
         return {label for (findings,) in rows for label in json.loads(findings).get("tried", ())}
 
     def record(self, identity: Identity, label: str, trial: Trial) -> None:
@@ -119,61 +114,20 @@ class Store:
         findings = json.dumps(finished.findings)
         self._write(identity, statement, request, finished.winner, finished.allowed, findings)
 
-    def _read(self, query: str, *values: object) -> list[Any]:
-        if not os.path.exists(self.path):
-            return []
-        try:
-            with self._transaction("DEFERRED") as database:
-                return database.execute(query, values).fetchall() if self._is_made(database) else []
-        except sqlite3.Error as error:
-            raise self._refusal(f"cannot be read: {error}") from None
+    def _read(self, identity: Identity, query: str, *values: object) -> list[Any]:
+        return self._database.select(query, *dataclasses.astuple(identity), *values)
 
     def _write(self, identity: Identity, statement: str, *values: object) -> None:
-        """A store that cannot be written costs the next process time, and this one nothing."""
+        """Only warn if the store cannot be written: this process still has its results."""
+        names = dataclasses.astuple(identity)
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._transaction("IMMEDIATE") as database:
-                for step in () if self._is_made(database) else _SCHEMA:
-                    database.execute(step)
-                names = _values(identity)
+            with self._database.writing() as database:
                 database.execute("INSERT OR IGNORE INTO tunings VALUES (NULL,?,?,?,?,?,?)", names)
                 database.execute(statement, (*names, *values))
-        except (OSError, sqlite3.Error) as error:
+        except AccessError as error:
             if not self._has_warned:
                 self._has_warned = True
-                warnings.warn(f"tuning results are not saved in {self.path}: {error}", stacklevel=1)
-
-    @contextlib.contextmanager
-    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
-        opened = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
-        with contextlib.closing(opened) as database:
-            database.execute(f"BEGIN {kind}")
-            yield database
-            database.execute("COMMIT")
-
-    def _is_made(self, database: sqlite3.Connection) -> bool:
-        """Whether the file holds a store, and not nothing at all. Anything else is refused."""
-        (application,) = database.execute("PRAGMA application_id").fetchone()
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
-            raise self._refusal(
-                f"has format {version}, from a newer Tilewright, and this one reads format {FORMAT}"
-            )
-        if application == _APPLICATION:
-            return True
-        if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            raise self._refusal("is some other program's database")
-        return False
-
-    def _refusal(self, problem: str) -> UsageError:
-        return UsageError(
-            f"the tuning store {self.path} {problem}. It was left as it is; "
-            "set TILEWRIGHT_TUNING_DB to use another file"
-        )
-
-
-def _values(identity: Identity) -> tuple[str, ...]:
-    return dataclasses.astuple(identity)
+                warnings.warn(f"tuning results are not saved: {error}", stacklevel=1)
 
 
 def _trial(row: list[Any]) -> Trial:

@@ -1,0 +1,3 @@
+"""How long a kernel takes on a GPU."""
+
+__all__ = ["timer"]
