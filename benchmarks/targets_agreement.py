@@ -24,7 +24,7 @@ import triton.language as tl
 import tilewright
 from tilewright.checks import limits
 from tilewright.targets.builder import Builder
-from tilewright.targets.packing import pack
+from tilewright.targets.serialization import serialize
 
 SIZE = 512
 
@@ -198,7 +198,7 @@ def main():
 
     with contextlib.closing(Builder()) as builder:
         builds = [
-            builder.build(pack(globals()[name], arguments(dtype, "meta"), config), target)
+            builder.build(serialize(globals()[name], arguments(dtype, "meta"), config), target)
             for name, dtype, _, config in chosen
         ]
         ours = [

@@ -1,14 +1,14 @@
 """`missing-barrier`. Each kernel is compiled for real, so there are few of them."""
 
 import pytest
-import triton
 from execute.scripts import check, define, expect_marked, file_of, marking, marks
 
 import tilewright
+from tilewright.compat.versions import triton_release
 from tilewright.targets.threads import Block, ThreadMap
 
 
-def script(body, *, lanes=256, warps=4, programs=1):
+def script(body, *, elements=256, warps=4, programs=1):
     lines = "\n".join("    " + line for line in body.split("; "))
     return f"""
 @triton.jit
@@ -18,7 +18,7 @@ def kernel(x_ptr, out_ptr, lock_ptr, n, D: tl.constexpr):
 
 x, out = (torch.randn(257, device="cuda") for _ in range(2))
 lock = torch.zeros(1, dtype=torch.int32, device="cuda")
-kernel[({programs},)](x, out, lock, 3, {lanes}, num_warps={warps})
+kernel[({programs},)](x, out, lock, 3, {elements}, num_warps={warps})
 """
 
 
@@ -27,7 +27,7 @@ LOCKED = (
     "while tl.atomic_cas(lock_ptr, 0, 1) != 0: pass; tl.store(x_ptr + d, tl.load(x_ptr + d) + 1); "
 )
 # From 3.9 on, Triton puts a barrier before a release.
-EARLY_RELEASE = "error" if triton.__version__ < "3.9" else "warning"
+EARLY_RELEASE = "error" if triton_release() < (3, 9) else "warning"
 BODIES = {
     "read back by others": f"tl.store(x_ptr + d, d); {REVERSED}  # error: missing-barrier",
     "read back after a barrier": f"tl.store(x_ptr + d, d); tl.debug_barrier(); {REVERSED}",
@@ -67,32 +67,33 @@ SMALL = (
 )
 SCRIPTS = {name: script(body, programs=1 + ("lock" in body)) for name, body in BODIES.items()} | {
     "every other element, in place": script(
-        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d) + tl.load(x_ptr + 2 * d + 1))", lanes=128
+        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d) + tl.load(x_ptr + 2 * d + 1))", elements=128
     ),
     "every other element, shifted": script(
-        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d + 2))  # error: missing-barrier", lanes=128
+        "tl.store(x_ptr + 2 * d, tl.load(x_ptr + 2 * d + 2))  # error: missing-barrier",
+        elements=128,
     ),
     "counted into a row that others clear": script(
         "tl.store(x_ptr + d, 0.0); "
         "tl.atomic_add(x_ptr + d * 7 % 200, 1.0, sem='relaxed')  # error: missing-barrier"
     ),
-    "a tile that fills the one warp": marking(script(SMALL, lanes=32, warps=1), False),
-    "copies in warps that store nothing": marking(script(SMALL, lanes=32), False),
+    "a tile that fills the one warp": marking(script(SMALL, elements=32, warps=1), False),
+    "copies in warps that store nothing": marking(script(SMALL, elements=32), False),
     "copies in the one warp": script(
         "tl.store(x_ptr + d, d); x = tl.load(x_ptr + d)  # warning: missing-barrier; "
         "tl.store(out_ptr + tl.arange(0, 32), tl.max(x))",
-        lanes=16,
+        elements=16,
         warps=1,
     ),
     "copies in warps that store": script(
         "tl.store(x_ptr + d, d); x = tl.load(x_ptr + d)  # error: missing-barrier; "
         "tl.store(out_ptr + tl.arange(0, 256), tl.max(x))",
-        lanes=32,
+        elements=32,
     ),
     "a load and then a store by one warp": script(
         "x = tl.load(x_ptr + n); tl.store(x_ptr + d, d)  # warning: missing-barrier; "
         "tl.store(out_ptr, x)",
-        lanes=32,
+        elements=32,
     ),
 }
 

@@ -12,6 +12,7 @@ import triton.language as tl
 
 from tilewright.checks import limits
 from tilewright.targets import target
+from tilewright.targets.serialization import serialize
 
 
 @triton.jit
@@ -68,7 +69,9 @@ def test_a_build_has_its_instruction_and_the_early_stop_has_its_memory(
     whole = build_of(seen, name)
     ((used,),) = (dot.instructions for dot in whole.dots)
     assert used.name.startswith(instruction) and used.element_types == ("f16", "f16", "f32")
-    early = builder.build(seen.compiling.specializations[0].parcel, target(name), "memory").result()
+    early = builder.build(
+        seen.compiling.specializations[0].serialized, target(name), "memory"
+    ).result()
     assert early.registers is None and 0 < whole.registers < 256
     assert early.shared_bytes == whole.shared_bytes > 0
     assert early.tensor_memory_columns == whole.tensor_memory_columns
@@ -78,8 +81,8 @@ def test_the_figures_are_those_of_stock_triton(compiled_for, builder):
     with compiled_for("sm_90") as seen:
         stock = matmul[(1,)](*operands(), 64, 32)
         assert build_of(seen, "sm_90").shared_bytes == stock.metadata.shared
-    parcel = seen.compiling.specializations[0].parcel
-    loadable = builder.build(parcel, target("sm_90"), "loadable").result()
+    kernel = seen.compiling.specializations[0].serialized
+    loadable = builder.build(kernel, target("sm_90"), "loadable").result()
     assert base64.b64decode(loadable.image).startswith(b"\x7fELF")
     assert json.loads(loadable.metadata)["name"] == stock.metadata.name
 
@@ -92,8 +95,8 @@ def test_a_storage_over_2_gib_is_another_specialization_for_amd(compiled_for, bu
     with compiled_for("sm_90", "gfx942") as seen:
         for size in (4096, 8192, 2**31):
             touch[(1,)](torch.empty(size, dtype=torch.int8, device="cuda"), 3)
-    parcels = (each.parcel for each in seen.compiling.specializations)
-    small, large = (builder.build(each, target("gfx942"), "loadable") for each in parcels)
+    kernels = (each.serialized for each in seen.compiling.specializations)
+    small, large = (builder.build(each, target("gfx942"), "loadable") for each in kernels)
     assert small.result().image != large.result().image
 
 
@@ -167,12 +170,23 @@ def test_an_error_of_the_assembler_or_of_a_pass_has_the_compiler_s_words(compile
     assert "isPowerOf2" in compiler.notes[0]
 
 
+def test_a_descriptor_that_a_worker_s_front_end_refuses_is_explained_by_its_rule(builder):
+    @triton.jit
+    def narrow(x):
+        tl.make_tensor_descriptor(x, [64, 64], [64, 1], [8, 4]).load([0, 0])
+
+    kernel = serialize(narrow, (torch.empty(64, 64, dtype=torch.half),), {})
+    (found,) = limits.of_build(builder.build(kernel, target("sm_90")).result(), target("sm_90"))
+    assert found.kind == "descriptor" and "the nearest legal size is 8" in found.message
+    assert found.help.startswith("make the last block dimension at least 8")
+
+
 @triton.constexpr_function
 def differs_in_a_worker(process):
     return __import__("os").getpid() != process
 
 
-def test_a_kernel_that_changes_on_the_way_is_unchecked_and_not_blamed(compiled_for):
+def test_a_kernel_that_differs_in_the_worker_is_unchecked_and_not_blamed(compiled_for):
     @triton.jit
     def kernel(PROCESS: tl.constexpr):
         tl.static_assert(not differs_in_a_worker(PROCESS))

@@ -15,9 +15,9 @@ import triton
 import triton.language as tl
 
 from tilewright.errors import UsageError
-from tilewright.targets import target
+from tilewright.targets import target, toolchain
 from tilewright.targets.builder import Builder
-from tilewright.targets.packing import pack
+from tilewright.targets.serialization import serialize
 
 H100 = target("h100")
 
@@ -58,13 +58,40 @@ def test_a_worker_s_interpreter_needs_only_triton(bare_python, name):
         "assert not importlib.util.find_spec('numpy')"
     )
     with contextlib.closing(Builder(bare_python)) as builder:
-        build = builder.build(pack(runs, (code, torch.empty(4)), {}), target(name)).result()
+        build = builder.build(serialize(runs, (code, torch.empty(4)), {}), target(name)).result()
     assert build.failure is None and build.registers is not None
 
 
 def test_a_worker_does_not_pay_for_importing_torch(builder):
     code = "import sys; assert 'torch' not in sys.modules"
-    assert builder.build(pack(runs, (code, torch.empty(4)), {}), H100).result().failure is None
+    assert builder.build(serialize(runs, (code, torch.empty(4)), {}), H100).result().failure is None
+
+
+def test_the_fingerprint_covers_each_file_of_ours_that_a_worker_runs(builder, tmp_path):
+    listing = tmp_path / "files"
+    code = (
+        "import pathlib, sys\n"
+        "ours = [m for n, m in sys.modules.items() if n.startswith(('tilewright', '__main__'))]\n"
+        f"pathlib.Path({str(listing)!r}).write_text('\\n'.join(m.__file__ for m in ours))"
+    )
+    assert builder.build(serialize(runs, (code,), {}), H100).result().failure is None
+    package = Path(toolchain.__file__).resolve().parents[1]
+    covered = {
+        file for part in toolchain._WORKER_FILES for file in toolchain._files(package / part)
+    }
+    run_there = set(listing.read_text().splitlines())
+    assert str(package / "finding.py") in run_there
+    assert run_there <= set(map(str, covered))
+
+
+def test_a_build_and_a_thread_map_share_a_worker(monkeypatch):
+    started, start = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(a) or start(*a, **k))
+    ttir = "module { tt.func public @nothing() { tt.return } }"
+    with contextlib.closing(Builder()) as builder:
+        assert builder.build(serialize(runs, ("",), {}), H100).result().failure is None
+        assert not builder.thread_map(ttir, {}, H100).result().has_barriers
+    assert len(started) == 1
 
 
 def test_an_unusable_interpreter_is_a_usage_error(bare_python, tmp_path):
@@ -82,8 +109,8 @@ def test_a_kill_in_mid_compile_loses_nothing_and_the_result_then_needs_no_worker
         f"if not os.path.lexists({str(mark)!r}):\n"
         f"    os.symlink(str(os.getpid()), {str(mark)!r}); time.sleep(100)"
     )
-    parcel = pack(runs, (stall,), {})
-    future = builder.build(parcel, H100)
+    kernel = serialize(runs, (stall,), {})
+    future = builder.build(kernel, H100)
     while not mark.is_symlink() and not future.done():
         time.sleep(0.01)
     os.kill(int(os.readlink(mark)), signal.SIGKILL)
@@ -91,20 +118,20 @@ def test_a_kill_in_mid_compile_loses_nothing_and_the_result_then_needs_no_worker
 
     monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("started a worker"))
     with contextlib.closing(Builder()) as warm:
-        assert warm.build(parcel, H100).result(timeout=0) == future.result()
+        assert warm.build(kernel, H100).result(timeout=0) == future.result()
 
 
-def test_a_crash_is_the_kernel_s_failure_with_the_compiler_s_last_words(builder):
-    code = "import os; os.write(2, b'LLVM ERROR: out of luck\\n'); os.abort()"
-    failure = builder.build(pack(runs, (code,), {}), H100).result().failure
+def test_a_crash_is_the_kernel_s_failure_with_the_compiler_s_last_output(builder):
+    code = "import os; os.write(2, b'LLVM ERROR: out of memory\\n'); os.abort()"
+    failure = builder.build(serialize(runs, (code,), {}), H100).result().failure
     assert (failure.stage, failure.message) == ("back end", "the compiler crashed (Aborted)")
-    assert failure.details == ("LLVM ERROR: out of luck",)
+    assert failure.details == ("LLVM ERROR: out of memory",)
 
 
 def test_a_hang_is_a_failure_that_is_not_remembered(monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_COMPILE_SECONDS", "0.1")
     with contextlib.closing(Builder()) as builder:
-        build = builder.build(pack(runs, ("while True: pass",), {}), H100).result()
+        build = builder.build(serialize(runs, ("while True: pass",), {}), H100).result()
     assert build.failure.message == "the compiler did not finish in 0.1 s"
     assert not (tmp_path / "cache").exists()
 

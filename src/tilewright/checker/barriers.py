@@ -1,29 +1,32 @@
-"""`missing-barrier`: the stage that has each run's hazards decided by the compiled kernel."""
+"""`missing-barrier`: compiles the kernels whose runs had conflicts within a CTA, to decide them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache
 
-from tilewright.checks.barriers import Verdict, decide, undecided
+from tilewright.checker.outcomes import outcome_of
+from tilewright.checks import barriers
 from tilewright.finding import CtaConflict, Finding, Frame, Outcome, Unchecked
 from tilewright.launch import Kernel, Launch
 from tilewright.targets import Target
-from tilewright.targets.thread_maps import ThreadMaps
+from tilewright.targets.builder import Builder
 from tilewright.targets.threads import ThreadMap
 
 _NOTHING = Outcome()
 
 
 class Barriers:
-    """Only kernels that have hazards are compiled. Their IR was made for the first of `targets`,
-    so the others count if they have the same vendor."""
+    """The check for missing barriers.
 
-    def __init__(self, targets: Sequence[Target]) -> None:
+    A kernel's IR was made for the first of `targets`, so only those of the same vendor are checked.
+    """
+
+    def __init__(self, targets: Sequence[Target], builder: Builder | None = None) -> None:
         self._targets = [target for target in targets if target.backend == targets[0].backend]
-        self._compiler = ThreadMaps()
-        self._maps: dict[Kernel, list[Callable[[], ThreadMap | str]]] = {}
-        self._verdicts: dict[tuple[Kernel, CtaConflict], list[Verdict]] = {}
-        self._due: dict[tuple[Kernel, CtaConflict], tuple[Frame, ...]] = {}
+        self._builder = builder
+        self._maps: dict[Kernel, list[Future[ThreadMap | str]]] = {}
+        self._verdicts: dict[tuple[Kernel, CtaConflict], list[Finding | Unchecked | None]] = {}
+        self._pending: dict[tuple[Kernel, CtaConflict], tuple[Frame, ...]] = {}
 
     def submit(self, launch: Launch) -> Outcome:
         return _NOTHING
@@ -31,56 +34,31 @@ class Barriers:
     def ran(self, launch: Launch, outcome: Outcome) -> Outcome:
         kernel = launch.kernel
         if kernel not in self._maps:
-            start = self._compiler.start
-            self._maps[kernel] = [
-                cache(start(kernel.ttir, kernel.options, target)) for target in self._targets
-            ]
-        for hazard in outcome.conflicts:
-            self._due.setdefault((kernel, hazard), launch.frames)
+            self._builder = self._builder or Builder()
+            start = self._builder.thread_map
+            self._maps[kernel] = [start(kernel.ttir, kernel.options, t) for t in self._targets]
+        for conflict in outcome.conflicts:
+            self._pending.setdefault((kernel, conflict), launch.frames)
         if not outcome.more_conflicts:
             return _NOTHING
         why = "a program makes too many scattered accesses to pair them all"
-        return Outcome(unchecked=(undecided(kernel, why, launch.frames),))
+        return Outcome(unchecked=(barriers.undecided(kernel, why, launch.frames),))
 
     def drain(self) -> Outcome:
-        due, self._due = self._due, {}
-        said: list[Finding | Unchecked] = []
-        interrupted = False
-        try:
-            for (kernel, hazard), frames in due.items():
-                verdicts = filter(None, self._decided(kernel, hazard))
-                said += [replace(verdict, frames=verdict.frames + frames) for verdict in verdicts]
-        except KeyboardInterrupt:
-            interrupted = True
-        return Outcome(
-            findings=tuple(
-                _one_for_each_repair([each for each in said if isinstance(each, Finding)])
-            ),
-            unchecked=tuple(each for each in said if isinstance(each, Unchecked)),
-            interrupted=interrupted,
-        )
+        outcome = outcome_of(self._decide_pending())
+        return replace(outcome, findings=tuple(barriers.one_for_each_fix(outcome.findings)))
 
     def close(self) -> None:
-        self._compiler.close()
+        if self._builder:
+            self._builder.close()
 
-    def _decided(self, kernel: Kernel, hazard: CtaConflict) -> list[Verdict]:
-        if (kernel, hazard) not in self._verdicts:
-            pairs = zip(self._maps[kernel], self._targets, strict=True)
-            self._verdicts[kernel, hazard] = [
-                decide(kernel, hazard, wait(), target) for wait, target in pairs
-            ]
-        return self._verdicts[kernel, hazard]
-
-
-def _one_for_each_repair(findings: list[Finding]) -> Iterator[Finding]:
-    """A barrier before one access also orders those that follow it after the same earlier one."""
-    seen = set()
-    for finding in sorted(findings, key=lambda each: (each.severity, each.file, each.line)):
-        earlier = finding.related[0].frame if finding.related else None
-        forward = (
-            earlier is not None and earlier.file == finding.file and earlier.line < finding.line
-        )
-        if not forward or (finding.kernel, earlier) not in seen:
-            yield finding
-        if forward:
-            seen.add((finding.kernel, earlier))
+    def _decide_pending(self) -> Iterator[Finding | Unchecked]:
+        pending, self._pending = self._pending, {}
+        for (kernel, conflict), frames in pending.items():
+            if (kernel, conflict) not in self._verdicts:
+                self._verdicts[kernel, conflict] = [
+                    barriers.decide(kernel, conflict, code.result(), target)
+                    for code, target in zip(self._maps[kernel], self._targets, strict=True)
+                ]
+            for verdict in filter(None, self._verdicts[kernel, conflict]):
+                yield replace(verdict, frames=verdict.frames + frames)

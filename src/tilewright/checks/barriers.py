@@ -1,5 +1,6 @@
-"""Decides one hazard from the layouts and the barriers of the compiled kernel."""
+"""Decides whether a conflict within a CTA is a race, from the compiled layouts and barriers."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -12,84 +13,91 @@ from tilewright.launch import Kernel
 from tilewright.targets import Target
 from tilewright.targets.threads import LinearLayout, ThreadMap
 
-Verdict = Finding | Unchecked | None
-
-# Why a pair that nothing orders still works in this config.
+# Reasons why a race is benign in this config, which make it a warning.
 _BARRIER = "another config or another Triton may not have that barrier"
-_IDLE = "the late copy is in a thread that stores nothing, but another config may use it"
-_ONE_WARP = "one warp makes both in order, but another config may spread these lanes over several"
+_IDLE = "the thread that may load a stale value stores nothing, but in another config it may"
+_ONE_WARP = "one warp makes both accesses in order, but another config may use several warps"
 
 
-def decide(kernel: Kernel, hazard: CtaConflict, code: ThreadMap | str, target: Target) -> Verdict:
-    """`code` is the compiled kernel, or the reason why there is none."""
-    sides = hazard.first, hazard.second
+def decide(
+    kernel: Kernel, conflict: CtaConflict, code: ThreadMap | str, target: Target
+) -> Finding | Unchecked | None:
+    """Return None if it is no race. `code` is the compiled kernel, or why there is none."""
+    sides = conflict.first, conflict.second
     if isinstance(code, str):
         return undecided(
-            kernel, f"it did not compile for {target.name} ({code})", hazard.second.frames
+            kernel, f"it did not compile for {target.name} ({code})", conflict.second.frames
         )
     if any(side.op_id not in code.layouts for side in sides):
         return None  # The compiler has removed one of the two.
-    if hazard.first.op_id in code.awaited:
+    if conflict.first.op_id in code.awaited:
         return None
     first, second = (code.layouts[side.op_id] if code.has(side.op_id) else None for side in sides)
     if first is None or second is None:
         reason = (
             "the compiled kernel does not say which threads make this access and the one before it"
         )
-        return None if hazard.waits else undecided(kernel, reason, hazard.second.frames)
+        return None if conflict.waits else undecided(kernel, reason, conflict.second.frames)
 
-    pairs = np.frombuffer(hazard.pairs, np.int64)
+    pairs = np.frombuffer(conflict.pairs, np.int64)
     owners = _owners(first)[pairs >> 32], _owners(second)[pairs & 0xFFFFFFFF]
     copies = [_copies_in_use(side, code) for side in sides]
     # The bits in which the two threads' numbers can differ.
     apart = owners[0] ^ owners[1] | copies[0] | copies[1]
-    # A warp makes a load at once, so a store that waits for it is safe from its own warp.
-    in_step = target.warp_size if hazard.waits else 1
-    faulty = apart >= in_step
-    if not faulty.any():
+    # A warp's threads load together, so a store that depends on the load cannot race in that warp.
+    safe_below = target.warp_size if conflict.waits else 1
+    racing = apart >= safe_below
+    if not racing.any():
         return None
-    separated = hazard.relation != "same store" and code.separates(
-        hazard.first.op_id, hazard.second.op_id, hazard.passed
+    separated = conflict.relation != "same store" and code.separates(
+        conflict.first.op_id, conflict.second.op_id, conflict.passed
     )
-    if separated and hazard.waits:
+    if separated and conflict.waits:
         return None
     # Threads that store nothing can pass their copies to another warp only through a barrier.
     busy = owners[0] ^ owners[1] | (copies[0] | copies[1]) & ~code.idle_threads
-    only_idle = bool((busy < in_step).all())
+    only_idle = bool((busy < safe_below).all())
     if only_idle and not code.has_barriers:
         return None
     # A warp keeps the order of a load and a later store, and of two accesses by one of its threads.
-    in_order = hazard.first.noun == "load" or np.array_equal(*owners)
+    in_order = conflict.first.noun == "load" or np.array_equal(*owners)
     in_one_warp = in_order and bool((busy < target.warp_size).all())
-    luck = _BARRIER if separated else _IDLE if only_idle else _ONE_WARP if in_one_warp else None
-    shown = int(np.lexsort((pairs, ~faulty, apart < target.warp_size))[0])
+    reasons = {_BARRIER: separated, _IDLE: only_idle, _ONE_WARP: in_one_warp}
+    benign_reason = next((reason for reason, holds in reasons.items() if holds), None)
+    shown = int(np.lexsort((pairs, ~racing, apart < target.warp_size))[0])
     threads = [int(owner[shown]) for owner in owners]
     for side in (0, 1):
-        # Show a thread that holds a copy, where that is the one further from the other side's.
+        # Name a thread that holds a copy, if it is further from the other access's thread.
         if copies[side] > threads[0] ^ threads[1]:
             threads[side] |= 1 << copies[side].bit_length() - 1
-    lane = np.unravel_index(pairs[shown] & 0xFFFFFFFF, hazard.second.shape or (1,))
-    finding = _finding(kernel, hazard, target, threads, luck)
+    element = np.unravel_index(pairs[shown] & 0xFFFFFFFF, conflict.second.shape or (1,))
+    finding = _finding(kernel, conflict, target, threads, benign_reason)
     return replace(
         finding,
-        lane=tuple(map(int, lane)) if hazard.second.shape else None,
-        count=int(faulty.sum()),
+        lane=tuple(map(int, element)) if conflict.second.shape else None,
+        count=int(racing.sum()),
     )
 
 
 def _finding(
-    kernel: Kernel, hazard: CtaConflict, target: Target, threads: list[int], luck: str | None
+    kernel: Kernel,
+    conflict: CtaConflict,
+    target: Target,
+    threads: list[int],
+    benign_reason: str | None,
 ) -> Finding:
-    first, second, name = hazard.first, hazard.second, f"`{hazard.tensor.name}`"
+    first, second, name = conflict.first, conflict.second, f"`{conflict.tensor.name}`"
     earlier, later = (f"thread {thread} (warp {thread // target.warp_size})" for thread in threads)
-    cure = f"put `tl.debug_barrier()` before this {second.noun}"
+    advice = f"put `tl.debug_barrier()` before this {second.noun}"
     fact = f"{earlier} makes the {first.noun}, and {later} the {second.noun}"
     related: tuple[Related, ...] = (Related(first.frames[0], f"the {first.noun}, by {earlier}"),)
-    if hazard.relation == "same store":
-        message = f"lanes of this store write different values to one element of {name}"
+    if conflict.relation == "same store":
+        message = f"elements of this store write different values to one address in {name}"
         fact, related = f"{earlier} and {later} both write it", ()
-        cure = "mask off all but one of those lanes, or combine them with an atomic or a reduction"
-    elif hazard.relation == "released":
+        advice = (
+            "mask off all but one of those elements, or combine them with an atomic or a reduction"
+        )
+    elif conflict.relation == "released":
         message = (
             f"this atomic hands {name} to another program before all threads have stored to it"
         )
@@ -99,23 +107,23 @@ def _finding(
             f"element of {name}"
         )
     notes = [f"on {target.name} with num_warps={kernel.options.get('num_warps')}, {fact}"]
-    if luck == _BARRIER:
+    if benign_reason == _BARRIER:
         message = (
             f"only a barrier that the compiler happened to add orders this {second.noun} after "
             f"another thread's {first.noun} of {name}"
         )
-    notes += [luck] if luck else []
+    notes += [benign_reason] if benign_reason else []
     return Finding(
         kind="missing-barrier",
-        severity="warning" if luck else "error",
+        severity="warning" if benign_reason else "error",
         message=message,
         kernel=kernel.name,
         frames=second.frames,
         related=related,
         notes=tuple(notes),
-        help=cure,
-        tensor=hazard.tensor,
-        program=hazard.program,
+        help=advice,
+        tensor=conflict.tensor,
+        program=conflict.program,
     )
 
 
@@ -125,28 +133,42 @@ def undecided(kernel: Kernel, why: str, frames: tuple[Frame, ...]) -> Unchecked:
     )
 
 
+def one_for_each_fix(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Of the accesses that race with one earlier line, keep the first: one barrier fixes all."""
+    seen = set()
+    for finding in sorted(findings, key=lambda each: (each.severity, each.file, each.line)):
+        earlier = finding.related[0].frame if finding.related else None
+        forward = (
+            earlier is not None and earlier.file == finding.file and earlier.line < finding.line
+        )
+        if not forward or (finding.kernel, earlier) not in seen:
+            yield finding
+        if forward:
+            seen.add((finding.kernel, earlier))
+
+
 def _owners(layout: LinearLayout) -> NDArray[np.int64]:
-    """For each lane, the first thread that holds it."""
-    lanes, threads = np.zeros(1, np.int64), np.zeros(1, np.int64)
+    """For each element, the first thread that holds it."""
+    elements, threads = np.zeros(1, np.int64), np.zeros(1, np.int64)
     bits = [(flips, 0) for flips in layout.registers] + [
         (flips, 1 << bit) for bit, flips in enumerate(layout.threads)
     ]
     for flips, thread in bits:
-        if flips not in lanes:
-            lanes, threads = (
-                np.concatenate([lanes, lanes ^ flips]),
-                np.concatenate([threads, threads | thread]),
-            )
-    return threads[np.argsort(lanes)]
+        if flips not in elements:
+            elements = np.concatenate([elements, elements ^ flips])
+            threads = np.concatenate([threads, threads | thread])
+    return threads[np.argsort(elements)]
 
 
 def _copies_in_use(access: MemoryOp, code: ThreadMap) -> int:
-    """The bits of a thread's number that tell apart copies of a loaded lane which matter. A copy
-    does not matter if it only goes to stores that its thread leaves to another."""
+    """Return the bits of a thread's number that tell apart the used copies of a loaded element.
+
+    A copy is unused if it only feeds stores that another thread makes.
+    """
     layout = code.layouts[access.op_id]
     if access.noun != "load" or layout is None:
         return 0
-    stores = [code.layouts.get(serial) for serial in access.consumers or ()]
+    stores = [code.layouts.get(op_id) for op_id in access.consumers or ()]
     if access.consumers is None or any(
         store is None or (access.shape and store != layout) for store in stores
     ):

@@ -1,21 +1,19 @@
-"""Holds a grid or a build against a target's limits."""
+"""Checks a grid or a build against a target's limits."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tilewright.checks.descriptors.refusals import broken_rule
 from tilewright.finding import Frame, Kind, ProgramId, Severity
-from tilewright.targets.builds import Build, Dot
-from tilewright.targets.gpus import Target
-
-# Registers are split evenly between a multiprocessor's four schedulers (on AMD, its SIMDs).
-_SCHEDULERS = 4
-_SHARED_GRANULE_BYTES = 128
+from tilewright.targets import Build, Dot, Failure, Target
+from tilewright.targets.resources import Shortage, resident_programs, shortages
+from tilewright.targets.resources import fits as fits
+from tilewright.targets.resources import occupancy as occupancy
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Violation:
-    """A finding, less its launch. The stock autotuner passes over a `skippable` error."""
+class LimitViolation:
+    """A finding that is not yet tied to a launch. `triton.autotune` skips a `skippable` error."""
 
     kind: Kind
     severity: Severity = "error"
@@ -33,14 +31,16 @@ def largest_grid(target: Target, warps: int, cluster_size: int) -> ProgramId:
     return x // cluster_size, y, z
 
 
-def of_grid(grid: ProgramId, target: Target, warps: int, cluster_size: int) -> Iterator[Violation]:
+def of_grid(
+    grid: ProgramId, target: Target, warps: int, cluster_size: int
+) -> Iterator[LimitViolation]:
     if 0 in grid:  # Triton's launcher does nothing.
         return
     largest = largest_grid(target, warps, cluster_size)
     for axis, (size, limit) in enumerate(zip(grid, largest, strict=True)):
         if size > limit:
             given = "" if limit == target.max_grid[axis] else " of this size"
-            yield Violation(
+            yield LimitViolation(
                 kind="grid",
                 message=f"the grid has {size} programs on axis {axis}, but {target.name} allows "
                 f"{limit}{given}",
@@ -50,10 +50,10 @@ def of_grid(grid: ProgramId, target: Target, warps: int, cluster_size: int) -> I
             )
 
 
-def of_cooperative_grid(programs: int, build: Build, target: Target) -> Iterator[Violation]:
+def of_cooperative_grid(programs: int, build: Build, target: Target) -> Iterator[LimitViolation]:
     resident = resident_programs(build, target)
     if resident and programs > (limit := resident * target.multiprocessors // build.cluster_size):
-        yield Violation(
+        yield LimitViolation(
             kind="grid",
             message=f"a cooperative launch has {programs} programs, but only {limit} fit at once "
             f"on the {target.product} ({resident} on each multiprocessor)",
@@ -61,10 +61,11 @@ def of_cooperative_grid(programs: int, build: Build, target: Target) -> Iterator
         )
 
 
-def of_build(build: Build, target: Target) -> Iterator[Violation]:
+def of_build(build: Build, target: Target) -> Iterator[LimitViolation]:
     """Yield what stops a build from launching, or else what slows it."""
-    if failure := build.failure:
-        yield Violation(
+    if build.failure:
+        failure = explained(build.failure)
+        yield LimitViolation(
             kind=failure.kind,
             message=f"does not compile for {target.name}: {failure.message}",
             help=failure.help,
@@ -72,79 +73,40 @@ def of_build(build: Build, target: Target) -> Iterator[Violation]:
             notes=failure.details,
             skippable=failure.skippable,
         )
-    elif errors := list(_shortages(build, target)):
-        yield from errors
+    elif lacking := list(shortages(build, target)):
+        yield from (_too_big(shortage, build, target) for shortage in lacking)
     else:
         yield from _slowdowns(build, target)
 
 
-def fits(build: Build, target: Target) -> bool:
-    """Whether a build is within the limits, as far as its figures are known."""
-    return not any(_shortages(build, target))
+def explained(failure: Failure) -> Failure:
+    """Word a failure by the descriptor rule that it breaks, if there is one."""
+    if failure.refusal is None:
+        return failure
+    rule = broken_rule(failure.refusal)
+    return replace(failure, message=rule.message, help=rule.help)
 
 
-def resident_programs(build: Build, target: Target) -> int | None:
-    """Return how many programs a multiprocessor holds at once."""
-    if build.registers is None or build.warps is None:
-        return None
-    shared = (build.shared_bytes or 0) + target.reserved_shared_bytes_per_block
-    bounds = [
-        target.max_blocks_per_multiprocessor,
-        target.max_threads_per_multiprocessor // (build.warps * target.warp_size),
-        _warps_with(build.registers, target) // build.warps,
-    ]
-    if shared:
-        bounds.append(
-            target.shared_bytes_per_multiprocessor // _round_up(shared, _SHARED_GRANULE_BYTES)
-        )
-    if build.tensor_memory_columns:
-        bounds.append(target.tensor_memory_columns // build.tensor_memory_columns)
-    return min(bounds)
+def _too_big(shortage: Shortage, build: Build, target: Target) -> LimitViolation:
+    need, smaller = shortage.need, "use smaller blocks or fewer `num_stages`"
+    amount, advice = {
+        "shared memory": (f"{need} bytes of shared memory", smaller),
+        "tensor memory": (f"{need} columns of tensor memory", smaller),
+        "threads": (f"{need} threads", "lower `num_warps`"),
+        "registers": (f"{need} threads of {build.registers} registers", "lower `num_warps`"),
+        "cluster": (f"clusters of {need} blocks", "lower `num_ctas`"),
+    }[shortage.resource]
+    return LimitViolation(
+        kind="resources",
+        message=f"the kernel needs {amount}, but {target.name} allows {shortage.limit}",
+        help=advice,
+        skippable=shortage.resource != "cluster",
+    )
 
 
-def occupancy(build: Build, target: Target) -> float | None:
-    """Return the share of a multiprocessor's warps that the kernel can keep resident."""
-    if (resident := resident_programs(build, target)) is None or build.warps is None:
-        return None
-    return resident * build.warps * target.warp_size / target.max_threads_per_multiprocessor
-
-
-def _shortages(build: Build, target: Target) -> Iterator[Violation]:
-    warps = build.warps or 0
-    most_warps = target.max_threads_per_block // target.warp_size
-    threads = "threads"
-    if build.registers and (allowed := _warps_with(build.registers, target)) < most_warps:
-        most_warps, threads = allowed, f"threads of {build.registers} registers"
-    smaller = "use smaller blocks or fewer `num_stages`"
-    for need, limit, what, cure in (
-        (build.shared_bytes or 0, target.shared_bytes_per_block, "bytes of shared memory", smaller),
-        (
-            build.tensor_memory_columns,
-            target.tensor_memory_columns,
-            "columns of tensor memory",
-            smaller,
-        ),
-        (warps * target.warp_size, most_warps * target.warp_size, threads, "lower `num_warps`"),
-    ):
-        if need > limit:
-            yield Violation(
-                kind="resources",
-                message=f"the kernel needs {need} {what}, but {target.name} allows {limit}",
-                help=cure,
-                skippable=True,
-            )
-    if build.cluster_size > target.max_cluster_size:
-        yield Violation(
-            kind="resources",
-            message=f"the kernel needs clusters of {build.cluster_size} blocks, but {target.name} "
-            f"allows {target.max_cluster_size}",
-            help="lower `num_ctas`",
-        )
-
-
-def _slowdowns(build: Build, target: Target) -> Iterator[Violation]:
+def _slowdowns(build: Build, target: Target) -> Iterator[LimitViolation]:
     if build.spill_bytes:
-        yield Violation(
+        yield LimitViolation(
             kind="resources",
             severity="warning",
             message=f"the kernel spills {build.spill_bytes} bytes of registers to memory on "
@@ -156,27 +118,19 @@ def _slowdowns(build: Build, target: Target) -> Iterator[Violation]:
             yield _slow_dot(dot, target)
 
 
-def _slow_dot(dot: Dot, target: Target) -> Violation:
+def _slow_dot(dot: Dot, target: Target) -> LimitViolation:
     what = "`dot_scaled`" if dot.scaled else f"`dot` of {' and '.join(dot.element_types)}"
     if dot.instructions:
         used = dot.instructions[0]
-        fate = f"is emulated on {target.name}: it runs in {used.element_types[0]}, as {used.name}"
+        what_happens = (
+            f"is emulated on {target.name}: it runs in {used.element_types[0]}, as {used.name}"
+        )
     else:
-        fate = f"does not use the matrix units of {target.name}"
-    return Violation(
+        what_happens = f"does not use the matrix units of {target.name}"
+    return LimitViolation(
         kind="resources",
         severity="warning",
-        message=f"this {what} {fate}",
+        message=f"this {what} {what_happens}",
         help=f"`tilewright targets {target.name}` lists the types and shapes that they take",
         frames=dot.frames,
     )
-
-
-def _warps_with(registers: int, target: Target) -> int:
-    """Return how many warps a multiprocessor has registers for."""
-    each = _round_up(max(registers, 1), target.register_granule) * target.warp_size
-    return target.registers_per_multiprocessor // _SCHEDULERS // each * _SCHEDULERS
-
-
-def _round_up(amount: int, granule: int) -> int:
-    return math.ceil(amount / granule) * granule

@@ -1,5 +1,32 @@
-"""GPUs as data, and compiling for them in worker processes."""
+"""GPUs as data, and compiling for them in worker processes.
 
+The submodules in `__all__` are imported on demand: some import Triton, and the rest are not
+needed in a worker, which also runs this file.
+"""
+
+from tilewright.targets.builds import Build, Depth, Dot, Failure, Intrinsic
 from tilewright.targets.gpus import ARCHITECTURES, Target, target
+from tilewright.targets.refusals import Refusal, refusal_in
+from tilewright.targets.serialized import FunctionItem, SerializedKernel
 
-__all__ = ["ARCHITECTURES", "Target", "target"]
+__all__ = [
+    "ARCHITECTURES",
+    "Build",
+    "Depth",
+    "Dot",
+    "Failure",
+    "FunctionItem",
+    "Intrinsic",
+    "Refusal",
+    "SerializedKernel",
+    "Target",
+    "builder",
+    "deserialization",
+    "intrinsics",
+    "refusal_in",
+    "resources",
+    "serialization",
+    "target",
+    "threads",
+    "toolchain",
+]

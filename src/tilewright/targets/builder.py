@@ -1,95 +1,115 @@
-"""Compiles packed kernels in workers, many at a time, and remembers the results on disk."""
+"""The client of the compile workers: runs many compiles at a time, and caches them on disk."""
 
-import base64
 import dataclasses
 import hashlib
 import json
 import math
 import os
 import re
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from tilewright.errors import UsageError
 from tilewright.finding import Frame
 from tilewright.support import cache
 from tilewright.support.workers import Pool, Reply
-from tilewright.targets.builds import Build, Depth, Failure
-from tilewright.targets.gpus import Target
+from tilewright.targets.builds import Architecture, Build, Depth, Failure
 from tilewright.targets.serialized import SerializedKernel
+from tilewright.targets.threads import ThreadMap
 from tilewright.targets.toolchain import Toolchain, settings
 
+T = TypeVar("T")
+
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?"?([^"(]+)":|(.+?):)(\d+):(\d+)\S*: error: (.+)', re.M)
-_COMPLAINT = re.compile(r"^.*(?:Assertion .* failed|LLVM ERROR|UNREACHABLE|\berror: ).*", re.M)
+_ERROR_LINE = re.compile(r"^.*(?:Assertion .* failed|LLVM ERROR|UNREACHABLE|\berror: ).*", re.M)
 _KEPT_LINES = 6
 _QUICK = ("front end", "memory")
+_SET_BY_TARGET = {"arch", "warp_size"}
 
 
 class Builder:
+    """A pool of compile workers with a cache. They use the Triton of `python`, if one is given."""
+
     def __init__(self, python: str | os.PathLike[str] | None = None, pool: Pool | None = None):
         self._toolchain = Toolchain.find(python)
         self._own = self._toolchain if python is None else Toolchain.find()
-        self._seconds = time_limit()
+        self._seconds = _time_limit()
         self._pool = pool or Pool()
-        self._builds: dict[Path, Future[Build]] = {}
+        self._results: dict[Path, Future[Any]] = {}
 
     def build(
-        self, parcel: SerializedKernel, target: Target, depth: Depth = "binary"
+        self, kernel: SerializedKernel, target: Architecture, depth: Depth = "binary"
     ) -> "Future[Build]":
         """Start a compile, unless its result is known. A quick one jumps the queue."""
-        return self._start(self._toolchain, parcel, target, depth)
+        request = {"kernel": kernel.to_json(), "depth": depth}
+        return self._submit(self._toolchain, target, request, _build)
 
-    def travels(self, parcel: SerializedKernel, target: Target) -> bool:
-        """Whether a kernel that this process's front end took for `target` arrives as it left.
+    def round_trips(self, kernel: SerializedKernel, target: Architecture) -> bool:
+        """Whether this process's Triton, which accepted a kernel, also accepts it in a worker.
 
-        Ask this before blaming a kernel for an error of a worker's front end.
+        If not, serializing changed the kernel, and a worker's front-end error is not its fault.
         """
-        return self._start(self._own, parcel, target, "front end").result().failure is None
+        request = {"kernel": kernel.to_json(), "depth": "front end"}
+        return self._submit(self._own, target, request, _build).result().failure is None
 
-    def key(self, target: Target, question: object) -> str:
-        """Return a name for an answer that depends on this compiler."""
-        return answer_key(self._toolchain, target, question)
+    def thread_map(
+        self, ttir: str, options: Mapping[str, Any], target: Architecture
+    ) -> "Future[ThreadMap | str]":
+        """Start compiling TTIR for its ThreadMap. A string is the reason why there is none.
+
+        The worker uses this process's Triton, since the TTIR is in that release's dialect.
+        """
+        names = sorted(options.keys() - _SET_BY_TARGET)
+        plain = {name: options[name] for name in names if isinstance(options[name], int | str)}
+        return self._submit(self._own, target, {"ttir": ttir, "options": plain}, _thread_map)
+
+    def key(self, target: Architecture, subject: object) -> str:
+        """Return a cache key for something that is derived from this compiler's output."""
+        return _key(self._toolchain, target, subject)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _start(
-        self, toolchain: Toolchain, parcel: SerializedKernel, target: Target, depth: Depth
-    ) -> "Future[Build]":
-        path = cache.directory("builds") / answer_key(toolchain, target, (depth, parcel))
-        if path in self._builds:
-            return self._builds[path]
-        build = self._builds[path] = Future()
+    def _submit(
+        self,
+        toolchain: Toolchain,
+        target: Architecture,
+        request: Mapping[str, Any],
+        decode: Callable[[Reply], T],
+    ) -> "Future[T]":
+        path = cache.directory("builds") / _key(toolchain, target, request)
+        if path in self._results:
+            return self._results[path]
+        result = self._results[path] = Future()
         if stored := cache.read(path):
-            build.set_result(Build.from_json(json.loads(stored)))
-            return build
+            result.set_result(decode(Reply(**json.loads(stored))))
+            return result
 
         def finish(asked: "Future[Reply]") -> None:
-            reply = asked.result()
-            made = _read(reply)
-            # A deadline, a signal or a full disk says more about this machine than the kernel.
-            if reply.status in ("answered", "crashed"):
-                cache.write(path, json.dumps(dataclasses.asdict(made)).encode())
-            build.set_result(made)
+            try:
+                reply = asked.result()
+                # A timeout, a signal or a full disk says more about this machine than the kernel.
+                if reply.status in ("answered", "crashed"):
+                    cache.write(path, json.dumps(dataclasses.asdict(reply)).encode())
+                result.set_result(decode(reply))
+            except Exception as error:  # The pool would drop it, and leave the caller waiting.
+                result.set_exception(error)
 
-        request = {
-            "items": base64.b64encode(parcel.items).decode(),
-            "call": base64.b64encode(parcel.call).decode(),
-            "depth": depth,
-        }
-        service = toolchain.service(target)
-        asked = self._pool.submit(service, request, seconds=self._seconds, urgent=depth in _QUICK)
+        service, urgent = toolchain.service(target.name), request.get("depth") in _QUICK
+        asked = self._pool.submit(service, request, seconds=self._seconds, urgent=urgent)
         asked.add_done_callback(finish)
-        return build
+        return result
 
 
-def answer_key(toolchain: Toolchain, target: Target, question: object) -> str:
-    whole = repr((toolchain.fingerprint, settings(), target.name, question))
+def _key(toolchain: Toolchain, target: Architecture, subject: object) -> str:
+    whole = repr((toolchain.fingerprint, settings(), target.name, subject))
     return hashlib.sha256(whole.encode()).hexdigest()
 
 
-def time_limit() -> float:
+def _time_limit() -> float:
     text = os.environ.get("TILEWRIGHT_COMPILE_SECONDS") or "120"
     try:
         seconds = float(text)
@@ -100,23 +120,26 @@ def time_limit() -> float:
     return seconds
 
 
-def _read(reply: Reply) -> Build:
+def _thread_map(reply: Reply) -> ThreadMap | str:
+    return ThreadMap.from_json(reply.value) if reply.status == "answered" else str(reply.value)
+
+
+def _build(reply: Reply) -> Build:
     if reply.status == "failed":
-        message = f"the compiler's process could not do its work: {reply.value}"
-        return Build(failure=Failure(stage="transit", message=message))
+        return Build.unknown(f"the compiler's process could not do its work: {reply.value}")
     if reply.status != "answered":
         failure = Failure(stage="back end", message=f"the compiler {reply.value}")
-        said = _COMPLAINT.findall(reply.output) or reply.output.splitlines()
-        return Build(failure=replace(failure, details=_brief(said)))
+        lines = _ERROR_LINE.findall(reply.output) or reply.output.splitlines()
+        return Build(failure=replace(failure, details=_brief(lines)))
     build = Build.from_json(reply.value)
     if build.failure and not build.failure.frames and not build.failure.skippable:
-        return replace(build, failure=_explained(build.failure, reply.output))
+        return replace(build, failure=_with_printed_reason(build.failure, reply.output))
     return build
 
 
-def _explained(failure: Failure, output: str) -> Failure:
-    """A pass that fails raises an exception that says nothing, and prints the reason."""
-    reasons = [line for line in _COMPLAINT.findall(output) if "Failures have been" not in line]
+def _with_printed_reason(failure: Failure, output: str) -> Failure:
+    """A pass that fails raises a generic exception, and prints the real reason to stderr."""
+    reasons = [line for line in _ERROR_LINE.findall(output) if "Failures have been" not in line]
     if not reasons:
         return failure
     if found := _DIAGNOSTIC.match(reasons[0]):
@@ -128,6 +151,5 @@ def _explained(failure: Failure, output: str) -> Failure:
 
 
 def _brief(lines: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(line.strip()[-400:] for line in lines if line.strip()))[
-        -_KEPT_LINES:
-    ]
+    distinct = dict.fromkeys(line.strip()[-400:] for line in lines if line.strip())
+    return tuple(distinct)[-_KEPT_LINES:]

@@ -1,11 +1,23 @@
 """What the compiler made of a kernel for one target, as plain data."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from tilewright.finding import Frame
+from tilewright.targets.refusals import Refusal
 
 Depth = Literal["front end", "memory", "binary", "loadable"]
+"""How far to compile: to TTIR, until memory is allocated, to the end, or also keep the binary."""
+
+
+class Architecture(Protocol):
+    """The part of a `Target` that the compiler's clients use. A worker looks up the rest."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def has_tma(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,10 +64,7 @@ class Dot:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failure:
-    """Why there is no binary. The stock autotuner passes over a `skippable` one.
-
-    The stage `transit` means that the compiler never had the whole kernel, so nothing is known.
-    """
+    """Why there is no binary. `triton.autotune` skips a config with a `skippable` failure."""
 
     stage: Literal["transit", "options", "front end", "back end"]
     message: str
@@ -64,11 +73,17 @@ class Failure:
     skippable: bool = False
     kind: Literal["compile", "descriptor"] = "compile"
     help: str | None = None
+    refusal: Refusal | None = None
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether the compiler never got the whole kernel, so that nothing is known of it."""
+        return self.stage == "transit"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Build:
-    """A figure is None if compiling stopped before it was known.
+    """The result of one compile. A figure is None if compiling stopped before it was known.
 
     Compiling stops early, with no failure, once a kernel is known to need too much memory.
     `registers` and `spill_bytes` are a thread's. `warps` includes those of warp specialization.
@@ -88,6 +103,11 @@ class Build:
     metadata: str | None = None
 
     @classmethod
+    def unknown(cls, reason: str) -> "Build":
+        """Return the build of a kernel that did not reach the compiler."""
+        return cls(failure=Failure(stage="transit", message=reason))
+
+    @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Build":
         failure = data["failure"] and Failure(**_with_tuples(data["failure"]))
         dots = []
@@ -101,4 +121,6 @@ def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:
     fields = {name: tuple(each) if isinstance(each, list) else each for name, each in data.items()}
     if "frames" in fields:
         fields["frames"] = tuple(Frame(**frame) for frame in fields["frames"])
+    if data.get("refusal"):
+        fields["refusal"] = Refusal(**_with_tuples(data["refusal"]))
     return fields

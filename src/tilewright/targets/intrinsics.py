@@ -15,15 +15,14 @@ from typing import TYPE_CHECKING
 from tilewright.errors import UsageError
 from tilewright.support import cache
 from tilewright.targets.builder import Builder
-from tilewright.targets.builds import Intrinsic
-from tilewright.targets.gpus import Target
+from tilewright.targets.builds import Architecture, Intrinsic
 
 if TYPE_CHECKING:
     from tilewright.targets.probes import Probe
 
 
 def discover(
-    target: Target, python: str | None = None, announce: Callable[[], None] = lambda: None
+    target: Architecture, python: str | None = None, announce: Callable[[], None] = lambda: None
 ) -> tuple[Intrinsic, ...]:
     """Return the instructions, from the cache or, after a call of `announce`, by compiling."""
     with contextlib.closing(Builder(python)) as builder:
@@ -36,26 +35,26 @@ def discover(
     return tuple(found)
 
 
-def _search(target: Target, builder: Builder) -> set[Intrinsic]:
+def _search(target: Architecture, builder: Builder) -> set[Intrinsic]:
     from tilewright.targets.probes import first_probes
 
     found: set[Intrinsic] = set()
     tried: set[Probe] = set()
-    wave = list(first_probes(target))
-    while wave:
-        tried.update(wave)
-        builds = [(probe, builder.build(probe.parcel(), target)) for probe in wave]
+    batch = list(first_probes(target))
+    while batch:
+        tried.update(batch)
+        builds = [(probe, builder.build(probe.serialized(), target)) for probe in batch]
         following: list[Probe] = []
         for probe, future in builds:
             build = future.result()
-            if build.failure and build.failure.stage == "transit":
+            if build.failure and build.failure.inconclusive:
                 reason = build.failure.message
                 raise UsageError(f"cannot ask the compiler about {target.name}: {reason}")
             for instruction in (each for dot in build.dots for each in dot.instructions):
                 if instruction not in found:
                     found.add(instruction)
                     following += _smaller(probe, instruction)
-        wave = [probe for probe in dict.fromkeys(following) if probe not in tried]
+        batch = [probe for probe in dict.fromkeys(following) if probe not in tried]
     return found
 
 

@@ -14,8 +14,8 @@ from itertools import product
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from tilewright.targets.gpus import Target
-from tilewright.targets.packing import pack
+from tilewright.targets.builds import Architecture
+from tilewright.targets.serialization import serialize
 from tilewright.targets.serialized import Pointer, SerializedKernel
 
 # The K to start from, by the width of an element. More would only take longer.
@@ -25,7 +25,7 @@ _SCALED_FORMATS = ("e4m3", "e5m2", "e2m1")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Probe:
-    """`a`, `b` and `accumulator` are Triton's names of types, or with a `group`, of formats."""
+    """A `dot` to compile. With a `group` it is a `dot_scaled`, and `a` and `b` name formats."""
 
     a: str
     b: str
@@ -34,7 +34,7 @@ class Probe:
     group: int = 0
     mnk: tuple[int, int, int]
 
-    def parcel(self) -> SerializedKernel:
+    def serialized(self) -> SerializedKernel:
         tile = dict(zip("MNK", self.mnk, strict=True), num_warps=4)
         if self.group:
             scale = "fp8e4nv" if self.group == 16 else "uint8"
@@ -44,10 +44,10 @@ class Probe:
             types = [self.a, self.b, self.accumulator]
             kernel, rest = _dot, {"PRECISION": self.precision}
         pointers = tuple(Pointer(name, aligned=True, large=False) for name in types)
-        return pack(kernel, pointers, tile | rest)
+        return serialize(kernel, pointers, tile | rest)
 
 
-def first_probes(target: Target) -> Iterator[Probe]:
+def first_probes(target: Architecture) -> Iterator[Probe]:
     """Yield a probe for each way to type a product, with a tile that any instruction fits in."""
     # An instruction that spans warps is as wide as the tile. The others only repeat in a large one.
     m, n = (128, 256) if target.has_tma else (64, 64)

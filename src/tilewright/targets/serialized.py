@@ -1,10 +1,14 @@
-"""A kernel in transit: what `packing` writes, and `compiler.unpacking` reads in a worker.
+"""The format of a serialized kernel, which `serialization` writes and `deserialization` reads.
 
-Bytecode and Triton's own objects differ between interpreters, so functions travel as source. Each
+Bytecode and Triton's own objects differ between interpreters, so functions are sent as source. Each
 function, class and module is an item in a table, and other values are pickles that refer to items
-by their place in it.
+by their index.
+
+The tuning store's keys hash the `repr` of the items. Any change to these classes' names or fields,
+to the pickles in them, or to the order of the table loses users their stored tunings.
 """
 
+import base64
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +25,7 @@ def is_shared(module: object) -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FunctionItem:
-    """`source` starts at the `def`, on `line`, and has had `indent` columns taken off.
+    """A function. `source` starts at the `def`, on `line`, and is dedented by `indent` columns.
 
     `wrapper` is the Triton class that the function was given to, with `wrapper_options`.
     """
@@ -42,7 +46,7 @@ class FunctionItem:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClassItem:
-    """`fields` are the annotations of an aggregate or a dataclass, or the members of an enum."""
+    """A class. `fields` are an aggregate's or a dataclass's fields, or an enum's members."""
 
     style: str
     module: str
@@ -54,7 +58,7 @@ class ClassItem:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModuleItem:
-    """The attributes that kernels use. For a shared module, only those that someone put there."""
+    """A module's attributes that kernels use. Of a shared module, only those patched into it."""
 
     name: str
     attributes: dict[str, Pickle]
@@ -65,7 +69,7 @@ Item = FunctionItem | ClassItem | ModuleItem
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    """Stands in for a tensor, with just what Triton specializes on."""
+    """A stand-in for a tensor, with just what Triton specializes on."""
 
     dtype: str
     aligned: bool
@@ -77,7 +81,14 @@ class Pointer:
 
 @dataclass(frozen=True, slots=True)
 class SerializedKernel:
-    """`items` is a pickle of the table, and `call` one of `(kernel, args, kwargs)`."""
+    """A kernel and one call of it: pickles of the table, and of `(kernel, args, kwargs)`."""
 
     items: Pickle
     call: Pickle
+
+    def to_json(self) -> list[str]:
+        return [base64.b64encode(part).decode() for part in (self.items, self.call)]
+
+    @classmethod
+    def from_json(cls, parts: list[str]) -> "SerializedKernel":
+        return cls(*map(base64.b64decode, parts))

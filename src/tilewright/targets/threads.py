@@ -1,6 +1,6 @@
 """Which thread makes each access of a compiled kernel, and where its barriers are, as plain data.
 
-Operations are known by their serial: the line on which they end in the kernel's TTIR.
+An operation's id is the line on which it ends in the kernel's TTIR.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,14 +9,16 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-# In the compiled code: whether it is a barrier or else an access, and the serial it came from.
+# A barrier (True) or a memory access (False) in the compiled code, and its operation's id.
 Event = tuple[bool, int]
+# A block's number, and the index of an event in it.
 Place = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
 class LinearLayout:
-    """What each bit of a register's number, and of a thread's, flips in a lane's row-major index.
+    """Triton's linear layout: for each bit of a register's number and of a thread's, the bits
+    that it flips in the row-major index of an element.
 
     Threads that differ only in bits that flip nothing hold copies. All of them load, but only the
     one with those bits clear stores.
@@ -32,15 +34,20 @@ class LinearLayout:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A basic block of the LLVM IR."""
+
     events: Sequence[Event]
     successors: Sequence[int]
 
 
 @dataclass(frozen=True, slots=True)
 class ThreadMap:
-    """`layouts` lacks the accesses that the compiler removed, and has None for those whose
-    threads cannot be told. `writers` are the serials of the stores and atomics. `awaited` are
-    those of the TMA loads that all threads wait for before they go on."""
+    """The layout of each global access, by operation id, and the kernel's control-flow graph.
+
+    `layouts` lacks the accesses that the compiler removed, and has None for those whose threads
+    are unknown. `writers` are the stores and atomics. `awaited` are the TMA loads that all threads
+    wait for before they go on.
+    """
 
     layouts: Mapping[int, LinearLayout | None]
     blocks: Sequence[Block]
@@ -50,7 +57,7 @@ class ThreadMap:
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "ThreadMap":
         layouts = {
-            int(serial): each and LinearLayout(**each) for serial, each in data["layouts"].items()
+            int(op_id): each and LinearLayout(**each) for op_id, each in data["layouts"].items()
         }
         blocks = [
             Block([tuple(event) for event in each["events"]], each["successors"])
@@ -61,29 +68,32 @@ class ThreadMap:
     @property
     def idle_threads(self) -> int:
         """The bits of a thread's number that no writing thread has set."""
-        layouts = (self.layouts[serial] for serial in self.writers)
+        layouts = (self.layouts[op_id] for op_id in self.writers)
         return reduce(and_, (layout.copies if layout else 0 for layout in layouts), -1)
 
     @property
     def has_barriers(self) -> bool:
         return any(barrier for block in self.blocks for barrier, _ in block.events)
 
-    def has(self, serial: int) -> bool:
-        return bool(self._places((False, serial)))
+    def has(self, op_id: int) -> bool:
+        return bool(self._places((False, op_id)))
 
     def separates(self, first: int, second: int, passed: Collection[int]) -> bool:
-        """Whether a barrier lies between two accesses: on every path from one to the other, or on
-        some path, and made for one of the operations `passed` on the way."""
+        """Whether a barrier runs between two accesses.
+
+        Either every path from one to the other has a barrier, or some path has one that belongs
+        to an operation in `passed`, which are those known to have run between the two.
+        """
         starts = self._places((False, first))
         if (False, second) not in self._events_after(starts, stops=lambda event: event[0]):
             return True
         on_the_way = (
-            serial for barrier, serial in set(self._events_after(starts))
-            if barrier and serial in passed and serial not in (first, second)
+            op_id for barrier, op_id in set(self._events_after(starts))
+            if barrier and op_id in passed and op_id not in (first, second)
         )  # fmt: skip
         return any(
-            (False, second) in self._events_after(self._places((True, serial)))
-            for serial in on_the_way
+            (False, second) in self._events_after(self._places((True, op_id)))
+            for op_id in on_the_way
         )
 
     def _places(self, event: Event) -> list[Place]:

@@ -1,5 +1,6 @@
 """An interpreter with a Triton: how to start workers for it, and how to tell when it changes."""
 
+import contextlib
 import hashlib
 import importlib.util
 import json
@@ -8,18 +9,20 @@ import shutil
 import site
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from tilewright.errors import UsageError
 from tilewright.support.workers import Service
-from tilewright.targets.gpus import Target
 
 _LOCATE = (
     "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as u\n"
     "if sys.version_info < (3, 10): sys.exit('it is older than Python 3.10')\n"
     "print((u.find_spec('triton') or sys.exit('it has no Triton')).origin)"
 )
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_WORKER_FILES = ("__init__.py", "errors.py", "finding.py", "support/workers/serve.py", "targets")
 _SETTINGS = ("TRITON_", "AMDGCN_", "DISABLE_", "PTXAS_", "USE_IR_LOC", "ALLOW_LHS_TMEM")
 # These would stop a worker from compiling, hide its line table, or only say where files go.
 _NOT_FOR_WORKERS = {
@@ -44,7 +47,7 @@ def settings() -> Settings:
 
 @dataclass(frozen=True)
 class Toolchain:
-    """`triton` is the package's directory, and `environment` has no `settings` in it."""
+    """A Python, the directory of its Triton, and its environment without the `settings`."""
 
     python: str
     triton: str
@@ -67,14 +70,14 @@ class Toolchain:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any file of Triton's, or of the worker's. Far cheaper than reading them."""
-        return _stamp(self.triton) + _stamp(os.path.dirname(__file__))
+        """A hash of the sizes and times of Triton's files, and of ours that a worker runs."""
+        return _stamp(self.triton, *(os.path.join(_PACKAGE, part) for part in _WORKER_FILES))
 
-    def service(self, target: Target) -> Service:
+    def service(self, architecture: str) -> Service:
         return Service(
             python=self.python,
             module="tilewright.targets.compiler.service",
-            setup=json.dumps(target.name),
+            setup=json.dumps(architecture),
             environment=settings() + self.environment,
         )
 
@@ -114,12 +117,19 @@ def _other_triton(python: str, environment: dict[str, str]) -> str:
 
 
 @cache
-def _stamp(root: str) -> str:
+def _stamp(*roots: str) -> str:
     digest = hashlib.sha256()
+    for path in (path for root in roots for path in _files(root)):
+        with contextlib.suppress(OSError):  # a broken link
+            status = os.stat(path)
+            name = os.path.basename(path)
+            digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
+    return digest.hexdigest()
+
+
+def _files(root: str) -> Iterator[str]:
+    if os.path.isfile(root):
+        yield root
     for directory, folders, files in os.walk(root, followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__", "include"})
-        for name in sorted(files):
-            if os.path.exists(path := os.path.join(directory, name)):
-                status = os.stat(path)
-                digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
-    return digest.hexdigest()
+        yield from (os.path.join(directory, name) for name in sorted(files))

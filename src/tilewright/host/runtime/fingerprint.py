@@ -4,12 +4,10 @@ Triton's own key leaves out file names, a module's attributes and most globals, 
 whole installation first. Here, a kernel that refers to anything we cannot describe has no key.
 """
 
-import ast
 import enum
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,7 +17,9 @@ from triton import knobs
 from triton import language as tl
 from triton.runtime.jit import JITFunction
 
-_BUILD_FILES = (
+from tilewright.support import scopes
+
+_FRONT_END_FILES = (
     "__init__.py",
     "_C/libtriton*",
     "backends/*/compiler.py",
@@ -29,7 +29,6 @@ _BUILD_FILES = (
     "tools/*.py",
 )
 _PLAIN = (bool, int, float, str, bytes, type(None))
-_ABSENT = object()
 
 
 class _Opaque(Exception):
@@ -50,19 +49,21 @@ def of_source(source: Any, target: Any) -> str | None:
     settings = sorted(item for item in os.environ.items() if item[0].startswith("TRITON_"))
     language = knobs.language.fp32_default, knobs.compilation.allow_non_constexpr_globals
     launch = source.signature, source.attrs, constants, target, settings, language
-    return digest(_build(), function, repr(launch))
+    return digest(_installation(), function, repr(launch))
 
 
 @functools.cache
-def _build() -> str:
+def _installation() -> str:
     home = Path(triton.__file__).parent
-    files = [file for pattern in _BUILD_FILES for file in sorted(home.glob(pattern))]
+    files = [file for pattern in _FRONT_END_FILES for file in sorted(home.glob(pattern))]
     files.append(Path(__file__).with_name("frontend.py"))
     stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
     return digest(triton.__version__, repr(stamps))
 
 
 class _Describer:
+    """Turns values into text that is the same in every process, or raises _Opaque."""
+
     def __init__(self) -> None:
         self._seen: dict[int, int] = {}
 
@@ -88,12 +89,14 @@ class _Describer:
         if id(function) in self._seen:
             return f"function {self._seen[id(function)]}"
         self._seen[id(function)] = len(self._seen)
-        code, scope = function.fn.__code__, function.get_capture_scope()
+        code = function.fn.__code__
         parts = [function.src, *function.raw_src, function._fn_name, code.co_filename]
         parts.append(repr((function.starting_line_number, function.noinline)))
         parts += [self.value(param.default) for param in function.params if param.has_default]
-        for root, *attributes in _references(function.src):
-            if (value := scope.get(root, _ABSENT)) is _ABSENT or root in function.arg_names:
+        paths, _ = scopes.names_in(function.src)
+        for root, *attributes in paths:
+            value = scopes.lookup(function.fn, root)
+            if value is scopes.UNBOUND or root in function.arg_names:
                 continue
             while isinstance(value, ModuleType) and attributes:
                 value = getattr(value, attributes.pop(0), None)
@@ -103,21 +106,3 @@ class _Describer:
                 if root not in code.co_varnames:  # else a local hides it
                     raise
         return digest(*parts)
-
-
-@functools.lru_cache(maxsize=1024)
-def _references(source: str) -> list[tuple[str, ...]]:
-    """List the dotted names that a function reads."""
-    return sorted(set(_dotted_names(ast.parse(source))))
-
-
-def _dotted_names(node: ast.AST) -> Iterator[tuple[str, ...]]:
-    attributes: tuple[str, ...] = ()
-    while isinstance(node, ast.Attribute):
-        attributes = (node.attr, *attributes)
-        node = node.value
-    if isinstance(node, ast.Name):
-        yield (node.id, *attributes)
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from _dotted_names(child)

@@ -54,16 +54,16 @@ def match(found: list[Product], emitted: Iterable[tuple[Line, Intrinsic]]) -> tu
         (os.path.basename(each.frames[0].file), each.frames[0].line) if each.frames else None
         for each in found
     ]
-    # The optimizer loses some lines. A product with no instruction may own any that has no product.
-    strays = tuple(dict.fromkeys(each for line, each in pairs if line not in lines))
-    if strays and not found:
-        return (Dot(frames=(), element_types=(), instructions=strays),)
+    # The optimizer drops some line numbers, so a `dot` with no match gets all unmatched ones.
+    unmatched = tuple(dict.fromkeys(each for line, each in pairs if line not in lines))
+    if unmatched and not found:
+        return (Dot(frames=(), element_types=(), instructions=unmatched),)
     return tuple(
         Dot(
             frames=product.frames,
             element_types=product.element_types,
             scaled=product.scaled,
-            instructions=tuple(each for line, each in pairs if line == own) or strays,
+            instructions=tuple(each for line, each in pairs if line == own) or unmatched,
         )
         for product, own in zip(found, lines, strict=True)
     )

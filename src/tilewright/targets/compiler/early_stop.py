@@ -1,8 +1,8 @@
 """Sizes a kernel's memory from its TTGIR, at a fraction of the cost of lowering it.
 
 The installed Triton's own `llir` stage picks the passes: it is stopped where it would add the first
-costly one, and what it has queued by then is run. That spoils the module, and printing and parsing
-does not copy every module, so it is done in a forked process.
+costly one, and what it has queued by then is run. That modifies the module, which cannot always be
+copied by printing and parsing, so it is done in a forked process.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 # Placing barriers and converting to LLVM come after memory is allocated.
 _COSTLY = ("add_membar", "add_to_llvmir")
-# Triton's passes use no threads, which a fork would lose. Should that change, this ends the wait.
+# Triton's passes use no threads, which a fork would lose. If that changes, this ends the deadlock.
 _SECONDS = 20
 _ATTRIBUTES = {
     "shared": "ttg.shared",
@@ -35,9 +35,9 @@ def allocate(backend: Any, module: Any, lower: Callable[[], object]) -> dict[str
             os._exit(1)
     os.close(writing)
     with open(reading) as pipe:
-        said = pipe.read()
+        answer = pipe.read()
     os.waitpid(child, 0)
-    return dict(json.loads(said)) if said else {}
+    return dict(json.loads(answer)) if answer else {}
 
 
 def _stop_early(backend: Any, module: Any, pipe: int) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import PTXASError
 
-from tilewright.checks.descriptors.front_end import explain
 from tilewright.finding import Frame
 from tilewright.targets.builds import Failure
+from tilewright.targets.refusals import refusal_in
 
 
 def of_options(error: Exception) -> Failure:
@@ -17,7 +17,7 @@ def of_options(error: Exception) -> Failure:
 
 
 def of_front_end(error: Exception) -> Failure:
-    """Triton wraps an error once for each kernel that it leaves; the last link says the most."""
+    """Triton wraps an error once for each jit function on the stack. Use the innermost."""
     frames: list[Frame] = []
     message = _text(error)
     link: BaseException | None = error
@@ -32,8 +32,8 @@ def of_front_end(error: Exception) -> Failure:
             message = _text(link)
     skippable = isinstance(error, CompileTimeAssertionFailure)
     failure = Failure(stage="front end", message=message, frames=tuple(frames), skippable=skippable)
-    if rule := explain(error):
-        return replace(failure, kind="descriptor", message=rule.message, help=rule.help)
+    if refusal := refusal_in(error):
+        return replace(failure, kind="descriptor", refusal=refusal)
     return failure
 
 
@@ -59,7 +59,7 @@ def _text(error: BaseException) -> str:
 
 
 def _place(error: Any) -> list[Frame]:
-    """An error counts lines from its kernel's `def`. The generator that raised it knows where."""
+    """An error's line is relative to its function, which the code generator's frame holds."""
     generators = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
     kernels = (getattr(generator, "jit_fn", None) for generator in generators)
     for kernel in kernels:

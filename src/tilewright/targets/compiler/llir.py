@@ -18,7 +18,7 @@ _ACCESS = re.compile(
 
 
 def blocks(text: str) -> list[Block]:
-    """The basic blocks of all functions. A call goes to the callee, and its returns come back."""
+    """Return the control-flow graph of all functions, with edges for calls and returns."""
     lines = {node: int(line) for node, line in _LINE.findall(text)}
     functions = dict(_FUNCTION.findall(text))
     events: dict[tuple[str, str], list[Event]] = {}
@@ -29,7 +29,7 @@ def blocks(text: str) -> list[Block]:
         events[here] = []
         for number, line in enumerate(body.split("\n")):
             debug = _DEBUG.search(line)
-            serial = lines.get(debug[1], 0) if debug else 0
+            op_id = lines.get(debug[1], 0) if debug else 0
             if label := _LABEL.match(line):
                 edges += [(here, (name, label[1]))] * (number == 0)
                 events[here := (name, label[1])] = []
@@ -39,9 +39,9 @@ def blocks(text: str) -> list[Block]:
             elif line.lstrip().startswith("ret "):
                 edges.append((here, (name, "return")))
             elif _BARRIER.search(line):
-                events[here].append((True, serial))
+                events[here].append((True, op_id))
             elif _ACCESS.match(line):
-                events[here] += [(False, serial)] * (events[here][-1:] != [(False, serial)])
+                events[here] += [(False, op_id)] * (events[here][-1:] != [(False, op_id)])
             else:
                 edges += [(here, (name, label)) for label in _TARGET.findall(line)]
     numbers = {key: number for number, key in enumerate(events)}

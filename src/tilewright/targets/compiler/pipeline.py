@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import json
-from collections.abc import Callable
+import tempfile
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -12,20 +12,23 @@ from typing import Any
 
 from triton import knobs
 from triton._C.libtriton import ir
-from triton.backends.compiler import GPUTarget
+from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime import driver
 from triton.runtime.jit import create_function_from_signature
 
-from tilewright.checks import limits
-from tilewright.targets.builds import Build, Depth, Failure
-from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, ptx
-from tilewright.targets.compiler.unpacking import LeftBehind, unpacked
+from tilewright.targets import resources
+from tilewright.targets.builds import Build, Depth
+from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, layouts, llir, ptx
+from tilewright.targets.deserialization import NotSerialized, deserialized
 from tilewright.targets.gpus import Target
 from tilewright.targets.serialized import SerializedKernel
+from tilewright.targets.threads import ThreadMap
 
 
-class Pipeline:
+class Compiler:
+    """Triton's backend for one target. A process can have only one, as it sets the driver."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
         self._gpu = GPUTarget(target.backend, target.arch, target.warp_size)
@@ -43,10 +46,10 @@ class Pipeline:
         # AMD's own test imports torch, which takes seconds and which a worker need not have.
         type(self._backend).is_within_2gb = staticmethod(lambda pointer: not pointer.large)
 
-    def build(self, packed: SerializedKernel, depth: Depth) -> Build:
-        """Return a failure for a fault of the kernel's, and raise for any other."""
+    def build(self, serialized: SerializedKernel, depth: Depth) -> Build:
+        """Return the kernel's own errors as a `Failure`, and raise any other."""
         try:
-            with unpacked(packed) as (kernel, args, kwargs):
+            with deserialized(serialized) as (kernel, args, kwargs):
                 try:
                     source, options = self._specialize(kernel, args, kwargs)
                 except (AssertionError, KeyError, ValueError) as error:
@@ -55,10 +58,34 @@ class Pipeline:
                     module = self._front_end(source, options)
                 except (CompilationError, RuntimeError) as error:
                     return Build(failure=failures.of_front_end(error))
-        except LeftBehind as missing:
-            message = f"{missing} cannot be sent to the compiler's process"
-            return Build(failure=Failure(stage="transit", message=message))
+        except NotSerialized as missing:
+            return Build.unknown(f"{missing} cannot be sent to the compiler's process")
         return Build() if depth == "front end" else self._back_end(module, source, options, depth)
+
+    def thread_map(self, ttir: str, settings: dict[str, Any]) -> ThreadMap:
+        """Compile TTIR as far as LLVM IR, and read the layouts and the barriers on the way."""
+        options, context = self._backend.parse_options(settings), self._context()
+        with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
+            file.write(layouts.with_op_ids(ttir, debug=bool(options.debug)))
+            file.flush()
+            module = ir.parse_mlir_module(file.name, context)
+        module.context = context
+        stages, metadata = self._stages(options, Language.TRITON)
+        module = stages["ttgir"](stages["ttir"](module, metadata), metadata)
+        found = layouts.read(module, options.num_warps * self._target.warp_size, options.num_ctas)
+        return replace(found, blocks=llir.blocks(stages["llir"](module, metadata)))
+
+    def _context(self) -> Any:
+        context = ir.context()
+        ir.load_dialects(context)
+        self._backend.load_dialects(context)
+        return context
+
+    def _stages(self, options: Any, language: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the backend's stages by name, and the metadata that they fill in."""
+        stages: dict[str, Any] = {}
+        self._backend.add_stages(stages, options, language)
+        return stages, {"target": self._gpu, **vars(options)}
 
     def _specialize(self, kernel: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         kwargs["debug"] = kwargs.get("debug", kernel.debug) or knobs.runtime.debug
@@ -72,16 +99,11 @@ class Pipeline:
         return ASTSource(kernel, *specialization), options
 
     def _front_end(self, source: Any, options: Any) -> Any:
-        context = ir.context()
-        ir.load_dialects(context)
-        self._backend.load_dialects(context)
-        helpers = self._backend.get_codegen_implementation(options)
+        context, helpers = self._context(), self._backend.get_codegen_implementation(options)
         return source.make_ir(self._gpu, options, helpers, self._backend.get_module_map(), context)
 
     def _back_end(self, module: Any, source: Any, options: Any, depth: Depth) -> Build:
-        stages: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
-        self._backend.add_stages(stages, options, source.language)
-        metadata = {"target": self._gpu, **vars(options)}
+        stages, metadata = self._stages(options, source.language)
         products: list[dots.Product] = []
         outputs: dict[str, Any] = {}
         with contextlib.redirect_stdout(io.StringIO()) as log:
@@ -91,7 +113,7 @@ class Pipeline:
                         self._backend, module, partial(stage, module, metadata)
                     )
                     sized = _sizes(metadata | known) if "shared" in known else None
-                    if sized and (depth == "memory" or not limits.fits(sized, self._target)):
+                    if sized and (depth == "memory" or not resources.fits(sized, self._target)):
                         return sized
                 try:
                     module = outputs[name] = stage(module, metadata)

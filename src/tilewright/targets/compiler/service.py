@@ -1,6 +1,5 @@
-"""The Triton worker's entry. Each worker compiles for one target, which is fixed at its start."""
+"""The compile worker's entry. Each worker compiles for one target, which is fixed at its start."""
 
-import base64
 import dataclasses
 import sys
 import warnings
@@ -12,7 +11,7 @@ from tilewright.targets.serialized import SerializedKernel
 
 
 class _WithoutTorch:
-    """Triton 3.6 imports PyTorch if it can, which takes several times as long as a compile."""
+    """An import hook that hides PyTorch, whose import by Triton 3.6 takes longer than a compile."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "torch":
@@ -20,17 +19,16 @@ class _WithoutTorch:
 
 
 def start(name: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    chosen = target(name)
     warnings.simplefilter("ignore")
     sys.meta_path.insert(0, _WithoutTorch())
-    from tilewright.targets.compiler.pipeline import Pipeline
+    from tilewright.targets.compiler.pipeline import Compiler
 
-    pipeline = Pipeline(chosen)
+    compiler = Compiler(target(name))
 
     def answer(request: dict[str, Any]) -> dict[str, Any]:
-        packed = SerializedKernel(
-            base64.b64decode(request["items"]), base64.b64decode(request["call"])
-        )
-        return dataclasses.asdict(pipeline.build(packed, request["depth"]))
+        if "ttir" in request:
+            return dataclasses.asdict(compiler.thread_map(request["ttir"], request["options"]))
+        kernel = SerializedKernel.from_json(request["kernel"])
+        return dataclasses.asdict(compiler.build(kernel, request["depth"]))
 
     return answer

@@ -18,7 +18,7 @@ from triton.language.extra.libdevice import rsqrt
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.targets import target
-from tilewright.targets.packing import pack
+from tilewright.targets.serialization import serialize
 
 X = torch.zeros(64)
 WIDTH = tl.constexpr(16)
@@ -31,7 +31,9 @@ exp = tl.exp
 @pytest.fixture
 def failure(builder):
     def of(kernel, *args, on="sm_90", **kwargs):
-        return builder.build(pack(kernel, args, kwargs), target(on), "front end").result().failure
+        return (
+            builder.build(serialize(kernel, args, kwargs), target(on), "front end").result().failure
+        )
 
     return of
 
@@ -62,13 +64,13 @@ def uses_globals(x, EXPECTED: tl.constexpr):
     tl.store(x, exp(rsqrt(tl.load(x))) + triton.cdiv(WIDTH, 3) + depth(2))
 
 
-def test_constants_helpers_and_libdevice_aliases_travel(failure):
+def test_constants_helpers_and_libdevice_aliases_are_sent(failure):
     assert failure(uses_globals, X, 35) is None
     wrong = failure(uses_globals, X, 36)
     assert (wrong.message, wrong.skippable) == ("static_assert failed", True)
 
 
-def test_a_closure_travels(failure):
+def test_a_closure_is_sent(failure):
     def make(size, function):
         @triton.jit
         def kernel(x):
@@ -110,7 +112,7 @@ def takes_objects(
     tl.store(pair.pointer + tl.arange(0, pair.size), F(nested[1][0]).to(T))
 
 
-def test_tuples_types_functions_and_objects_travel_as_arguments(failure):
+def test_tuples_types_functions_and_objects_are_sent_as_arguments(failure):
     args = Pair(X, tl.constexpr(4)), (X, (2.5, 7)), twice, tl.bfloat16, Plan(3, Mode.EXACT)
     assert failure(takes_objects, *args, np.int64(6)) is None
     assert failure(takes_objects, *args, 7).skippable
@@ -136,7 +138,7 @@ def halve(x, _semantic=None):
     return _semantic.truediv(x, 2.0)
 
 
-def test_aggregates_and_builtins_travel(failure):
+def test_aggregates_and_builtins_are_sent(failure):
     @triton.jit
     def kernel(x):
         tl.store(x + Span(tl.program_id(0), 8).offsets(), halve(tl.load(x)))
@@ -144,7 +146,7 @@ def test_aggregates_and_builtins_travel(failure):
     assert failure(kernel, X) is None
 
 
-def test_a_library_module_and_its_patch_of_triton_travel_and_leave_no_trace(failure, monkeypatch):
+def test_a_library_module_and_its_patch_of_triton_are_sent_and_leave_no_trace(failure, monkeypatch):
     shim = types.ModuleType("not_importable")
     shim.inner = types.ModuleType("not_importable.inner")
     shim.inner.twice, shim.device, shim.lock = twice, tl.extra.cuda.libdevice, LOCK
@@ -186,14 +188,14 @@ def asks_outside(really):
     return LOCK.locked() or torch.cuda.is_available() if really else False
 
 
-def test_what_cannot_travel_matters_only_if_it_is_used(failure):
+def test_what_cannot_be_serialized_matters_only_if_it_is_used(failure):
     @triton.jit
     def kernel(REALLY: tl.constexpr):
         tl.static_assert(not asks_outside(REALLY))
 
     assert failure(kernel, False) is None
     lost = failure(kernel, True)
-    assert lost.stage == "transit" and "`LOCK`" in lost.message
+    assert lost.inconclusive and "`LOCK`" in lost.message
 
 
 def test_the_front_end_sees_the_target(failure):
@@ -225,11 +227,11 @@ def test_the_front_end_sees_the_target(failure):
         (*(TensorDescriptor(X, [64], [1], [size]) for size in (8, 16)), False),
     ],
 )
-def test_parcels_are_equal_when_triton_would_compile_once(first, second, alike):
-    assert (pack(twice, (first,), {}) == pack(twice, (second,), {})) is alike
+def test_serialized_calls_are_equal_when_triton_would_compile_once(first, second, alike):
+    assert (serialize(twice, (first,), {}) == serialize(twice, (second,), {})) is alike
 
 
-def test_a_change_in_a_helper_s_global_changes_the_parcel(monkeypatch):
-    before = pack(uses_globals, (X, 35), {})
+def test_a_change_in_a_helper_s_global_changes_the_serialized_kernel(monkeypatch):
+    before = serialize(uses_globals, (X, 35), {})
     monkeypatch.setitem(TABLE, "large", 9)
-    assert pack(uses_globals, (X, 35), {}) != before
+    assert serialize(uses_globals, (X, 35), {}) != before

@@ -1,0 +1,119 @@
+"""Turns a launch's grid, and its kernel's build for a target, into findings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.checks import limits
+from tilewright.checks.limits import LimitViolation
+from tilewright.finding import Finding, Frame, ProgramId, Unchecked
+from tilewright.launch import Kernel, Launch
+from tilewright.targets import Build, Target
+
+_NO_ALLOCATOR = LimitViolation(
+    kind="descriptor",
+    message="a descriptor that is made in a kernel needs scratch memory, but no allocator is set",
+    help="call `triton.set_allocator(lambda size, alignment, stream: "
+    'torch.empty(size, dtype=torch.int8, device="cuda"))` before the launch',
+)
+
+
+@dataclass(slots=True)
+class LaunchNeeds:
+    """What a kernel's launches needed, which can be checked only once it is compiled."""
+
+    cooperative_programs: int = 0
+    lacked_allocator: bool = False
+
+
+def largest_grid(kernel: Kernel, targets: Sequence[Target]) -> ProgramId:
+    """Return the largest grid that all the targets allow."""
+    grids = [limits.largest_grid(target, *_program_size(kernel)) for target in targets]
+    x, y, z = map(min, zip(*grids, strict=True))
+    return x, y, z
+
+
+def check_grid(launch: Launch, targets: Sequence[Target]) -> Iterator[Finding]:
+    for target in targets:
+        for violation in limits.of_grid(launch.grid, target, *_program_size(launch.kernel)):
+            yield _finding(violation, launch.kernel, launch.frames)
+
+
+def check_build(
+    kernel: Kernel,
+    build: Build,
+    target: Target,
+    *,
+    frames: tuple[Frame, ...],
+    needs: LaunchNeeds,
+    configs: Sequence[Build],
+    emulated: Target,
+) -> Iterator[Finding | Unchecked]:
+    """Check the build of a kernel that was launched at `frames`, on the `emulated` GPU.
+
+    Under an autotuner, `configs` are the builds of all its configs for the target.
+    """
+    if build.failure and build.failure.inconclusive:
+        reason = f"it was not compiled for {target.name}: {build.failure.message}"
+        yield Unchecked(kernel=kernel.name, reason=reason, frames=frames)
+        return
+    violations = list(limits.of_build(build, target))
+    if not any(each.severity == "error" for each in violations):
+        violations += limits.of_cooperative_grid(needs.cooperative_programs, build, target)
+        if build.scratch_bytes and needs.lacked_allocator:
+            violations.append(_NO_ALLOCATOR)
+    for violation in violations:
+        notes = violation.notes
+        if configs and (violation.skippable or violation.severity == "warning"):
+            if any(_avoids(config, violation, target) for config in configs):
+                continue
+            if violation.skippable:
+                notes += ("the autotuner has no config that works on this target",)
+        if violation.kind == "compile" and target.backend != emulated.backend:
+            notes += (f"the script chose its kernels and their options for {emulated.name}",)
+        yield _finding(replace(violation, notes=notes), kernel, frames)
+
+
+def not_yet_reported(found: Iterable[Finding], reported: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Drop each finding whose line already has one that is at least as severe."""
+    seen = {(each.frames[:1], level) for each in reported for level in (each.severity, "warning")}
+    return tuple(each for each in found if (each.frames[:1], each.severity) not in seen)
+
+
+def describe(kernel: Kernel) -> str:
+    """Return a specialization's constants, and the options that matter most to its size."""
+    options = {name: kernel.options.get(name) for name in ("num_warps", "num_stages")}
+    settings = {**kernel.constants, **options}
+    return ", ".join(
+        f"{name}={value!s:.60}" for name, value in settings.items() if value is not None
+    )
+
+
+def _avoids(config: Build, violation: LimitViolation, target: Target) -> bool:
+    """Whether the autotuner may avoid a violation by taking this config."""
+    if config.failure and config.failure.inconclusive:
+        return True
+    return not any(
+        other.severity == "error"
+        or (violation.severity == "warning" and other.frames == violation.frames)
+        for other in limits.of_build(config, target)
+    )
+
+
+def _program_size(kernel: Kernel) -> tuple[int, int]:
+    """Return a program's warps, and the blocks of its cluster."""
+    return kernel.options.get("num_warps", 4), kernel.options.get("num_ctas", 1)
+
+
+def _finding(violation: LimitViolation, kernel: Kernel, frames: tuple[Frame, ...]) -> Finding:
+    notes = violation.notes
+    if violation.kind in ("resources", "compile"):
+        notes += (f"with {describe(kernel)}",)
+    return Finding(
+        kind=violation.kind,
+        severity=violation.severity,
+        message=violation.message,
+        kernel=kernel.name,
+        frames=violation.frames + frames,
+        notes=notes,
+        help=violation.help,
+    )

@@ -1,0 +1,90 @@
+"""Reads, from a kernel's TTGIR, which threads make each access to global memory.
+
+Each operation's location is first replaced by its id, so that every layout, access and barrier of
+the output can be traced to one operation, even where a helper is inlined many times.
+"""
+
+import re
+from typing import Any
+
+from tilewright.targets.threads import LinearLayout, ThreadMap
+
+_LOCATION = re.compile(r" loc\((#loc\d*)\)$")
+_ALIAS = re.compile(r'^(#loc\d*) = loc\("op":(\d+):\d+\)', re.M)
+_MEMORY = r"[\w.]*(?:load|store|atomic|async_copy_global|tma_(?:copy|gather|scatter|reduce))\w*"
+_ACCESS = re.compile(rf"^\s*(?:%[^=]*= )?({_MEMORY}) .* loc\((#loc\d*)\)$", re.M)
+_ON_CHIP = re.compile("local_load$|local_store|tmem_|_wait")
+_BY_THREADS = re.compile(r"tt\.(load|store|atomic)|ttg\.async_copy_global|amdg\w*\.buffer_")
+_READS = re.compile("load|global_to_local|gather")
+_TMA_LOAD = re.compile(
+    r"async_tma_(?:copy_global_to_local|gather) .* loc\((#loc\d*)\)\n(\s*ttng\.wait_barrier )?"
+)
+_SHAPE = re.compile(r"tensor<((?:\d+x)+)")
+
+
+def with_op_ids(ttir: str, *, debug: bool) -> str:
+    lines = [
+        _LOCATION.sub(f' loc("op":{op_id}:1)', line)
+        for op_id, line in enumerate(ttir.split("\n"), 1)
+        if debug or not line.lstrip().startswith('"tt.assert"')
+    ]
+    # Our front end adds this invalid attribute to make MLIR print the generic form.
+    return "\n".join(lines).replace("\n}) {generic} :", "\n}) :")
+
+
+def read(module: Any, threads: int, cluster_size: int) -> ThreadMap:
+    """Return a map with no `blocks`, which only the LLVM IR has."""
+    text = module.str()
+    op_ids = {alias: int(op_id) for alias, op_id in _ALIAS.findall(text)}
+    # With clusters or specialized warps, a layout's threads are not the program's.
+    plain = cluster_size == 1 and "ttg.warp_specialize" not in text
+    layouts, writers = _layouts(module, text, op_ids, threads if plain else None)
+    return ThreadMap(layouts, (), writers, _awaited(text, op_ids) if plain else ())
+
+
+def _awaited(text: str, op_ids: dict[str, int]) -> list[int]:
+    """List the TMA loads whose wait follows at once. The pipeliner moves the two apart."""
+    copies = [(op_ids.get(alias), wait) for alias, wait in _TMA_LOAD.findall(text)]
+    separated = {op_id for op_id, wait in copies if not wait}
+    return [op_id for op_id, _ in copies if op_id is not None and op_id not in separated]
+
+
+def _layouts(
+    module: Any, text: str, op_ids: dict[str, int], threads: int | None
+) -> tuple[dict[int, LinearLayout | None], list[int]]:
+    ops: list[Any] = []
+    module.walk(lambda op: ops.append(op) if re.fullmatch(_MEMORY, op.get_name()) else None)
+    layouts: dict[int, LinearLayout | None] = {}
+    writers = []
+    for op, (name, alias) in zip(ops, _ACCESS.findall(text), strict=True):
+        if alias in op_ids and not _ON_CHIP.search(name):
+            layout = _layout(module, op, threads) if threads and _BY_THREADS.match(name) else None
+            # The pipeliner makes copies of an access, which should all agree.
+            agrees = layouts.get(op_ids[alias], layout) == layout
+            layouts[op_ids[alias]] = layout if agrees else None
+            if not _READS.search(name):
+                writers.append(op_ids[alias])
+    return layouts, writers
+
+
+def _layout(module: Any, op: Any, threads: int) -> LinearLayout:
+    from triton._C.libtriton import gluon_ir
+
+    builder = gluon_ir.GluonOpBuilder(module.context)
+    for operand in map(op.get_operand, range(op.get_num_operands())):
+        if tensor := _SHAPE.match(str(operand.get_type())):
+            shape = [int(extent) for extent in tensor[1].split("x")[:-1]]
+            encoding = builder.get_gluon_layout_from_tensor(operand)._to_ir(builder)
+            linear = builder.to_linear_layout(encoding, shape)
+            return LinearLayout(
+                _flat(linear.reg_bases, shape),
+                _flat([*linear.lane_bases, *linear.warp_bases], shape),
+            )
+    return LinearLayout([], [0] * (threads.bit_length() - 1))
+
+
+def _flat(bases: list[list[int]], shape: list[int]) -> list[int]:
+    flat = [0] * len(bases)
+    for axis, extent in enumerate(shape):
+        flat = [index * extent + basis[axis] for index, basis in zip(flat, bases, strict=True)]
+    return flat
