@@ -6,8 +6,11 @@ from tilewright.ir.control_flow import block_order, copies, jumps
 from tilewright.ir.nodes import Op, Value
 from tilewright.ir.operations import Trait, names_with
 
-__all__ = ["MOVES", "block_order", "carried", "is_uniform", "jumps"]
+__all__ = ["MOVES", "RETURNS", "block_order", "carried", "is_uniform", "jumps"]
 MOVES = names_with(Trait.REARRANGES)
+RETURNS = frozenset(
+    ["scf.yield", "tt.return", "tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return"]
+)
 
 
 def is_uniform(op: Op) -> bool:
