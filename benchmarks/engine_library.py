@@ -19,7 +19,7 @@ import torch.nn.functional as F
 
 import tilewright
 from tilewright.engine import frontend
-from tilewright.engine.standin.kernel import Kernel
+from tilewright.engine.simulator.kernel import NkiKernel
 
 PACKAGE = "nkilib_src.nkilib"
 
@@ -44,18 +44,18 @@ def read_all(source):
         for key, value in vars(module).items():
             names = set(getattr(getattr(value, "__code__", None), "co_names", ()))
             on_device = "nisa" in names or {"nl", "ndarray"} <= names
-            if on_device or isinstance(value, Kernel) or f"def {key}_torch_ref(" in references:
+            if on_device or isinstance(value, NkiKernel) or f"def {key}_torch_ref(" in references:
                 kernels[id(value)] = value
-    functions, problems = set(), {}
+    functions, findings = set(), {}
     for kernel in kernels.values():
-        reach = frontend.Reach(kernel, ())
-        functions |= {function.python for function in reach.functions}
-        for problem in (*frontend.dialect.old_uses(reach), *frontend.problems(reach, {})):
-            problems[problem.frames[0]] = problem
-    for place, problem in problems.items():
-        print(f"{problem.severity}: {place.file}:{place.line}: {problem.message}")
-    print(f"{len(problems)} problems in the {len(functions)} functions that kernels reach")
-    return all(problem.severity == "warning" for problem in problems.values())
+        graph = frontend.CallGraph(kernel, ())
+        functions |= {function.python for function in graph.functions}
+        for finding in (*frontend.dialect.old_uses(graph), *frontend.check(graph, {})):
+            findings[finding.frames[0]] = finding
+    for place, finding in findings.items():
+        print(f"{finding.severity}: {place.file}:{place.line}: {finding.message}")
+    print(f"{len(findings)} findings in the {len(functions)} functions that kernels reach")
+    return all(finding.severity == "warning" for finding in findings.values())
 
 
 def trials():

@@ -18,14 +18,14 @@ import triton.language as tl
 
 from tilewright.engine import Member
 from tilewright.engine.member import triton_kernel
-from tilewright.engine.member.triton_kernel import Tiling
+from tilewright.engine.member.triton_kernel import MatmulTiling
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "engine"))
 from exact_cases import cases, python_product
 
 # Rows, columns, unrolling and warps. The fastest is the baseline.
 PLAIN_TILINGS = [(64, 64, 4, 4), (128, 64, 4, 4), (64, 128, 8, 8), (32, 128, 8, 4)]
-OTHER_TILINGS = [Tiling(stages=3), Tiling(depth=128), Tiling(128, 64, 64, 4, 4)]
+OTHER_TILINGS = [MatmulTiling(stages=3), MatmulTiling(depth=128), MatmulTiling(128, 64, 64, 4, 4)]
 
 
 @triton.jit

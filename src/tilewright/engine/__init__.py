@@ -6,15 +6,15 @@ Only `Member` is public.
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilewright.engine.member import Member
+    from tilewright.engine.member.client import Member
 
-__all__ = ["Member"]
+__all__ = ["Member", "checker", "chips", "compiler", "toolchain"]
 
 
 def __getattr__(name: str) -> Any:
-    """Load NumPy only for those who need it: every command reads `chips`."""
+    """Import `Member` lazily: it loads NumPy, and every command imports `chips`."""
     if name != "Member":
         raise AttributeError(f"module 'tilewright.engine' has no attribute {name!r}")
-    from tilewright.engine.member import Member
+    from tilewright.engine.member.client import Member
 
     return Member

@@ -27,25 +27,25 @@ def keys(finding: Finding) -> list[Key]:
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
-    """A group of duplicate findings: the first of the most severe, and a note on each variant."""
+class FindingGroup:
+    """The findings of one fault: the first of the most severe, and a note on each variant."""
 
     first: Finding
     count: int
     variants: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, finding: Finding) -> "Fault":
+    def of(cls, finding: Finding) -> "FindingGroup":
         return cls(finding, finding.count, (_variant(finding),))
 
-    def merge(self, other: "Fault") -> "Fault":
+    def merge(self, other: "FindingGroup") -> "FindingGroup":
         more_severe = other.first.severity == "error" and self.first.severity != "error"
         lead, rest = (other, self) if more_severe else (self, other)
         known = {form for form, _ in lead.variants}
         new = tuple(variant for variant in rest.variants if variant[0] not in known)
         # Only a finding that names a program counts elements.
         count = lead.count + rest.count if lead.first.program else lead.count
-        return Fault(lead.first, count, (lead.variants + new)[:_MAX_VARIANTS])
+        return FindingGroup(lead.first, count, (lead.variants + new)[:_MAX_VARIANTS])
 
     @property
     def finding(self) -> Finding:

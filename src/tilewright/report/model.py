@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.finding import Finding, Frame, Profile, Unchecked
 from tilewright.report.baseline import Baseline
-from tilewright.report.faults import Fault, Key, keys, sites
+from tilewright.report.faults import FindingGroup, Key, keys, sites
 from tilewright.report.source import source
 from tilewright.report.status import Status
 from tilewright.report.unwritten import Unwritten
@@ -40,7 +40,7 @@ class Report:
     not_run: set[str] = field(default_factory=set)
     unwritten: list[Unwritten] = field(default_factory=list)
     profiles: dict[Frame, Profile] = field(default_factory=dict)
-    _faults: dict[Key, Fault] = field(default_factory=dict)
+    _groups: dict[Key, FindingGroup] = field(default_factory=dict)
     _aliases: dict[Key, Key] = field(default_factory=dict)
     _unchecked: dict[tuple[str, str], Unchecked] = field(default_factory=dict)
     _ignored: set[Key] = field(default_factory=set)
@@ -49,7 +49,7 @@ class Report:
     @property
     def findings(self) -> list[Finding]:
         """One finding for each fault, in the order they were found."""
-        return [fault.finding for fault in list(self._faults.values())]
+        return [group.finding for group in list(self._groups.values())]
 
     @property
     def unchecked(self) -> list[Unchecked]:
@@ -94,7 +94,7 @@ class Report:
         if self.baseline.covers(finding):
             self._remember(finding)
             return False
-        self._merge(Fault.of(finding))
+        self._merge(FindingGroup.of(finding))
         return True
 
     def add_unchecked(self, unchecked: Unchecked) -> None:
@@ -108,8 +108,8 @@ class Report:
         self.not_run |= part.not_run
         self.profiles = part.profiles | self.profiles
         self._ignored |= part._ignored
-        for fault in part._faults.values():
-            self._merge(fault)
+        for group in part._groups.values():
+            self._merge(group)
         for unchecked in part.unchecked:
             self.add_unchecked(unchecked)
         for finding in part.known:
@@ -179,13 +179,13 @@ class Report:
 
     __repr__ = __str__
 
-    def _merge(self, fault: Fault) -> None:
-        names = keys(fault.first)
+    def _merge(self, group: FindingGroup) -> None:
+        names = keys(group.first)
         with _MERGING:
             key = next((self._aliases[name] for name in names if name in self._aliases), names[0])
             for name in names:
                 self._aliases.setdefault(name, key)
-            self._faults[key] = self._faults[key].merge(fault) if key in self._faults else fault
+            self._groups[key] = self._groups[key].merge(group) if key in self._groups else group
 
     def _remember(self, finding: Finding) -> None:
         key = min(keys(finding))

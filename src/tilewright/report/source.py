@@ -2,15 +2,14 @@
 
 import ast
 import io
-import linecache
 import re
 import tokenize
-import warnings
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tilewright.finding import Frame
+from tilewright.support import syntax
 
 _IGNORE = re.compile(r"#\s*tilewright:\s*ignore\[([^\]]*)\]")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -64,21 +63,12 @@ class SourceFile:
 
     def _enclosing(self, number: int) -> Iterator[ast.AST]:
         """Yield the nodes that cover a line, outer ones first."""
-        stack: list[ast.AST] = [self._tree]
+        stack: list[ast.AST] = [syntax.parse(self._text)]
         while stack:
             node = stack.pop()
             if not isinstance(node, ast.stmt | ast.expr) or number in _extent(node):
                 yield node
                 stack.extend(ast.iter_child_nodes(node))
-
-    @cached_property
-    def _tree(self) -> ast.Module:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return ast.parse(self._text)
-        except (SyntaxError, ValueError, RecursionError):
-            return ast.Module([], [])
 
     @cached_property
     def _ignored(self) -> dict[int, set[str]]:
@@ -103,9 +93,7 @@ class SourceFile:
 
 
 def source(file: str) -> SourceFile:
-    """Return a file as Python reads it, whatever its encoding and line ends."""
-    linecache.checkcache(file)
-    return _parsed("".join(linecache.getlines(file)))
+    return _cached(syntax.read(file))
 
 
 def shorten(file: str, root: Path) -> str:
@@ -114,9 +102,8 @@ def shorten(file: str, root: Path) -> str:
     return str(path.relative_to(root)) if path.is_relative_to(root) else file
 
 
-_parsed = lru_cache(maxsize=64)(SourceFile)
+_cached = lru_cache(maxsize=64)(SourceFile)
 
 
 def _extent(node: ast.stmt | ast.expr) -> range:
-    decorators = node.decorator_list if isinstance(node, _Function | ast.ClassDef) else []
-    return range(min(part.lineno for part in (node, *decorators)), (node.end_lineno or 0) + 1)
+    return range(syntax.first_line(node), (node.end_lineno or 0) + 1)

@@ -1,18 +1,18 @@
-"""What a device compile refuses in a kernel's source, though plain Python runs it."""
+"""Checks for source that plain Python runs, but that NKI's compiler front end rejects."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilewright.engine.frontend import dialect, names, subset
-from tilewright.engine.frontend.reach import Reach
-from tilewright.engine.frontend.source import Problem
+from tilewright.engine.frontend.call_graph import CallGraph
+from tilewright.finding import Finding
 
-__all__ = ["Problem", "Reach", "dialect", "problems"]
+__all__ = ["CallGraph", "check", "dialect"]
 
 
-def problems(reach: Reach, arguments: Mapping[str, Any]) -> Iterator[Problem]:
-    """Yield all but the uses of the older dialect, which cannot even be simulated."""
-    yield from subset.of_arguments(arguments)
-    yield from names.unresolved(reach)
-    for function in reach.functions:
-        yield from subset.of_function(function)
+def check(graph: CallGraph, arguments: Mapping[str, Any]) -> Iterator[Finding]:
+    """Yield the errors that still let the kernel be simulated. `dialect` finds the others."""
+    yield from subset.check_arguments(arguments)
+    yield from names.unresolved(graph)
+    for function in graph.functions:
+        yield from subset.check_function(function)

@@ -3,41 +3,42 @@
 import ast
 from collections.abc import Iterator
 
-from tilewright.engine.frontend.reach import Reach
-from tilewright.engine.frontend.source import UNBOUND, Function, Problem, Use, tree
-from tilewright.finding import Related
+from tilewright.engine.frontend.call_graph import CallGraph
+from tilewright.engine.frontend.source import UNBOUND, NameUse, SourceFunction
+from tilewright.finding import Finding, Related
+from tilewright.support.syntax import tree
 
 
-def unresolved(reach: Reach) -> Iterator[Problem]:
-    """Functions that are nested in the same one share a single fault, and a single repair."""
-    blamed = set()
-    for function in reach.functions:
+def unresolved(graph: CallGraph) -> Iterator[Finding]:
+    """Functions nested in the same function get one finding, since one change repairs them all."""
+    reported = set()
+    for function in graph.functions:
         captured = [use for use in function.syntax.uses if _is_captured(function, use.path[0])]
         outer = function.python.__qualname__.rpartition(".<locals>")[0]
-        if captured and (function.python.__module__, outer) not in blamed:
-            blamed.add((function.python.__module__, outer))
-            yield _closure_problem(function, captured, outer.rpartition(".")[2])
+        if captured and (function.python.__module__, outer) not in reported:
+            reported.add((function.python.__module__, outer))
+            yield _closure_error(function, captured, outer.rpartition(".")[2])
         yield from _undefined(function)
 
 
-def _is_captured(function: Function, name: str) -> bool:
+def _is_captured(function: SourceFunction, name: str) -> bool:
     if name not in function.python.__code__.co_freevars:
         return False
-    found = function.visible(name)
-    return found is UNBOUND or found is not function.enclosed(name)
+    found = function.in_module(name)
+    return found is UNBOUND or found is not function.in_closure(name)
 
 
-def _closure_problem(function: Function, captured: list[Use], outer: str) -> Problem:
+def _closure_error(function: SourceFunction, captured: list[NameUse], outer: str) -> Finding:
     first, own = captured[0], function.python.__name__
     name = first.path[0]
-    if function.visible(name) is UNBOUND:
+    if function.in_module(name) is UNBOUND:
         message = f"failed to resolve name '{first}'"
     else:
         message = f"on the device, '{first}' is not the `{name}` of `{outer}`, but the module's"
     why = f"`{own}` is defined inside `{outer}`, and a device compile does not see its closure"
-    return Problem(
-        message=message,
-        frames=function.frames(first.node),
+    return function.error(
+        first.node,
+        message,
         related=tuple(
             Related(function.frames(node)[0], f"`{name}` is local to `{outer}`")
             for node in _binding(function, name)
@@ -47,14 +48,12 @@ def _closure_problem(function: Function, captured: list[Use], outer: str) -> Pro
     )
 
 
-def _binding(function: Function, name: str) -> list[ast.AST]:
+def _binding(function: SourceFunction, name: str) -> list[ast.AST]:
     """Return the place that binds a name in the nearest enclosing function that does."""
-    own = function.syntax.node
+    line = function.syntax.node.lineno
     found: list[ast.AST] = []
     for outer in ast.walk(tree(function.python.__code__.co_filename)):
-        if isinstance(outer, ast.FunctionDef) and outer.lineno < own.lineno <= (
-            outer.end_lineno or 0
-        ):
+        if isinstance(outer, ast.FunctionDef) and outer.lineno < line <= (outer.end_lineno or 0):
             found = [node for node in ast.walk(outer) if _bound_by(node) == name][:1] or found
     return found
 
@@ -69,24 +68,24 @@ def _bound_by(node: ast.AST) -> str | None:
     return node.arg if isinstance(node, ast.arg) else None
 
 
-def _undefined(function: Function) -> Iterator[Problem]:
-    """A compile evaluates only the branches taken. If it takes this one, so does the simulator."""
+def _undefined(function: SourceFunction) -> Iterator[Finding]:
+    """Only warn, as a compile skips untaken branches. In a taken one the simulator raises."""
     missing = [
         use
         for use in function.syntax.uses
         if use.path[0] not in function.python.__code__.co_freevars
-        and function.visible(use.path[0]) is UNBOUND
+        and function.in_module(use.path[0]) is UNBOUND
     ]
     for first in missing[:1]:
-        yield Problem(
-            message=f"failed to resolve name '{first}'",
-            frames=function.frames(first.node),
+        yield function.error(
+            first.node,
+            f"failed to resolve name '{first}'",
             notes=_other_names(missing),
             help=f"define or import `{first.path[0]}` at module level",
             severity="warning",
         )
 
 
-def _other_names(uses: list[Use]) -> tuple[str, ...]:
+def _other_names(uses: list[NameUse]) -> tuple[str, ...]:
     _, *others = dict.fromkeys(f"`{use.path[0]}`" for use in uses)
     return (f"the same goes for {', '.join(others)}",) if others else ()

@@ -1,35 +1,23 @@
-"""A function as a device compile sees it: its syntax tree, and the outside names it uses."""
+"""A function as a device compile sees it: its syntax tree, and the non-local names it uses."""
 
 import ast
 import builtins
-import linecache
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from tilewright.engine.simulator.places import is_users_module
-from tilewright.finding import Frame, Related, Severity
+from tilewright.engine.simulator.errors import compile_error
+from tilewright.engine.simulator.stacks import is_users_module
+from tilewright.finding import Finding, Frame
+from tilewright.support.syntax import first_line, tree
 
 UNBOUND = object()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Problem:
-    """`frames` runs from the fault out to the kernel, and is empty if the launch is at fault."""
-
-    message: str
-    frames: tuple[Frame, ...] = ()
-    related: tuple[Related, ...] = ()
-    notes: tuple[str, ...] = ()
-    help: str | None = None
-    severity: Severity = "error"
-
-
 @dataclass(frozen=True, slots=True)
-class Use:
+class NameUse:
     """A dotted name whose first part is not local, and the call of it, if it is called."""
 
     path: tuple[str, ...]
@@ -41,28 +29,31 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True)
-class Syntax:
-    """`body` has every node that is evaluated, which leaves out annotations and decorators."""
+class FunctionSyntax:
+    """A parsed function. `body` has each node that is evaluated: no annotations or decorators."""
 
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     body: tuple[ast.AST, ...]
-    uses: tuple[Use, ...]
+    uses: tuple[NameUse, ...]
     attributes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
-class Function:
-    """`callers` leads from the first reference to this function out to the kernel."""
+class SourceFunction:
+    """A function with its source. `callers` leads from its first use out to the kernel."""
 
     python: FunctionType
-    syntax: Syntax
+    syntax: FunctionSyntax
     callers: tuple[Frame, ...]
 
     def frames(self, node: Any) -> tuple[Frame, ...]:
         place = Frame(self.python.__code__.co_filename, node.lineno, node.col_offset + 1)
         return (place, *self.callers)
 
-    def enclosed(self, name: str) -> object:
+    def error(self, node: Any, message: str, **fields: Any) -> Finding:
+        return compile_error(message, frames=self.frames(node), **fields)
+
+    def in_closure(self, name: str) -> object:
         """Return the value of a name in the closure."""
         cells = dict(
             zip(self.python.__code__.co_freevars, self.python.__closure__ or (), strict=True)
@@ -72,14 +63,16 @@ class Function:
         except (KeyError, ValueError):
             return UNBOUND
 
-    def visible(self, name: str) -> object:
+    def in_module(self, name: str) -> object:
         """Return the value that a device compile finds for a name."""
         return self.python.__globals__.get(name, vars(builtins).get(name, UNBOUND))
 
-    def values(self, use: Use) -> list[Any]:
-        """Return what Python finds for the parts of a name, as far as no code has to run."""
+    def values(self, use: NameUse) -> list[Any]:
+        """Resolve each part of a dotted name, for as long as that runs no user code."""
         first, *rest = use.path
-        found = [self.visible(first) if self.enclosed(first) is UNBOUND else self.enclosed(first)]
+        found = [
+            self.in_module(first) if self.in_closure(first) is UNBOUND else self.in_closure(first)
+        ]
         for name in rest:
             if not isinstance(found[-1], ModuleType | type):
                 break
@@ -92,27 +85,8 @@ def is_users(value: object) -> bool:
     return is_users_module(str(getattr(value, "__module__", None)))
 
 
-def tree(file: str) -> ast.Module:
-    linecache.checkcache(file)
-    return _parsed("".join(linecache.getlines(file)))
-
-
-def first_line(node: Any) -> int:
-    return int(min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))))
-
-
-def syntax_of(code: CodeType) -> Syntax | None:
+def syntax_of(code: CodeType) -> FunctionSyntax | None:
     return _syntax(code, tree(code.co_filename))
-
-
-@lru_cache(maxsize=256)
-def _parsed(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
 
 
 @lru_cache(maxsize=256)
@@ -125,7 +99,7 @@ def _definitions(module: ast.Module) -> dict[tuple[str, int], Any]:
 
 
 @lru_cache(maxsize=4096)
-def _syntax(code: CodeType, module: ast.Module) -> Syntax | None:
+def _syntax(code: CodeType, module: ast.Module) -> FunctionSyntax | None:
     node = _definitions(module).get((code.co_name, code.co_firstlineno))
     if node is None:
         return None
@@ -142,18 +116,18 @@ def _syntax(code: CodeType, module: ast.Module) -> Syntax | None:
             while whole in outer:
                 path.append(outer[whole].attr)
                 whole = outer[whole]
-            uses.append(Use(tuple(path), name, calls.get(whole)))
+            uses.append(NameUse(tuple(path), name, calls.get(whole)))
     uses.sort(key=lambda use: (use.node.lineno, use.node.col_offset))
-    return Syntax(node, body, tuple(uses), frozenset(each.attr for each in outer.values()))
+    return FunctionSyntax(node, body, tuple(uses), frozenset(each.attr for each in outer.values()))
 
 
 def _evaluated(root: ast.AST) -> Iterator[ast.AST]:
-    waiting = [root]
-    while waiting:
-        yield (node := waiting.pop())
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
         skipped = getattr(node, "annotation", None), getattr(node, "returns", None)
         children = [child for child in ast.iter_child_nodes(node) if child not in skipped]
-        waiting += reversed(children)
+        stack += reversed(children)
 
 
 def _locals(code: CodeType) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`Member`: checks two matrices, and takes them to the process that has the engine."""
+"""`Member`: validates two matrices, and sends them to the worker that multiplies them."""
 
 import sys
 import tempfile
@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright import targets
-from tilewright.engine import interpreter
+from tilewright.engine import toolchain
 from tilewright.engine.chips import CHIPS, find_chip
-from tilewright.engine.member import nki_host
-from tilewright.engine.member.service import SIMULATOR
+from tilewright.engine.member import nki_host, service
+from tilewright.engine.simulator import kernel
+from tilewright.engine.simulator.dtypes import is_torch
 from tilewright.errors import UsageError
 from tilewright.support.workers import Pool
 
 _INT32 = np.iinfo(np.int32)
-_PATIENCE_SECONDS = 600
+_BASE_TIMEOUT_SECONDS = 600
 _SLOWEST_PRODUCTS_PER_SECOND = 1e6
 
 
@@ -27,17 +28,15 @@ class Member:
 
     `target` is `simulator`, a Trainium chip (`trn1`, `trn2`, `trn3`) or an NVIDIA GPU (`sm_90`,
     `h100`, ...). The first product starts a worker, which lives until `close`, the end of a `with`
-    block, or the end of the member. `TILEWRIGHT_ENGINE_PYTHON` names its interpreter.
+    block, or garbage collection. `TILEWRIGHT_ENGINE_PYTHON` names its interpreter.
     """
 
     def __init__(self, target: str) -> None:
         self.target, self._on_gpu = _resolve(target)
-        python = interpreter.chosen_python()
+        python = toolchain.chosen_python()
         if find_chip(self.target):
-            python = interpreter.toolchain_python() or python
-        self._service = interpreter.service(
-            python or sys.executable, "tilewright.engine.member.service", self.target
-        )
+            python = toolchain.toolchain_python() or python
+        self._service = toolchain.service(python or sys.executable, service.__name__, self.target)
         self._pool = Pool(1)
         self._stop = weakref.finalize(self, self._pool.close)
 
@@ -49,7 +48,7 @@ class Member:
         """
         if not self._stop.alive:
             raise UsageError("this member is closed")
-        devices = {x.device for x in (a, b) if _is_tensor(x)}
+        devices = {x.device for x in (a, b) if is_torch(x)}
         if len(devices) > 1:
             raise UsageError(f"`a` is on {a.device}, but `b` is on {b.device}")
         a, b = _matrix("a", a), _matrix("b", b)
@@ -78,26 +77,26 @@ class Member:
     def _multiply(self, a: NDArray[np.int32], b: NDArray[np.int32]) -> NDArray[np.int64]:
         if not a.size or not b.size:
             return np.zeros((len(a), b.shape[1]), np.int64)
-        # A check must see the launch, and cannot in a worker.
-        if not self._on_gpu and _nki_is_checked():
+        # Under a check, launch in this process: the check cannot see into a worker.
+        if not self._on_gpu and kernel.handlers:
             return nki_host.matmul(a, b)
         if self._on_gpu and _gpu_is_emulated():
             return np.asarray(self.matmul(_on("cuda", a), _on("cuda", b)).cpu().numpy())
-        seconds = _PATIENCE_SECONDS + a.size * b.shape[1] / _SLOWEST_PRODUCTS_PER_SECOND
+        seconds = _BASE_TIMEOUT_SECONDS + a.size * b.shape[1] / _SLOWEST_PRODUCTS_PER_SECOND
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
             np.save(Path(folder, "a.npy"), a)
             np.save(Path(folder, "b.npy"), b)
             reply = self._pool.submit(self._service, folder, seconds=seconds).result()
             if reply.status != "answered":
-                reason = interpreter.why_unanswered(reply)
+                reason = toolchain.failure_reason(reply)
                 raise UsageError(f"the {self.target} member cannot multiply: {reason}")
             product: NDArray[np.int64] = np.load(Path(folder, "product.npy"))
             return product
 
 
 def _resolve(name: str) -> tuple[str, bool]:
-    """Return a target's own name, and whether it is a GPU."""
-    if name == SIMULATOR:
+    """Return a target's canonical name, and whether it is a GPU."""
+    if name == service.SIMULATOR:
         return name, False
     if isinstance(name, str) and (chip := find_chip(name)):
         return chip.name, False
@@ -107,7 +106,7 @@ def _resolve(name: str) -> tuple[str, bool]:
         gpu = None
     if gpu is None or gpu.backend != "cuda":
         raise UsageError(
-            f"there is no member for {name!r}; the targets are {SIMULATOR}, "
+            f"there is no member for {name!r}; the targets are {service.SIMULATOR}, "
             f"{', '.join(chip.name for chip in CHIPS)}, and NVIDIA GPUs such as sm_90 or h100"
         )
     return gpu.name, True
@@ -121,20 +120,11 @@ def _gpu_is_emulated() -> bool:
     return Specialization.launcher is not None
 
 
-def _nki_is_checked() -> bool:
-    standin = sys.modules.get("tilewright.engine.standin.kernel")
-    return bool(standin and standin.launchers)
-
-
-def _is_tensor(x: object) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
-
-
 def _matrix(name: str, x: Any) -> Any:
     """Return an int32 matrix with the values of `x`. An int32 tensor stays where it is."""
-    if _is_tensor(x) and (x.is_floating_point() or x.is_complex()):
+    if is_torch(x) and (x.is_floating_point() or x.is_complex()):
         raise UsageError(f"`{name}` must hold integers, not {x.dtype}")
-    if not (_is_tensor(x) and str(x.dtype) == "torch.int32"):
+    if not (is_torch(x) and str(x.dtype) == "torch.int32"):
         try:
             x = _array(x)
         except ValueError:
@@ -151,8 +141,8 @@ def _matrix(name: str, x: Any) -> Any:
 
 
 def _array(x: Any) -> Any:
-    return x.cpu().numpy() if _is_tensor(x) else np.asarray(x)
+    return x.cpu().numpy() if is_torch(x) else np.asarray(x)
 
 
 def _on(device: Any, x: Any) -> Any:
-    return (x if _is_tensor(x) else sys.modules["torch"].from_numpy(x.copy())).to(device)
+    return (x if is_torch(x) else sys.modules["torch"].from_numpy(x.copy())).to(device)

@@ -1,4 +1,4 @@
-"""The host's share of a product on Trainium, whose engines have no 64-bit integers."""
+"""The host's part of a product on Trainium, whose engines have no 64-bit integers."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ _SPAN = 2**13
 
 
 def matmul(a: NDArray[np.int32], b: NDArray[np.int32]) -> NDArray[np.int64]:
-    # Not imported before now, because it imports the toolchain, which then reads its target.
+    # Imported late, because it imports the toolchain, which then reads its target.
     from tilewright.engine.member.nki_kernel import limb_coefficients
 
     total = np.zeros((len(a), b.shape[1]), np.int64)

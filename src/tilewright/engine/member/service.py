@@ -1,16 +1,15 @@
-"""The member's worker. A request is a folder with `a.npy` and `b.npy`, and gets `product.npy`."""
+"""The member's worker. It reads `a.npy` and `b.npy` from a folder, and writes `product.npy`."""
 
 import importlib
 import math
-import os
 import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tilewright.engine.chips import TARGET_VARIABLE, TRN1, find_chip
-from tilewright.engine.interpreter import COMPILER, PYTHON_VARIABLE
+from tilewright.engine.chips import TRN1, find_chip
+from tilewright.engine.toolchain import COMPILER, PYTHON_VARIABLE, select_target
 from tilewright.errors import UsageError
 
 SIMULATOR = "simulator"
@@ -32,15 +31,16 @@ def start(target: str) -> Callable[[str], None]:
 
 
 def _in_simulator() -> Multiply:
-    _require("tilewright.engine.session", "NumPy, ml_dtypes and threadpoolctl")
+    for module in ("ml_dtypes", "threadpoolctl"):
+        _require(module, "NumPy, ml_dtypes and threadpoolctl")
+    from tilewright.engine.checker import NkiChecker, NkiLaunch
     from tilewright.engine.member import nki_host
-    from tilewright.engine.session import Session, Verdict
 
     def multiply(a: Any, b: Any) -> Any:
-        verdicts: list[Verdict] = []
-        with Session([TRN1], verdicts.append, math.inf).active():  # The smallest chip.
+        launches: list[NkiLaunch] = []
+        with NkiChecker([TRN1], launches.append, math.inf).active():  # The smallest chip.
             product = nki_host.matmul(a, b)
-        if faults := [found.message for each in verdicts for found in each.findings]:
+        if faults := [found.message for each in launches for found in each.findings]:
             raise RuntimeError(faults[0])
         return product
 
@@ -48,8 +48,7 @@ def _in_simulator() -> Multiply:
 
 
 def _on_trainium(target: str) -> Multiply:
-    os.environ[TARGET_VARIABLE] = target  # The toolchain reads it once, when it is imported.
-    os.environ.pop("NKI_SIMULATOR", None)
+    select_target(target)
     _require("nki.language", "AWS's Neuron toolchain")
     if shutil.which(COMPILER) is None:
         raise UsageError(f"{COMPILER} is neither beside {sys.executable} nor on PATH")

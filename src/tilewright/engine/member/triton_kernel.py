@@ -23,7 +23,7 @@ _PLANES = 10
 _SPLIT_BLOCK = 64
 
 
-class Tiling(NamedTuple):
+class MatmulTiling(NamedTuple):
     rows: int = 128
     columns: int = 128
     depth: int = 64
@@ -31,8 +31,8 @@ class Tiling(NamedTuple):
     stages: int = 3
 
 
-_HOPPER = Tiling(stages=5)
-_ANY_GPU = Tiling(columns=64)  # Wider tiles spill registers before Hopper.
+_HOPPER = MatmulTiling(stages=5)
+_ANY_GPU = MatmulTiling(columns=64)  # Wider tiles spill registers before Hopper.
 
 
 @triton.jit
@@ -90,7 +90,7 @@ def multiply_planes(
     tl.store(out + row * columns + column, total, mask=(row < rows) & (column < columns))
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, tiling: Tiling | None = None) -> torch.Tensor:
+def matmul(a: torch.Tensor, b: torch.Tensor, tiling: MatmulTiling | None = None) -> torch.Tensor:
     """Multiply two int32 matrices on one GPU."""
     is_hopper = torch.cuda.get_device_capability(a.device)[0] == 9
     tiling = tiling or (_HOPPER if is_hopper else _ANY_GPU)

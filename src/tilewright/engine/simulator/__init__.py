@@ -1,1 +1,1 @@
-"""Runs an NKI kernel on NumPy, and watches bounds, unwritten memory and the chip's limits."""
+"""Runs an NKI kernel on NumPy, and checks bounds, uninitialized memory and the chip's limits."""

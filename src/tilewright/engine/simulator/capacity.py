@@ -1,16 +1,17 @@
 """Whether the tiles that a core used fit into its SBUF and PSUM."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tilewright.engine.chips import Chip
-from tilewright.engine.simulator import places
-from tilewright.engine.simulator.errors import Stopped
-from tilewright.engine.simulator.run import Core, Run
-from tilewright.engine.simulator.storage import Allocation, MemoryRegion
+from tilewright.engine.simulator import stacks
+from tilewright.engine.simulator.errors import CoreStopped
+from tilewright.engine.simulator.run import ChipRun, Core
+from tilewright.engine.simulator.storage import MemoryRegion, NkiAllocation
 from tilewright.finding import Related
 
-_MOST_NEIGHBOURS = 3
-_MOST_SIMULATED_BYTES = 2**28
+_MAX_RELATED = 3
+_MAX_SIMULATED_BYTES = 2**28
 _SMALLER = "work through the data in smaller tiles"
 
 
@@ -19,8 +20,8 @@ def partition_bytes(chip: Chip, region: MemoryRegion) -> int:
     return chip.sbuf_bytes_per_partition if in_sbuf else chip.psum_bytes_per_partition
 
 
-def misfit(tile: Allocation, chip: Chip) -> str | None:
-    """Say why a tile does not fit even into an empty memory."""
+def fit_error(tile: NkiAllocation, chip: Chip) -> str | None:
+    """Say why a tile does not fit even into an empty memory, or return None if it does."""
     first_row, first_byte = tile.address or (0, 0)
     rows, end = first_row + tile.rows, first_byte + tile.row_bytes
     room = partition_bytes(chip, tile.region)
@@ -35,28 +36,28 @@ def misfit(tile: Allocation, chip: Chip) -> str | None:
     return None
 
 
-def refuse_if_vast(tile: Allocation, run: Run) -> None:
-    """A tile that does not fit is still simulated, unless it could exhaust this machine too."""
-    if tile.rows * tile.row_bytes > _MOST_SIMULATED_BYTES and (problem := misfit(tile, run.chip)):
+def stop_if_huge(tile: NkiAllocation, run: ChipRun) -> None:
+    """A tile that does not fit is still simulated, unless it could exhaust the host's memory."""
+    if tile.rows * tile.row_bytes > _MAX_SIMULATED_BYTES and (problem := fit_error(tile, run.chip)):
         run.fatal = run.report("resources", problem, help=_SMALLER)
-        raise Stopped
+        raise CoreStopped
 
 
 def check(core: Core) -> None:
     run = core.run
-    movable: dict[MemoryRegion, list[Allocation]] = {}
+    movable: dict[MemoryRegion, list[NkiAllocation]] = {}
     for tile in core.tiles:
-        if problem := misfit(tile, run.chip):
+        if problem := fit_error(tile, run.chip):
             help = "move it" if tile.address else _SMALLER
-            run.report("resources", problem, at=tile.made_at, help=help)
+            run.report("resources", problem, at=tile.stack, help=help)
         elif tile.address is None:
             movable.setdefault(tile.region, []).append(tile)
     for region, tiles in movable.items():
         _check_peak(run, region, tiles)
 
 
-def _check_peak(run: Run, region: MemoryRegion, tiles: Sequence[Allocation]) -> None:
-    """A tile needs room from its first use to its last.
+def _check_peak(run: ChipRun, region: MemoryRegion, tiles: Sequence[NkiAllocation]) -> None:
+    """Check the peak size of the live tiles. A tile is live from its first use to its last.
 
     The sum assumes the best packing, with short tiles stacked by quadrants. So no allocator can do
     with less, though a real one may need more.
@@ -64,7 +65,7 @@ def _check_peak(run: Run, region: MemoryRegion, tiles: Sequence[Allocation]) -> 
     chip = run.chip
     room = partition_bytes(chip, region)
 
-    def share(tile: Allocation) -> float:
+    def share(tile: NkiAllocation) -> float:
         quadrants = -(-tile.rows // chip.quadrant_partitions)
         return tile.row_bytes * quadrants * chip.quadrant_partitions / chip.max_partitions
 
@@ -80,21 +81,21 @@ def _check_peak(run: Run, region: MemoryRegion, tiles: Sequence[Allocation]) -> 
     if culprit is None:
         return
     now = culprit.first_use or 0
-    lines: dict[places.Stack, float] = {}
+    lines: defaultdict[stacks.Stack, float] = defaultdict(float)
     for tile in tiles:
         if (tile.first_use or 0) <= now <= tile.last_use:
-            lines[tile.made_at[:1]] = lines.get(tile.made_at[:1], 0) + share(tile)
-    lines.pop(culprit.made_at[:1])
-    largest = sorted(lines, key=lines.__getitem__, reverse=True)[:_MOST_NEIGHBOURS]
+            lines[tile.stack[:1]] += share(tile)
+    lines.pop(culprit.stack[:1])
+    largest = sorted(lines, key=lines.__getitem__, reverse=True)[:_MAX_RELATED]
     run.report(
         "resources",
         f"the tiles in use at once need {peak:,.0f} bytes of each {region.title} partition, "
         f"but {chip.name} has {room:,}",
-        at=culprit.made_at,
+        at=culprit.stack,
         related=[
             Related(frame, f"holds {lines[line]:,.0f} bytes at that time")
             for line in largest
-            for frame in places.frames(line)
+            for frame in stacks.frames(line)
         ],
         help="use smaller tiles, or finish with one before the next is filled",
     )

@@ -1,5 +1,6 @@
 """NKI's element types, and the conversions between them."""
 
+import sys
 from typing import Any
 
 import ml_dtypes
@@ -12,7 +13,7 @@ Array = NDArray[Any]
 
 
 class DType(str):
-    """NKI's dtypes are strings. `numpy` is how one is stored; a packed `_x4` one, as raw bits."""
+    """An NKI dtype, which is a string. `numpy` is its storage type: raw bits for `_x4` types."""
 
     numpy: np.dtype[Any]
     itemsize: int
@@ -82,6 +83,10 @@ def convert(data: Array, dtype: DType) -> Array:
     if not limits.min <= float(rounded.min()) <= float(rounded.max()) <= limits.max:
         rounded = np.clip(np.nan_to_num(rounded).astype(np.float64), limits.min, limits.max)
     return rounded.astype(dtype.numpy)
+
+
+def is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def _name(spelling: object) -> str:

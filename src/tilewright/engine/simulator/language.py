@@ -8,20 +8,46 @@ from typing import Any
 import numpy as np
 
 from tilewright.engine.chips import Chip
-from tilewright.engine.simulator import capacity, places
+from tilewright.engine.simulator import capacity, stacks
 from tilewright.engine.simulator.access import Values, read, write
 from tilewright.engine.simulator.dtypes import DTYPES, FLOAT32, dtype_of
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.isa import arithmetic, matrix, movement
-from tilewright.engine.simulator.isa.instruction import computes_on
-from tilewright.engine.simulator.layout import integers
+from tilewright.engine.simulator.isa.instruction import check_tiles
 from tilewright.engine.simulator.objects import NKIObject
-from tilewright.engine.simulator.operators import OPERATORS, Operator
+from tilewright.engine.simulator.operators import OPERATORS, MathOp
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.storage import Allocation, Bytes, MemoryRegion, Storage
-from tilewright.engine.simulator.tensor import NkiTensor, VirtualRegister
+from tilewright.engine.simulator.shapes import dense_strides, integers
+from tilewright.engine.simulator.storage import (
+    MemoryRegion,
+    NkiAllocation,
+    NkiStorage,
+    ShadowedBytes,
+)
+from tilewright.engine.simulator.tensor import NkiView, VirtualRegister
 
 _SBUF, _PSUM = MemoryRegion.sbuf, MemoryRegion.psum
+
+
+class NkiTensor(NkiView):
+    """The tensor that a kernel sees: a view on which `x[...] = y` is a copy or a fill."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, storage: NkiStorage) -> "NkiTensor":
+        alloc = storage.allocation
+        return cls(storage, alloc.dtype, alloc.shape, dense_strides(alloc.shape))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assign(self[key], value)
+
+
+class _CallableOp(MathOp):
+    """An operator as a kernel sees it: `nl.add` is an `op`, and `nl.add(x, y)` an instruction."""
+
+    def __call__(self, *operands: Any, dtype: object = None) -> NkiView:
+        return elementwise(self, operands, dtype)
 
 
 def ndarray(
@@ -30,109 +56,109 @@ def ndarray(
     buffer: MemoryRegion = _SBUF,
     name: str | None = "",
     address: Sequence[int] | None = None,
-) -> NkiTensor:
+) -> NkiView:
     if not isinstance(buffer, MemoryRegion):
         raise Rejected(f"`buffer` must be a memory such as `nl.sbuf`, not {buffer!r}")
     sizes = integers([shape] if isinstance(shape, int) else shape, "a shape")
     if min(sizes, default=0) < 1:
         raise Rejected(f"the sizes of a tensor must be positive, not {list(sizes)}")
-    made = Allocation(
+    alloc = NkiAllocation(
         name=name or "",
         shape=(*sizes, 1) if buffer.on_chip and len(sizes) == 1 else sizes,
         dtype=dtype_of(dtype),
         region=buffer,
-        made_at=places.stack(),
+        stack=stacks.stack(),
     )
     if buffer is MemoryRegion.shared_hbm:
-        return NkiTensor.of(_shared(made))
+        return NkiTensor.of(_shared(alloc))
     if buffer.on_chip:
-        capacity.refuse_if_vast(made, core().run)
+        capacity.stop_if_huge(alloc, core().run)
     if address is None or not buffer.on_chip:
-        return NkiTensor.of(Storage(made))
+        return NkiTensor.of(NkiStorage(alloc))
     partition, byte = integers(address, "an address")
-    made.address = partition, byte
-    return NkiTensor.of(_placed(made, partition, byte))
+    alloc.address = partition, byte
+    return NkiTensor.of(_placed(alloc, partition, byte))
 
 
 def full(
     shape: Sequence[int], fill_value: float, dtype: object, buffer: Any = _SBUF, name: str = ""
-) -> NkiTensor:
+) -> NkiView:
     tensor = ndarray(shape, dtype, buffer, name)
     assign(tensor, fill_value)
     return tensor
 
 
-def zeros(shape: Sequence[int], dtype: object, buffer: Any = _SBUF, name: str = "") -> NkiTensor:
+def zeros(shape: Sequence[int], dtype: object, buffer: Any = _SBUF, name: str = "") -> NkiView:
     return full(shape, 0, dtype, buffer, name)
 
 
-def ones(shape: Sequence[int], dtype: object, buffer: Any = _SBUF, name: str = "") -> NkiTensor:
+def ones(shape: Sequence[int], dtype: object, buffer: Any = _SBUF, name: str = "") -> NkiView:
     return full(shape, 1, dtype, buffer, name)
 
 
-def empty_like(x: NkiTensor, dtype: object = None, buffer: Any = None, name: str = "") -> NkiTensor:
+def empty_like(x: NkiView, dtype: object = None, buffer: Any = None, name: str = "") -> NkiView:
     return ndarray(x.shape, dtype or x.dtype, buffer or x.buffer, name)
 
 
-def zeros_like(x: NkiTensor, dtype: object = None, buffer: Any = None, name: str = "") -> NkiTensor:
+def zeros_like(x: NkiView, dtype: object = None, buffer: Any = None, name: str = "") -> NkiView:
     return zeros(x.shape, dtype or x.dtype, buffer or x.buffer, name)
 
 
-def shared_constant(constant: Any) -> NkiTensor:
+def shared_constant(constant: Any) -> NkiView:
     content = np.load(constant) if isinstance(constant, str) else np.asarray(constant)
     tensor = ndarray(content.shape, content.dtype, MemoryRegion.shared_hbm)
     write(tensor, Values(content))
     return tensor
 
 
-def shared_identity_matrix(n: int, dtype: object = "uint8", dst: Any = None) -> NkiTensor:
-    tile: NkiTensor = dst or ndarray((n, n), dtype)
+def shared_identity_matrix(n: int, dtype: object = "uint8", dst: Any = None) -> NkiView:
+    tile: NkiView = dst or ndarray((n, n), dtype)
     core().clock += 1
     write(tile, Values(np.eye(n, dtype=np.float32)))
     return tile
 
 
-def assign(dst: NkiTensor, value: Any) -> None:
+def assign(dst: NkiView, value: Any) -> None:
     if isinstance(value, numbers.Real) and dst.buffer.on_chip:
         movement.memset(dst, value)
     elif isinstance(value, numbers.Real):
         write(dst, Values(np.full(dst.shape, value).astype(dst.dtype.numpy)))
-    elif isinstance(value, NkiTensor) and value.buffer.on_chip and dst.buffer.on_chip:
+    elif isinstance(value, NkiView) and value.buffer.on_chip and dst.buffer.on_chip:
         movement.tensor_copy(dst, value)
     else:
         movement.dma_copy(dst, value)
 
 
-def load(src: NkiTensor, dtype: object = None) -> NkiTensor:
+def load(src: NkiView, dtype: object = None) -> NkiView:
     tile = ndarray(src.shape, dtype or src.dtype)
     movement.dma_copy(tile, src)
     return tile
 
 
-def load_transpose2d(src: NkiTensor, dtype: object = None) -> NkiTensor:
+def load_transpose2d(src: NkiView, dtype: object = None) -> NkiView:
     return load(src.permute((1, 0)), dtype)
 
 
-def store(dst: NkiTensor, value: NkiTensor) -> None:
+def store(dst: NkiView, value: NkiView) -> None:
     movement.dma_copy(dst, value)
 
 
-def transpose(x: NkiTensor, dtype: object = None) -> NkiTensor:
+def transpose(x: NkiView, dtype: object = None) -> NkiView:
     tile = ndarray(x.shape[::-1], dtype or x.dtype, _PSUM)
     matrix.nc_transpose(tile, x)
     return tile
 
 
-def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
-    stationary = x if transpose_x else OPERATORS["copy"](transpose(x))
+def matmul(x: NkiView, y: NkiView, transpose_x: bool = False) -> NkiView:
+    stationary = x if transpose_x else elementwise(OPERATORS["copy"], [transpose(x)])
     tile = ndarray((stationary.shape[1], y.shape[1]), FLOAT32, _PSUM)
     matrix.nc_matmul(tile, stationary, y)
     return tile
 
 
-def elementwise(op: Operator, operands: Sequence[Any], dtype: object) -> NkiTensor:
-    """`nl.add(x, y)` and its like, as the instruction that fits the operands' shapes."""
-    tiles = [operand for operand in operands if isinstance(operand, NkiTensor)]
+def elementwise(op: MathOp, operands: Sequence[Any], dtype: object = None) -> NkiView:
+    """Run a call such as `nl.add(x, y)` as the instruction that fits the operands' shapes."""
+    tiles = [operand for operand in operands if isinstance(operand, NkiView)]
     if len(operands) != op.arity or not tiles:
         raise NotSimulated(f"this form of a call to `{op}`")
     data = max(tiles, key=lambda tile: tile.size)
@@ -141,7 +167,7 @@ def elementwise(op: Operator, operands: Sequence[Any], dtype: object) -> NkiTens
     other = operands[0 if reverse else -1]
     if op.name == "copy":
         movement.tensor_copy(result, data)
-    elif op.arity == 2 and isinstance(other, NkiTensor) and other.shape == data.shape:
+    elif op.arity == 2 and isinstance(other, NkiView) and other.shape == data.shape:
         arithmetic.tensor_tensor(result, *operands, op)
     elif op.arity == 1 or getattr(other, "shape", ()) in ((), (data.shape[0], 1)):
         arithmetic.tensor_scalar(result, data, op, other, reverse)
@@ -150,9 +176,9 @@ def elementwise(op: Operator, operands: Sequence[Any], dtype: object) -> NkiTens
     return result
 
 
-def _reduction(name: str, op: str) -> Callable[..., NkiTensor]:
-    def reduce(x: NkiTensor, axis: Any, dtype: object = None, keepdims: bool = False) -> NkiTensor:
-        computes_on(x=x)
+def _reduction(name: str, op: str) -> Callable[..., NkiView]:
+    def reduce(x: NkiView, axis: Any, dtype: object = None, keepdims: bool = False) -> NkiView:
+        check_tiles(x=x)
         axes = arithmetic.trailing_axes(x, axis)
         result = ndarray(x.shape[: axes[0]] + (1,) * len(axes) * keepdims, dtype or x.dtype)
         arithmetic.tensor_reduce(result, OPERATORS[op], x, axes)
@@ -197,7 +223,7 @@ def program_ndim() -> int:
     return int(core().run.grid is not None)
 
 
-def device_print(print_prefix: str, tensor: NkiTensor) -> None:
+def device_print(print_prefix: str, tensor: NkiView) -> None:
     print(print_prefix, read(tensor).data)
 
 
@@ -221,34 +247,36 @@ def tile_sizes(chip: Chip) -> dict[str, int]:
     }
 
 
-def _shared(made: Allocation) -> Storage:
-    """Both cores run the same code, and their n-th tensors from one line are the same tensor."""
+def _shared(alloc: NkiAllocation) -> NkiStorage:
+    """Both cores run the same code, so the n-th allocation on a line is one tensor for both."""
     here = core()
     if len(here.run.cores) == 1:
-        return Storage(made)
-    line = made.name or made.made_at, made.shape, made.dtype
-    here.shared_made[line] += 1
-    key = line, here.shared_made[line]
+        return NkiStorage(alloc)
+    line = alloc.name or alloc.stack, alloc.shape, alloc.dtype
+    here.shared_counts[line] += 1
+    key = line, here.shared_counts[line]
     if key not in here.run.shared:
-        here.run.shared[key] = Storage(made)
+        here.run.shared[key] = NkiStorage(alloc)
     return here.run.shared[key]
 
 
-def _placed(made: Allocation, partition: int, byte: int) -> Storage:
+def _placed(alloc: NkiAllocation, partition: int, byte: int) -> NkiStorage:
     """Tiles with an address share the core's memory, so those that overlap affect each other."""
     here = core()
     chip = here.run.chip
-    if capacity.misfit(made, chip):
-        return Storage(made)
-    if made.region not in here.physical:
-        pitch = capacity.partition_bytes(chip, made.region)
-        here.physical[made.region] = Bytes.unwritten(chip.max_partitions, pitch)
-    return Storage(made, here.physical[made.region].at(partition, byte))
+    if capacity.fit_error(alloc, chip):
+        return NkiStorage(alloc)
+    if alloc.region not in here.physical:
+        pitch = capacity.partition_bytes(chip, alloc.region)
+        here.physical[alloc.region] = ShadowedBytes.unwritten(chip.max_partitions, pitch)
+    return NkiStorage(alloc, here.physical[alloc.region].at(partition, byte))
 
 
 LANGUAGE: dict[str, Any] = {
     **DTYPES,
-    **OPERATORS,
+    **{
+        name: _CallableOp(name, op.function, op.arity, op.bitwise) for name, op in OPERATORS.items()
+    },
     **MemoryRegion.__members__,
     **{
         each.__name__: each

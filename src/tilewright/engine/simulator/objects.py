@@ -6,9 +6,9 @@ from typing import Any
 
 
 class NKIObject:
-    """A device compile makes its own `__init__` for a class without one, dataclass or not.
+    """A base class with the `__init__` that a device compile generates, dataclass or not.
 
-    There a field needs no annotation, and one that is given no value is None.
+    In it a field needs no annotation, and one that is given no value is None.
     """
 
     def __init_subclass__(cls) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.engine.simulator.access import Values, derived
+from tilewright.engine.simulator.access import Values, propagate
 from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
-from tilewright.engine.simulator.layout import Ints
+from tilewright.engine.simulator.shapes import Ints
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Operator:
-    """A `bitwise` operator works on bit patterns, and any other on the type that it is given."""
+class MathOp:
+    """A math operator. A `bitwise` one works on bit patterns, the others on values."""
 
     name: str
     function: Callable[..., Any]
@@ -25,26 +25,20 @@ class Operator:
     def __repr__(self) -> str:
         return f"nl.{self.name}"
 
-    def __call__(self, *operands: Any, dtype: object = None) -> Any:
-        from tilewright.engine.simulator.language import elementwise
-
-        return elementwise(self, operands, dtype)
-
     def apply(self, *operands: Values) -> Values:
         if len(operands) < self.arity:
             raise Rejected(f"{self} takes {self.arity} operands")
         used = operands[: self.arity]
         result = np.asarray(self.function(*(operand.data for operand in used)))
-        return derived(result.astype(used[0].data.dtype, copy=False), *used)
+        return propagate(result.astype(used[0].data.dtype, copy=False), *used)
 
     def reduce(self, values: Values, axis: int | Ints) -> Values:
         if not isinstance(self.function, np.ufunc) or self.arity != 2:
             raise Rejected(f"{self} cannot reduce")
-        result = values.reduced(self.function.reduce, axis)
-        return Values(result.data.astype(values.data.dtype, copy=False), result.marks)
+        return values.reduced(self.function.reduce, axis).astype(values.data.dtype)
 
 
-def operator_of(op: Any) -> Operator:
+def operator_of(op: Any) -> MathOp:
     """Accept an operator, or a reduction or NumPy function that stands for one."""
     name = getattr(op, "name", None) or getattr(op, "__name__", None)
     if found := OPERATORS.get(_SYNONYMS.get(str(name), str(name))):
@@ -109,8 +103,8 @@ _BINARY = {
 _BITWISE = _same_as_numpy("bitwise_and bitwise_or bitwise_xor left_shift right_shift")
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 OPERATORS = {
-    **{name: Operator(name, function, 1) for name, function in _UNARY.items()},
-    **{name: Operator(name, function, 2) for name, function in _BINARY.items()},
-    **{name: Operator(name, function, 2, bitwise=True) for name, function in _BITWISE.items()},
-    "invert": Operator("invert", np.invert, 1, bitwise=True),
+    **{name: MathOp(name, function, 1) for name, function in _UNARY.items()},
+    **{name: MathOp(name, function, 2) for name, function in _BINARY.items()},
+    **{name: MathOp(name, function, 2, bitwise=True) for name, function in _BITWISE.items()},
+    "invert": MathOp("invert", np.invert, 1, bitwise=True),
 }

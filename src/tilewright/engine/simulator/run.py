@@ -7,26 +7,27 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tilewright.engine.chips import Chip
-from tilewright.engine.simulator import places
-from tilewright.engine.simulator.errors import Rejected, Stopped
-from tilewright.engine.simulator.layout import dense
-from tilewright.engine.simulator.places import Stack
+from tilewright.engine.simulator import stacks
+from tilewright.engine.simulator.errors import CoreStopped, Rejected
+from tilewright.engine.simulator.shapes import dense_strides
+from tilewright.engine.simulator.stacks import Stack
 from tilewright.engine.simulator.storage import (
     NEVER_WRITTEN,
-    Allocation,
-    Bytes,
     MemoryRegion,
-    Storage,
+    NkiAllocation,
+    NkiStorage,
+    ShadowedBytes,
 )
 from tilewright.finding import Finding, Frame, Kind, Related, Severity, TensorView, Unchecked
 
 
 @dataclass(eq=False)
-class Run:
-    """`grid` is the `n` of `kernel[n]`. `stores` names the places in HBM that were written.
+class ChipRun:
+    """One launch on one chip. `grid` is the `n` of `kernel[n]`, and a `fatal` finding ended it.
 
-    A run is `steered` once data has chosen an address or a branch, as in a kernel for dynamic
-    shapes, which may mean to leave the end of its output alone. A `fatal` finding ended the run.
+    `stores` has the addresses written in HBM, and `origins` the uninitialized reads. A run is
+    `data_dependent` once data has decided an address or a branch: a kernel for dynamic shapes may
+    leave the end of its output unwritten on purpose.
     """
 
     kernel: str
@@ -35,13 +36,13 @@ class Run:
     launched_at: tuple[Frame, ...]
     findings: dict[Hashable, Finding] = field(default_factory=dict)
     unchecked: dict[str, Unchecked] = field(default_factory=dict)
-    blind_reads: dict[Stack, tuple[int, Allocation]] = field(default_factory=dict)
-    shared: dict[Hashable, Storage] = field(default_factory=dict)
+    origins: dict[Stack, tuple[int, NkiAllocation]] = field(default_factory=dict)
+    shared: dict[Hashable, NkiStorage] = field(default_factory=dict)
     stores: set[Hashable] = field(default_factory=set)
-    mail: defaultdict[Hashable, deque[Any]] = field(default_factory=lambda: defaultdict(deque))
-    turn: threading.Condition = field(default_factory=threading.Condition)
+    mailboxes: defaultdict[Hashable, deque[Any]] = field(default_factory=lambda: defaultdict(deque))
+    scheduler: threading.Condition = field(default_factory=threading.Condition)
     fatal: Finding | None = None
-    steered: bool = False
+    data_dependent: bool = False
     stopped: bool = False
 
     def __post_init__(self) -> None:
@@ -53,13 +54,13 @@ class Run:
         message: str,
         *,
         at: Stack | None = None,
-        about: Allocation | None = None,
+        about: NkiAllocation | None = None,
         related: Iterable[Related] = (),
         help: str | None = None,
         severity: Severity = "error",
     ) -> Finding:
-        """Record a fault of the current line, or of the line `at`. Each line keeps its first."""
-        calls = places.stack() if at is None else at
+        """Record a finding on the current line, or at `at`. A line keeps the first of each kind."""
+        calls = stacks.stack() if at is None else at
         key = kind, severity, calls[0][:2] if calls else message
         if key not in self.findings:
             self.findings[key] = Finding(
@@ -67,8 +68,8 @@ class Run:
                 severity=severity,
                 message=message,
                 kernel=self.kernel,
-                frames=places.frames(calls) + self.launched_at,
-                related=(*related, *_origin(about)),
+                frames=stacks.frames(calls) + self.launched_at,
+                related=(*related, *_allocated_here(about)),
                 tensor=_view(about),
                 help=help,
             )
@@ -76,16 +77,16 @@ class Run:
 
     def skip(self, reason: str, at: Stack | None = None) -> None:
         if reason not in self.unchecked:
-            frames = places.frames(places.stack() if at is None else at) + self.launched_at
+            frames = stacks.frames(stacks.stack() if at is None else at) + self.launched_at
             self.unchecked[reason] = Unchecked(kernel=self.kernel, reason=reason, frames=frames)
 
-    def mark_of_read(self, source: Allocation) -> int:
-        """Number the current read of never-written memory. Reads past the last number share it."""
-        mark = min(len(self.blind_reads) + 1, NEVER_WRITTEN - 1)
-        return self.blind_reads.setdefault(places.stack(), (mark, source))[0]
+    def new_origin(self, source: NkiAllocation) -> int:
+        """Return the origin id of this uninitialized read. Once ids run out, the last is reused."""
+        origin = min(len(self.origins) + 1, NEVER_WRITTEN - 1)
+        return self.origins.setdefault(stacks.stack(), (origin, source))[0]
 
-    def blame_read(self, mark: int, consequence: str) -> None:
-        calls, (_, source) = list(self.blind_reads.items())[mark - 1]
+    def report_taint(self, origin: int, consequence: str) -> None:
+        calls, (_, source) = list(self.origins.items())[origin - 1]
         self.report(
             "uninitialized",
             f"never-written elements of {source} are read, and reach {consequence}",
@@ -99,30 +100,30 @@ class Run:
 class Core:
     """One NeuronCore. `physical` is the memory of the tiles that were given an address."""
 
-    run: Run
+    run: ChipRun
     index: int
     clock: int = 0
-    tiles: list[Allocation] = field(default_factory=list)
-    physical: dict[MemoryRegion, Bytes] = field(default_factory=dict)
-    shared_made: defaultdict[Hashable, int] = field(default_factory=lambda: defaultdict(int))
+    tiles: list[NkiAllocation] = field(default_factory=list)
+    physical: dict[MemoryRegion, ShadowedBytes] = field(default_factory=dict)
+    shared_counts: defaultdict[Hashable, int] = field(default_factory=lambda: defaultdict(int))
     accumulators: dict[str, Any] = field(default_factory=dict)
     barriers: int = 0
     awaits: Callable[[], object] | None = None
     finished: bool = False
 
     def wait_until(self, ready: Callable[[], object], what: str) -> None:
-        """Let the other core run. Cores take turns, so every run of a kernel is the same."""
+        """Yield to the other core until `ready`. One runs at a time, so runs are repeatable."""
         self.awaits = ready
         while not ready():
             if self.run.stopped:
-                raise Stopped
-            if not any(core.can_go_on() for core in self.run.cores):
+                raise CoreStopped
+            if not any(core.is_runnable() for core in self.run.cores):
                 self._deadlock(what)
-            self.run.turn.notify_all()
-            self.run.turn.wait()
+            self.run.scheduler.notify_all()
+            self.run.scheduler.wait()
         self.awaits = None
 
-    def can_go_on(self) -> bool:
+    def is_runnable(self) -> bool:
         return not self.finished and (self.awaits is None or bool(self.awaits()))
 
     def _deadlock(self, what: str) -> NoReturn:
@@ -131,7 +132,7 @@ class Core:
             f"core {self.index} waits for ever for {what}",
             help="both cores must reach each `core_barrier` and `sendrecv`, in the same order",
         )
-        raise Stopped
+        raise CoreStopped
 
 
 class _Running(threading.local):
@@ -148,26 +149,29 @@ def core() -> Core:
 
 
 def require(holds: object, rule: str, help: str | None = None) -> None:
-    """Report a rule that a device compile enforces, and go on."""
+    """Unless it `holds`, report a rule that a device compile enforces, and continue."""
     if not holds:
         core().run.report("compile", rule, help=help)
 
 
-def limit(what: str, size: int, most: int, help: str) -> None:
-    if size > most:
+def limit(what: str, size: int, maximum: int, help: str) -> None:
+    if size > maximum:
         run = core().run
-        message = f"{what} is {size:,}, but {run.chip.name} allows {most:,}"
+        message = f"{what} is {size:,}, but {run.chip.name} allows {maximum:,}"
         run.report("resources", message, help=help)
 
 
-def _origin(about: Allocation | None) -> list[Related]:
-    made_at = places.frames(about.made_at[:1]) if about else ()
-    return [Related(frame, "allocated here") for frame in made_at]
+def _allocated_here(about: NkiAllocation | None) -> list[Related]:
+    stack = stacks.frames(about.stack[:1]) if about else ()
+    return [Related(frame, "allocated here") for frame in stack]
 
 
-def _view(about: Allocation | None) -> TensorView | None:
+def _view(about: NkiAllocation | None) -> TensorView | None:
     if about is None or not about.name:
         return None
     return TensorView(
-        name=about.name, dtype=str(about.dtype), shape=about.shape, strides=dense(about.shape)
+        name=about.name,
+        dtype=str(about.dtype),
+        shape=about.shape,
+        strides=dense_strides(about.shape),
     )

@@ -1,8 +1,8 @@
-"""The memory behind tensors.
+"""The memory behind tensors, and its shadow memory.
 
-Beside each byte lies a *mark*: `WRITTEN`, `NEVER_WRITTEN`, or else the number of the read that took
-never-written memory into this value. Marks travel with the data, so that a kernel may compute on
-garbage that it then discards.
+Each byte has a shadow byte: `WRITTEN`, `NEVER_WRITTEN`, or a taint, which is the origin id of the
+uninitialized read that its value derives from. A taint is reported only if it reaches an output, an
+address or a branch, so a kernel may compute on garbage that it then discards.
 """
 
 import math
@@ -12,11 +12,11 @@ from enum import Enum
 import numpy as np
 
 from tilewright.engine.simulator.dtypes import Array, DType
-from tilewright.engine.simulator.places import Stack
+from tilewright.engine.simulator.stacks import Stack
 
 WRITTEN, NEVER_WRITTEN = 0, 255
 # What last wrote a byte of PSUM through one tile. Zero is "nothing".
-FILLED, SUMMED = 1, 2
+BY_OTHER, BY_MATMUL = 1, 2
 
 
 class MemoryRegion(Enum):
@@ -31,14 +31,14 @@ class MemoryRegion(Enum):
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class Allocation:
-    """All that a report needs to know of a tensor. Uses are timed in instructions."""
+class NkiAllocation:
+    """A tensor's description, without its data. Its live range counts instructions."""
 
     name: str
     shape: tuple[int, ...]
     dtype: DType
     region: MemoryRegion
-    made_at: Stack = ()
+    stack: Stack = ()
     address: tuple[int, int] | None = None
     first_use: int | None = None
     last_use: int = 0
@@ -60,35 +60,35 @@ class Allocation:
 
 
 @dataclass(frozen=True, slots=True)
-class Bytes:
-    """Flat bytes and their marks, in rows that start `pitch` apart."""
+class ShadowedBytes:
+    """Flat bytes and their shadow, in rows that start `pitch` apart."""
 
     data: Array
-    marks: Array
+    shadow: Array
     pitch: int
 
     @classmethod
-    def unwritten(cls, rows: int, pitch: int) -> "Bytes":
+    def unwritten(cls, rows: int, pitch: int) -> "ShadowedBytes":
         size = rows * pitch
         return cls(np.zeros(size, np.uint8), np.full(size, NEVER_WRITTEN, np.uint8), pitch)
 
-    def at(self, row: int, byte: int) -> "Bytes":
+    def at(self, row: int, byte: int) -> "ShadowedBytes":
         start = row * self.pitch + byte
-        return Bytes(self.data[start:], self.marks[start:], self.pitch)
+        return ShadowedBytes(self.data[start:], self.shadow[start:], self.pitch)
 
 
-class Storage:
-    """A tensor's memory. An `excused` one may have gaps that follow from something reported."""
+class NkiStorage:
+    """A tensor's memory. `gaps_expected` means that a reported fault may have left it unwritten."""
 
-    def __init__(self, allocation: Allocation, memory: Bytes | None = None) -> None:
+    def __init__(self, allocation: NkiAllocation, memory: ShadowedBytes | None = None) -> None:
         self.allocation = allocation
-        self.memory = memory or Bytes.unwritten(allocation.rows, allocation.row_bytes)
+        self.memory = memory or ShadowedBytes.unwritten(allocation.rows, allocation.row_bytes)
         in_psum = allocation.region is MemoryRegion.psum
         self.last_writer = np.zeros(self.memory.data.size * in_psum, np.uint8)
         self.changed = False
-        self.excused = False
+        self.gaps_expected = False
 
     @classmethod
-    def holding(cls, allocation: Allocation, content: Array) -> "Storage":
+    def holding(cls, allocation: NkiAllocation, content: Array) -> "NkiStorage":
         data = np.array(content, order="C").reshape(-1).view(np.uint8)
-        return cls(allocation, Bytes(data, np.zeros_like(data), allocation.row_bytes))
+        return cls(allocation, ShadowedBytes(data, np.zeros_like(data), allocation.row_bytes))

@@ -1,4 +1,4 @@
-"""`NkiTensor`: a strided view of a storage. No method here reads or writes an element."""
+"""The views of `nl.NkiTensor`. No method here reads or writes an element."""
 
 import math
 import operator
@@ -8,9 +8,15 @@ from typing import Any
 
 from tilewright.engine.simulator.dtypes import DType, dtype_of
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
-from tilewright.engine.simulator.layout import Ints, completed, dense, integers, restrided
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.storage import MemoryRegion, Storage
+from tilewright.engine.simulator.shapes import (
+    Ints,
+    dense_strides,
+    infer_shape,
+    integers,
+    reshape_strides,
+)
+from tilewright.engine.simulator.storage import MemoryRegion, NkiStorage
 
 
 @dataclass(eq=False, slots=True)
@@ -26,31 +32,26 @@ class VirtualRegister:
 
 @dataclass(frozen=True, slots=True)
 class Indirection:
-    """An index known at run time, in units of `scale` elements: one in all, or one for each row."""
+    """A run-time index, in units of `scale` elements: one for the whole view, or one per row."""
 
-    index: "NkiTensor | VirtualRegister"
+    index: "NkiView | VirtualRegister"
     scale: int
     per_row: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class NkiTensor:
-    """A `faulty` view was reported as out of bounds. It reads as zeros, and ignores writes."""
+class NkiView:
+    """A strided view of a storage. An `out_of_bounds` one reads as zeros, and ignores writes."""
 
-    storage: Storage
+    storage: NkiStorage
     dtype: DType
     shape: Ints
     strides: Ints
     offset: int = 0
     indirection: Indirection | None = None
-    faulty: bool = False
+    out_of_bounds: bool = False
 
     __iter__ = None  # Python would iterate by indexing, and a bad index raises nothing.
-
-    @classmethod
-    def of(cls, storage: Storage) -> "NkiTensor":
-        made = storage.allocation
-        return cls(storage, made.dtype, made.shape, dense(made.shape))
 
     @property
     def buffer(self) -> MemoryRegion:
@@ -72,7 +73,7 @@ class NkiTensor:
         return f"NkiTensor(shape={self.shape}, dtype={self.dtype}, buffer={self.buffer.value})"
 
     def is_contiguous(self) -> bool:
-        axes = zip(self.shape, self.strides, dense(self.shape), strict=True)
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
     def is_indirect(self) -> bool:
@@ -81,12 +82,12 @@ class NkiTensor:
     def get_pattern(self) -> list[list[int]]:
         return [[stride, size] for size, stride in zip(self.shape, self.strides, strict=True)]
 
-    def __getitem__(self, key: Any) -> "NkiTensor":
-        shape, strides, offset, faulty = [], [], self.offset, self.faulty
+    def __getitem__(self, key: Any) -> "NkiView":
+        shape, strides, offset, out_of_bounds = [], [], self.offset, self.out_of_bounds
         for axis, item in enumerate(self._one_per_axis(key)):
             taken = _indices(item, self.shape[axis])
-            if not faulty and (taken[0] < 0 or taken[-1] >= self.shape[axis]):
-                faulty = True
+            if not out_of_bounds and (taken[0] < 0 or taken[-1] >= self.shape[axis]):
+                out_of_bounds = True
                 self._report_outside(axis, taken)
             offset += taken.start * self.strides[axis]
             if isinstance(item, slice) or (axis == 0 and self.buffer.on_chip):
@@ -94,24 +95,21 @@ class NkiTensor:
                 strides.append(self.strides[axis] * taken.step)
         padding = [1] * (1 + self.buffer.on_chip - len(shape))
         shaped = (*shape, *padding), (*strides, *padding)
-        return NkiTensor(self.storage, self.dtype, *shaped, offset, self.indirection, faulty)
+        return type(self)(
+            self.storage, self.dtype, *shaped, offset, self.indirection, out_of_bounds
+        )
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        from tilewright.engine.simulator.language import assign
-
-        assign(self[key], value)
-
-    def slice(self, dim: int, start: int, end: int, step: int = 1) -> "NkiTensor":
+    def slice(self, dim: int, start: int, end: int, step: int = 1) -> "NkiView":
         return self[(*[slice(None)] * self._axis(dim), slice(start, end, step))]
 
-    def select(self, dim: int, index: Any) -> "NkiTensor":
-        dynamic = isinstance(index, NkiTensor)
+    def select(self, dim: int, index: Any) -> "NkiView":
+        dynamic = isinstance(index, NkiView)
         view = self[(*[slice(None)] * self._axis(dim), 0 if dynamic else index)]
         if not dynamic:
             return view
         return replace(view, indirection=Indirection(index, self.strides[dim], per_row=False))
 
-    def vector_select(self, dim: int, vector_offset: "NkiTensor") -> "NkiTensor":
+    def vector_select(self, dim: int, vector_offset: "NkiView") -> "NkiView":
         if dim != 0:
             raise Rejected(f"`vector_select` works on axis 0, not {dim}")
         indirection = Indirection(vector_offset, self.strides[0], per_row=True)
@@ -126,58 +124,60 @@ class NkiTensor:
         vector_offset: Any = None,
         indirect_dim: int = 0,
         dtype: object = None,
-    ) -> "NkiTensor":
+    ) -> "NkiView":
         strides = integers([pair[0] for pair in pattern], "an access pattern")
         shape = integers([pair[1] for pair in pattern], "an access pattern")
         if min(shape, default=0) < 1:
             raise Rejected(f"the counts of an access pattern must be positive, not {list(shape)}")
         kind = self.dtype if dtype is None else dtype_of(dtype)
-        start = self._recount(self.offset, kind) + integers([offset or 0], "an offset")[0]
+        start = self._rescale(self.offset, kind) + integers([offset or 0], "an offset")[0]
         index = scalar_offset if vector_offset is None else vector_offset
         indirection = None
         if index is not None:
-            scale = self._recount(self.strides[self._axis(indirect_dim or 0)], kind)
+            scale = self._rescale(self.strides[self._axis(indirect_dim or 0)], kind)
             indirection = Indirection(index, scale, per_row=vector_offset is not None)
-        return NkiTensor(self.storage, kind, shape, strides, start, indirection, self.faulty)
+        return type(self)(
+            self.storage, kind, shape, strides, start, indirection, self.out_of_bounds
+        )
 
-    def view(self, dtype: object) -> "NkiTensor":
+    def view(self, dtype: object) -> "NkiView":
         kind = dtype_of(dtype)
         if kind.itemsize == self.dtype.itemsize:
             return replace(self, dtype=kind)
         if self.indirection or (self.strides[-1] != 1 and self.shape[-1] != 1):
             raise Rejected(f"only a direct view with a dense last axis can be seen as {kind}")
-        shape = (*self.shape[:-1], self._recount(self.shape[-1], kind))
-        strides = (*(self._recount(stride, kind) for stride in self.strides[:-1]), 1)
-        offset = self._recount(self.offset, kind)
+        shape = (*self.shape[:-1], self._rescale(self.shape[-1], kind))
+        strides = (*(self._rescale(stride, kind) for stride in self.strides[:-1]), 1)
+        offset = self._rescale(self.offset, kind)
         return replace(self, dtype=kind, shape=shape, strides=strides, offset=offset)
 
     reinterpret_cast = view
 
-    def reshape(self, shape: Sequence[int]) -> "NkiTensor":
-        new = completed(integers(shape, "a shape"), self.size)
-        return replace(self, shape=new, strides=restrided(self.shape, self.strides, new))
+    def reshape(self, shape: Sequence[int]) -> "NkiView":
+        new = infer_shape(integers(shape, "a shape"), self.size)
+        return replace(self, shape=new, strides=reshape_strides(self.shape, self.strides, new))
 
-    def reshape_dim(self, dim: int, shape: Sequence[int]) -> "NkiTensor":
+    def reshape_dim(self, dim: int, shape: Sequence[int]) -> "NkiView":
         axis = self._axis(dim)
         return self.reshape((*self.shape[:axis], *shape, *self.shape[axis + 1 :]))
 
-    def flatten_dims(self, start_dim: int, end_dim: int) -> "NkiTensor":
+    def flatten_dims(self, start_dim: int, end_dim: int) -> "NkiView":
         first, last = self._axis(start_dim), self._axis(end_dim)
         return self.reshape((*self.shape[:first], -1, *self.shape[last + 1 :]))
 
-    def expand_dim(self, dim: int) -> "NkiTensor":
+    def expand_dim(self, dim: int) -> "NkiView":
         return self.reshape((*self.shape[:dim], 1, *self.shape[dim:]))
 
-    def squeeze_dim(self, dim: int) -> "NkiTensor":
+    def squeeze_dim(self, dim: int) -> "NkiView":
         return self.reshape_dim(dim, ())
 
-    def permute(self, dims: Sequence[int]) -> "NkiTensor":
+    def permute(self, dims: Sequence[int]) -> "NkiView":
         if sorted(dims) != list(range(self.ndim)):
             raise Rejected(f"{list(dims)} is not an order of {self.ndim} axes")
         shape, strides = (tuple(old[dim] for dim in dims) for old in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def broadcast(self, dim: int, size: int) -> "NkiTensor":
+    def broadcast(self, dim: int, size: int) -> "NkiView":
         axis = self._axis(dim)
         if self.shape[axis] != 1:
             raise Rejected(f"axis {axis} of shape {list(self.shape)} is not 1, so cannot broadcast")
@@ -190,7 +190,7 @@ class NkiTensor:
         src_pattern: Sequence[Any],
         dst_pattern: Sequence[Any],
         fixed_sizes: Mapping[str, int] | None = None,
-    ) -> "NkiTensor":
+    ) -> "NkiView":
         before, after = (
             [(group,) if isinstance(group, str) else group for group in pattern]
             for pattern in (src_pattern, dst_pattern)
@@ -198,12 +198,12 @@ class NkiTensor:
         sizes: dict[str, int] = {}
         for group, size in zip(before, self.shape, strict=True):
             parts = tuple((fixed_sizes or {}).get(name, -1) for name in group)
-            sizes.update(zip(group, completed(parts, size), strict=True))
+            sizes.update(zip(group, infer_shape(parts, size), strict=True))
         order = [list(sizes).index(name) for group in after for name in group]
         merged = [math.prod(sizes[name] for name in group) for group in after]
         return self.reshape(list(sizes.values())).permute(order).reshape(merged)
 
-    def indirect(self, index: "NkiTensor", num_elem: int | None = None) -> "NkiTensor":
+    def indirect(self, index: "NkiView", num_elem: int | None = None) -> "NkiView":
         raise NotSimulated("`NkiTensor.indirect`")
 
     def _axis(self, dim: int) -> int:
@@ -211,10 +211,10 @@ class NkiTensor:
             raise Rejected(f"a tensor of shape {list(self.shape)} has no axis {dim}")
         return dim % self.ndim
 
-    def _recount(self, elements: int, kind: DType) -> int:
+    def _rescale(self, elements: int, kind: DType) -> int:
         count, rest = divmod(elements * self.dtype.itemsize, kind.itemsize)
         if rest:
-            raise Rejected(f"{elements} elements of {self.dtype} are no whole number of {kind}")
+            raise Rejected(f"{elements} elements of {self.dtype} are not a whole number of {kind}")
         return count
 
     def _one_per_axis(self, key: Any) -> list[Any]:
@@ -226,14 +226,14 @@ class NkiTensor:
         return [*before, *[slice(None)] * (self.ndim - len(before) - len(after)), *after]
 
     def _report_outside(self, axis: int, taken: range) -> None:
-        self.storage.excused = True
-        made = self.storage.allocation
-        whole = made if self.shape == made.shape else f"a view of {made}"
+        self.storage.gaps_expected = True
+        alloc = self.storage.allocation
+        whole = alloc if self.shape == alloc.shape else f"a view of {alloc}"
         which = f"indices {taken[0]} to {taken[-1]} are" if taken[1:] else f"index {taken[0]} is"
         core().run.report(
             "out-of-bounds",
             f"axis {axis} of {whole} has length {self.shape[axis]:,}, but {which} taken",
-            about=made,
+            about=alloc,
             help="NKI has no masks: end the last tile at `min(start + size, length)`",
         )
 

@@ -5,32 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.engine.simulator.access import Values, derived, read, write
+from tilewright.engine.simulator.access import Values, propagate, read, write
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.isa import constants
 from tilewright.engine.simulator.isa.constants import reduce_cmd as commands
 from tilewright.engine.simulator.isa.instruction import (
-    alike,
-    at_most_one_in_psum,
-    computes_on,
-    deliver,
-    floats,
+    check_alike,
+    check_not_both_psum,
+    check_tiles,
     instruction,
     per_partition,
-    rows,
+    read_floats,
+    read_rows,
+    write_rows,
 )
-from tilewright.engine.simulator.operators import OPERATORS, Operator, operator_of
+from tilewright.engine.simulator.operators import OPERATORS, MathOp, operator_of
 from tilewright.engine.simulator.run import core, require
 from tilewright.engine.simulator.storage import MemoryRegion
-from tilewright.engine.simulator.tensor import NkiTensor
+from tilewright.engine.simulator.tensor import NkiView
 
 
 @instruction
 def tensor_tensor(
-    dst: NkiTensor, data1: NkiTensor, data2: NkiTensor, op: Any, engine: Any = None
+    dst: NkiView, data1: NkiView, data2: NkiView, op: Any, engine: Any = None
 ) -> None:
-    alike(dst=dst, data1=data1, data2=data2)
-    at_most_one_in_psum(data1=data1, data2=data2)
+    check_alike(dst=dst, data1=data1, data2=data2)
+    check_not_both_psum(data1=data1, data2=data2)
     op = operator_of(op)
     on_gpsimd = engine is not constants.engine.vector and all(
         tile.dtype in ("int32", "uint32") and tile.buffer is MemoryRegion.sbuf
@@ -39,15 +39,16 @@ def tensor_tensor(
     if op.bitwise:
         _write_integers(dst, op.apply(_bits(data1), _bits(data2)))
     elif on_gpsimd:  # That engine has integer arithmetic.
-        _write_integers(dst, op.apply(_integers(data1), _integers(data2)))
+        left, right = (read_rows(tile).astype(np.int64) for tile in (data1, data2))
+        _write_integers(dst, op.apply(left, right))
     else:
-        write(dst, op.apply(floats(data1), floats(data2)))
+        write(dst, op.apply(read_floats(data1), read_floats(data2)))
 
 
 @instruction
 def tensor_scalar(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: NkiView,
+    data: NkiView,
     op0: Any,
     operand0: Any = None,
     reverse0: bool = False,
@@ -56,9 +57,9 @@ def tensor_scalar(
     reverse1: bool = False,
     engine: Any = None,
 ) -> None:
-    alike(dst=dst, data=data)
+    check_alike(dst=dst, data=data)
     first = operator_of(op0)
-    result = _bits(data) if first.bitwise else floats(data)
+    result = _bits(data) if first.bitwise else read_floats(data)
     result = _with_scalar(first, result, data, "operand0", operand0, reverse0)
     if op1 is not None:
         if operator_of(op1).bitwise != first.bitwise:
@@ -69,36 +70,36 @@ def tensor_scalar(
 
 @instruction
 def scalar_tensor_tensor(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: NkiView,
+    data: NkiView,
     op0: Any,
     operand0: Any,
     op1: Any,
-    operand1: NkiTensor,
+    operand1: NkiView,
     reverse0: bool = False,
     reverse1: bool = False,
 ) -> None:
-    alike(dst=dst, data=data, operand1=operand1)
-    at_most_one_in_psum(data=data, operand1=operand1)
-    first = _with_scalar(_arithmetic(op0), floats(data), data, "operand0", operand0, reverse0)
-    write(dst, _ordered(_arithmetic(op1), first, floats(operand1), reverse1))
+    check_alike(dst=dst, data=data, operand1=operand1)
+    check_not_both_psum(data=data, operand1=operand1)
+    first = _with_scalar(_arithmetic(op0), read_floats(data), data, "operand0", operand0, reverse0)
+    write(dst, _ordered(_arithmetic(op1), first, read_floats(operand1), reverse1))
 
 
 @instruction
 def tensor_scalar_reduce(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: NkiView,
+    data: NkiView,
     op0: Any,
     operand0: Any,
     reduce_op: Any,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: NkiView | None = None,
     reverse0: bool = False,
     reduce_cmd: Any = commands.reset_reduce,
     reduce_init: Any = None,
     reduce_res_negate: bool = False,
 ) -> None:
-    alike(dst=dst, data=data)
-    result = _with_scalar(_arithmetic(op0), floats(data), data, "operand0", operand0, reverse0)
+    check_alike(dst=dst, data=data)
+    result = _with_scalar(_arithmetic(op0), read_floats(data), data, "operand0", operand0, reverse0)
     write(dst, result)
     if reduce_cmd is commands.load_reduce:
         core().accumulators["vector"] = per_partition("reduce_init", reduce_init, data)
@@ -107,73 +108,77 @@ def tensor_scalar_reduce(
 
 @instruction
 def tensor_reduce(
-    dst: NkiTensor,
+    dst: NkiView,
     op: Any,
-    data: NkiTensor,
+    data: NkiView,
     axis: int | Sequence[int],
     negate: bool = False,
     keepdims: bool = False,
 ) -> None:
-    computes_on(dst=dst, data=data)
+    check_tiles(dst=dst, data=data)
     op, axes = operator_of(op), trailing_axes(data, axis)
-    values = _bits(data).reshaped(*data.shape) if op.bitwise else read(data).in_float32()
+    values = _bits(data).reshaped(*data.shape) if op.bitwise else read(data).astype(np.float32)
     result = op.reduce(values.reshaped(*data.shape[: axes[0]], -1), -1)
     if op.bitwise:
         _write_integers(dst, result)
     else:
-        deliver(dst, derived(-result.data, result) if negate else result)
+        write_rows(dst, propagate(-result.data, result) if negate else result)
 
 
 @instruction
-def tensor_partition_reduce(dst: NkiTensor, op: Any, data: NkiTensor) -> None:
-    computes_on(dst=dst, data=data)
-    deliver(dst, _arithmetic(op).reduce(floats(data), 0))
+def tensor_partition_reduce(dst: NkiView, op: Any, data: NkiView) -> None:
+    check_tiles(dst=dst, data=data)
+    write_rows(dst, _arithmetic(op).reduce(read_floats(data), 0))
 
 
 @instruction
 def tensor_tensor_scan(
-    dst: NkiTensor,
-    data0: NkiTensor,
-    data1: NkiTensor,
+    dst: NkiView,
+    data0: NkiView,
+    data1: NkiView,
     initial: Any,
     op0: Any,
     op1: Any,
     reverse0: bool = False,
     reverse1: bool = False,
 ) -> None:
-    """Each column needs the one before, for any two operators, so only partitions run together."""
-    alike(dst=dst, data0=data0, data1=data1)
-    at_most_one_in_psum(data0=data0, data1=data1)
+    """Loop over columns, since the operators need not be associative. Partitions are vectorized."""
+    check_alike(dst=dst, data0=data0, data1=data1)
+    check_not_both_psum(data0=data0, data1=data1)
     first, second = _arithmetic(op0).function, _arithmetic(op1).function
-    left, right, start = floats(data0), floats(data1), per_partition("initial", initial, data0)
+    left, right, start = (
+        read_floats(data0),
+        read_floats(data1),
+        per_partition("initial", initial, data0),
+    )
     columns, state = np.empty(left.data.shape[::-1], np.float32), start.data[:, 0]
     for column, x, y in zip(columns, left.data.T, right.data.T, strict=True):
         state = first(state, x) if reverse0 else first(x, state)
         column[:] = second(y, state) if reverse1 else second(state, y)
         state = column
-    marks = derived(columns.T, left, right, start).marks
-    write(dst, Values(columns.T, None if marks is None else np.maximum.accumulate(marks, axis=1)))
+    taint = propagate(columns.T, left, right, start).taint
+    write(dst, Values(columns.T, None if taint is None else np.maximum.accumulate(taint, axis=1)))
 
 
 @instruction
-def reciprocal(dst: NkiTensor, data: NkiTensor) -> None:
-    alike(dst=dst, data=data)
-    write(dst, OPERATORS["reciprocal"].apply(floats(data)))
+def reciprocal(dst: NkiView, data: NkiView) -> None:
+    check_alike(dst=dst, data=data)
+    write(dst, OPERATORS["reciprocal"].apply(read_floats(data)))
 
 
 @instruction
 def activation(
-    dst: NkiTensor,
+    dst: NkiView,
     op: Any,
-    data: NkiTensor,
+    data: NkiView,
     bias: Any = None,
     scale: Any = 1.0,
     reduce_op: Any = None,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: NkiView | None = None,
     reduce_cmd: Any = commands.idle,
 ) -> None:
-    alike(dst=dst, data=data)
-    result = floats(data)
+    check_alike(dst=dst, data=data)
+    result = read_floats(data)
     for step, name, operand in (("multiply", "scale", scale), ("add", "bias", bias)):
         if operand is not None:
             result = OPERATORS[step].apply(result, per_partition(name, operand, data))
@@ -184,18 +189,18 @@ def activation(
 
 @instruction
 def activation_reduce(
-    dst: NkiTensor,
+    dst: NkiView,
     op: Any,
-    data: NkiTensor,
+    data: NkiView,
     reduce_op: Any,
-    reduce_res: NkiTensor,
+    reduce_res: NkiView,
     bias: Any = None,
     scale: Any = 1.0,
 ) -> None:
     activation(dst, op, data, bias, scale, reduce_op, reduce_res, commands.reset_reduce)
 
 
-def trailing_axes(data: NkiTensor, axis: int | Sequence[int]) -> list[int]:
+def trailing_axes(data: NkiView, axis: int | Sequence[int]) -> list[int]:
     given = [axis] if isinstance(axis, int) else list(axis)
     axes = sorted(each + data.ndim if each < 0 else each for each in given)
     if not axes or axes[0] < 1 or axes != list(range(axes[0], data.ndim)):
@@ -207,7 +212,7 @@ def trailing_axes(data: NkiTensor, axis: int | Sequence[int]) -> list[int]:
 
 
 def _accumulate(
-    engine: str, values: Values, op: Any, command: Any, out: NkiTensor | None, negate: bool = False
+    engine: str, values: Values, op: Any, command: Any, out: NkiView | None, negate: bool = False
 ) -> None:
     """Update an engine's accumulators, which last from one instruction to the next."""
     held = core().accumulators
@@ -219,9 +224,9 @@ def _accumulate(
         reduced = _arithmetic(op).reduce(values, 1)
         held[engine] = _arithmetic(op).apply(reduced, _held(engine, len(values.data)))
     if out is not None:
-        computes_on(reduce_res=out)
+        check_tiles(reduce_res=out)
         result = _held(engine, len(values.data))
-        deliver(out, derived(-result.data, result) if negate else result)
+        write_rows(out, propagate(-result.data, result) if negate else result)
 
 
 def _held(engine: str, count: int) -> Values:
@@ -237,35 +242,30 @@ def _held(engine: str, count: int) -> Values:
 
 
 def _with_scalar(
-    op: Operator, values: Values, data: NkiTensor, name: str, operand: Any, reverse: bool
+    op: MathOp, values: Values, data: NkiView, name: str, operand: Any, reverse: bool
 ) -> Values:
     if op.arity == 1:
         return op.apply(values)
     return _ordered(op, values, per_partition(name, operand, data, values.data.dtype), reverse)
 
 
-def _ordered(op: Operator, left: Values, right: Values, reverse: bool) -> Values:
+def _ordered(op: MathOp, left: Values, right: Values, reverse: bool) -> Values:
     return op.apply(right, left) if reverse else op.apply(left, right)
 
 
-def _arithmetic(op: Any) -> Operator:
+def _arithmetic(op: Any) -> MathOp:
     if (found := operator_of(op)).bitwise:
         raise Rejected(f"this instruction cannot take a bitwise operator such as {found}")
     return found
 
 
-def _bits(tile: NkiTensor) -> Values:
+def _bits(tile: NkiView) -> Values:
     """Bit patterns are unsigned, which makes a shift to the right a logical one."""
     require(tile.dtype.is_integer, f"a bitwise operator needs integers, not {tile.dtype}")
-    values = rows(tile)
-    return Values(values.data.view(f"u{tile.dtype.itemsize}"), values.marks)
+    values = read_rows(tile)
+    return Values(values.data.view(f"u{tile.dtype.itemsize}"), values.taint)
 
 
-def _integers(tile: NkiTensor) -> Values:
-    values = rows(tile)
-    return Values(values.data.astype(np.int64), values.marks)
-
-
-def _write_integers(dst: NkiTensor, result: Values) -> None:
+def _write_integers(dst: NkiView, result: Values) -> None:
     require(dst.dtype.is_integer, f"a bitwise operator gives integers, not {dst.dtype}")
-    deliver(dst, Values(result.data.astype(dst.dtype.numpy), result.marks))
+    write_rows(dst, result.astype(dst.dtype.numpy))

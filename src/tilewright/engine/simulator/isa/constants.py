@@ -15,21 +15,9 @@ class matmul_perf_mode(str, Enum):
     double_row = "double_row"
 
 
+_ENUMS = (engine, reduce_cmd, dge_mode, oob_mode, dma_engine, nc_version, matmul_perf_mode)
+_ENGINES = ("tensor", "vector", "scalar", "gpsimd", "unknown")
 CONSTANTS = {
-    **{
-        kind.__name__: kind
-        for kind in (
-            engine,
-            reduce_cmd,
-            dge_mode,
-            oob_mode,
-            dma_engine,
-            nc_version,
-            matmul_perf_mode,
-        )
-    },
-    **{
-        f"{name}_engine": engine[name]
-        for name in ("tensor", "vector", "scalar", "gpsimd", "unknown")
-    },
+    **{kind.__name__: kind for kind in _ENUMS},
+    **{f"{name}_engine": engine[name] for name in _ENGINES},
 }

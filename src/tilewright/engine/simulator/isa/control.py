@@ -1,4 +1,4 @@
-"""Registers, and the instructions that join the two cores of a launch."""
+"""Registers, and the instructions that synchronize the two cores of a launch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,14 @@ import numpy as np
 from tilewright.engine.simulator.access import Values, indices, read, write
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.isa.constants import nc_version
-from tilewright.engine.simulator.isa.instruction import INSTRUCTIONS, SBUF, instruction, lies_in
+from tilewright.engine.simulator.isa.instruction import (
+    INSTRUCTIONS,
+    SBUF,
+    check_memory,
+    instruction,
+)
 from tilewright.engine.simulator.run import core, require
-from tilewright.engine.simulator.tensor import NkiTensor, VirtualRegister
+from tilewright.engine.simulator.tensor import NkiView, VirtualRegister
 
 
 def get_nc_version() -> nc_version:
@@ -30,17 +35,17 @@ def register_move(dst: VirtualRegister, src: VirtualRegister) -> None:
 
 
 @instruction
-def register_load(dst: VirtualRegister, src: NkiTensor) -> None:
+def register_load(dst: VirtualRegister, src: NkiView) -> None:
     dst.value = int(indices(src)[0])
 
 
 @instruction
-def register_store(dst: NkiTensor, src: VirtualRegister) -> None:
+def register_store(dst: NkiView, src: VirtualRegister) -> None:
     write(dst, Values(np.array([int(src)]).astype(dst.dtype.numpy)))
 
 
 @instruction
-def core_barrier(data: NkiTensor, cores: Sequence[int], engine: Any = None) -> None:
+def core_barrier(data: NkiView, cores: Sequence[int], engine: Any = None) -> None:
     here = core()
     _check_ranks(*cores)
     here.barriers += 1
@@ -52,19 +57,19 @@ def core_barrier(data: NkiTensor, cores: Sequence[int], engine: Any = None) -> N
 
 @instruction
 def sendrecv(
-    src: NkiTensor,
-    dst: NkiTensor,
+    src: NkiView,
+    dst: NkiView,
     send_to_rank: int,
     recv_from_rank: int,
     pipe_id: int,
     dma_engine: Any = None,
 ) -> None:
     here = core()
-    lies_in(SBUF, src=src, dst=dst)
+    check_memory(SBUF, src=src, dst=dst)
     _check_ranks(send_to_rank, recv_from_rank)
     require(src.dtype == dst.dtype, f"`sendrecv` cannot convert {src.dtype} to {dst.dtype}")
-    here.run.mail[here.index, send_to_rank, pipe_id].append(read(src))
-    inbox = here.run.mail[recv_from_rank, here.index, pipe_id]
+    here.run.mailboxes[here.index, send_to_rank, pipe_id].append(read(src))
+    inbox = here.run.mailboxes[recv_from_rank, here.index, pipe_id]
     here.wait_until(lambda: inbox, f"core {recv_from_rank} to send on pipe {pipe_id}")
     write(dst, inbox.popleft())
 

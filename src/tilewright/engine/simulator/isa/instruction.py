@@ -11,13 +11,13 @@ import numpy as np
 from tilewright.engine.simulator.access import Values, read, write
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.run import core, require
-from tilewright.engine.simulator.storage import FILLED, MemoryRegion
-from tilewright.engine.simulator.tensor import NkiTensor
+from tilewright.engine.simulator.storage import BY_OTHER, MemoryRegion
+from tilewright.engine.simulator.tensor import NkiView
 
 INSTRUCTIONS: dict[str, Callable[..., Any]] = {}
 SBUF, PSUM = (MemoryRegion.sbuf,), (MemoryRegion.psum,)
 ON_CHIP = SBUF + PSUM
-DMA_REACH = (*SBUF, MemoryRegion.shared_hbm, MemoryRegion.private_hbm)
+DMA_MEMORY = (*SBUF, MemoryRegion.shared_hbm, MemoryRegion.private_hbm)
 
 
 class NkiInstruction:
@@ -44,34 +44,34 @@ def instruction(function: Callable[..., None]) -> Callable[..., NkiInstruction]:
     return issue
 
 
-def lies_in(regions: tuple[MemoryRegion, ...], **operands: Any) -> None:
+def check_memory(regions: tuple[MemoryRegion, ...], **operands: Any) -> None:
     for name, tensor in operands.items():
-        if not isinstance(tensor, NkiTensor):
+        if not isinstance(tensor, NkiView):
             raise Rejected(f"`{name}` must be a tensor, not {type(tensor).__name__}")
         if tensor.buffer not in regions:
             allowed = " or ".join(dict.fromkeys(region.title for region in regions))
-            between_chips = tensor.buffer.on_chip and any(region.on_chip for region in regions)
-            mover = "tensor_copy" if between_chips else "dma_copy"
+            stays_on_chip = tensor.buffer.on_chip and any(region.on_chip for region in regions)
+            mover = "tensor_copy" if stays_on_chip else "dma_copy"
             rule = f"`{name}` is in {tensor.buffer.title}, but must be in {allowed}"
             require(False, rule, f"go through such a tile, with `nisa.{mover}`")
 
 
-def computes_on(regions: tuple[MemoryRegion, ...] = ON_CHIP, **tiles: Any) -> None:
-    """Check tiles for a compute engine, each lane of which is wired to one partition."""
-    lies_in(regions, **tiles)
+def check_tiles(regions: tuple[MemoryRegion, ...] = ON_CHIP, **tiles: Any) -> None:
+    """Check tiles for a compute engine, whose SIMD lanes are each wired to one partition."""
+    check_memory(regions, **tiles)
     for name, tile in tiles.items():
-        made, size = tile.storage.allocation, tile.dtype.itemsize
-        if made.region.on_chip and tile.shape[0] > 1 and tile.strides[0] * size != made.row_bytes:
-            wanted = made.row_bytes // size
+        alloc, size = tile.storage.allocation, tile.dtype.itemsize
+        if alloc.region.on_chip and tile.shape[0] > 1 and tile.strides[0] * size != alloc.row_bytes:
+            wanted = alloc.row_bytes // size
             require(
                 False,
                 f"axis 0 of `{name}` has step {tile.strides[0]}, not a partition's {wanted}",
             )
 
 
-def alike(**tiles: NkiTensor) -> None:
-    """See that tiles have the same partitions, and the same number of elements in each."""
-    computes_on(ON_CHIP, **tiles)
+def check_alike(**tiles: NkiView) -> None:
+    """Check that tiles have the same partitions, and the same number of elements in each."""
+    check_tiles(ON_CHIP, **tiles)
     (first, model), *others = tiles.items()
     for name, tile in others:
         if (tile.shape[0], tile.size) != (model.shape[0], model.size):
@@ -80,36 +80,35 @@ def alike(**tiles: NkiTensor) -> None:
             )
 
 
-def at_most_one_in_psum(**tiles: NkiTensor) -> None:
+def check_not_both_psum(**tiles: NkiView) -> None:
     if all(tile.buffer is MemoryRegion.psum for tile in tiles.values()):
         names = " and ".join(f"`{name}`" for name in tiles)
         require(False, f"{names} are both in PSUM", "copy one of them to SBUF first")
 
 
-def rows(tile: NkiTensor) -> Values:
+def read_rows(tile: NkiView) -> Values:
     """Read a tile with its free axes flattened."""
     return read(tile).reshaped(tile.shape[0], -1)
 
 
-def floats(tile: NkiTensor) -> Values:
-    return rows(tile).in_float32()
+def read_floats(tile: NkiView) -> Values:
+    return read_rows(tile).astype(np.float32)
 
 
-def per_partition(name: str, operand: Any, like: NkiTensor, dtype: Any = np.float32) -> Values:
+def per_partition(name: str, operand: Any, like: NkiView, dtype: Any = np.float32) -> Values:
     """Read an operand that is a constant, or a tile with one value in each partition."""
     if isinstance(operand, numbers.Real):
         return Values(np.array(operand).astype(dtype).reshape(1, 1))
-    computes_on(**{name: operand})
+    check_tiles(**{name: operand})
     if operand.size != like.shape[0] or operand.shape[0] != like.shape[0]:
         raise Rejected(
             f"`{name}` must be a constant or have shape [{like.shape[0]}, 1], "
             f"not {list(operand.shape)}"
         )
-    values = rows(operand)
-    return Values(values.data.astype(dtype), values.marks)
+    return read_rows(operand).astype(dtype)
 
 
-def deliver(dst: NkiTensor, result: Values, *, writer: int = FILLED) -> None:
+def write_rows(dst: NkiView, result: Values, *, writer: int = BY_OTHER) -> None:
     """Write a result that has a row for each partition."""
     if dst.shape[0] != len(result.data):
         raise Rejected(

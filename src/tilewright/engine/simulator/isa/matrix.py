@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.engine.simulator.access import Values, derived, locate, read_window, write
+from tilewright.engine.simulator.access import Values, locate, propagate, read_view, write
 from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.isa import constants
 from tilewright.engine.simulator.isa.instruction import (
     PSUM,
     SBUF,
-    computes_on,
-    deliver,
-    floats,
+    check_memory,
+    check_tiles,
     instruction,
-    lies_in,
-    rows,
+    read_floats,
+    read_rows,
+    write_rows,
 )
 from tilewright.engine.simulator.run import core, limit, require
-from tilewright.engine.simulator.storage import FILLED, NEVER_WRITTEN, SUMMED, MemoryRegion
-from tilewright.engine.simulator.tensor import NkiTensor
+from tilewright.engine.simulator.storage import BY_MATMUL, BY_OTHER, NEVER_WRITTEN, MemoryRegion
+from tilewright.engine.simulator.tensor import NkiView
 
 _SPLIT = "split the product into several `nc_matmul`s"
 _WIDE = ("float32", "tfloat32")
@@ -29,9 +29,9 @@ _WIDE = ("float32", "tfloat32")
 
 @instruction
 def nc_matmul(
-    dst: NkiTensor,
-    stationary: NkiTensor,
-    moving: NkiTensor,
+    dst: NkiView,
+    stationary: NkiView,
+    moving: NkiView,
     is_stationary_onezero: bool = False,
     is_moving_onezero: bool = False,
     is_transpose: bool = False,
@@ -40,7 +40,7 @@ def nc_matmul(
     tile_size: Sequence[int] = (),
     perf_mode: Any = None,
 ) -> None:
-    computes_on(SBUF, stationary=stationary, moving=moving)
+    check_tiles(SBUF, stationary=stationary, moving=moving)
     kinds = stationary.dtype, moving.dtype
     if not is_transpose:
         for kind in kinds:
@@ -53,7 +53,7 @@ def nc_matmul(
             (kinds[0] in _WIDE) == (kinds[1] in _WIDE),
             f"{kinds[0]} cannot be multiplied by {kinds[1]}: if one is 32 bits wide, both must be",
         )
-    left, right = floats(stationary), floats(moving)
+    left, right = read_floats(stationary), read_floats(moving)
     if perf_mode == constants.matmul_perf_mode.double_row:
         chip = core().run.chip
         require(chip.has_double_row, f"{chip.name} has no `double_row` mode")
@@ -73,26 +73,28 @@ def nc_matmul(
 
 
 @instruction
-def nc_transpose(dst: NkiTensor, data: NkiTensor, engine: Any = None) -> None:
-    computes_on(dst=dst, data=data)
+def nc_transpose(dst: NkiView, data: NkiView, engine: Any = None) -> None:
+    check_tiles(dst=dst, data=data)
     chip = core().run.chip
     through_tensor_engine = (data.buffer, dst.buffer) == (*SBUF, *PSUM)
     if engine is constants.engine.tensor:
-        lies_in(SBUF, data=data)
-        lies_in(PSUM, dst=dst)
-    values = rows(data)
+        check_memory(SBUF, data=data)
+        check_memory(PSUM, dst=dst)
+    values = read_rows(data)
     if engine is constants.engine.vector or not through_tensor_engine:
         help = "transpose from SBUF to PSUM on the tensor engine, which takes larger tiles"
-        what, most = "a side of a transpose on the vector engine", chip.max_vector_transpose
+        what, maximum = "a side of a transpose on the vector engine", chip.max_vector_transpose
     else:
         help = "transpose it in several tiles"
-        what, most = "a side of a transpose", chip.max_stationary_free
-    limit(what, max(values.data.shape), most, help)
-    deliver(dst, values.moved(np.transpose), writer=SUMMED if through_tensor_engine else FILLED)
+        what, maximum = "a side of a transpose", chip.max_stationary_free
+    limit(what, max(values.data.shape), maximum, help)
+    write_rows(
+        dst, values.moved(np.transpose), writer=BY_MATMUL if through_tensor_engine else BY_OTHER
+    )
 
 
 def multiply(
-    dst: NkiTensor,
+    dst: NkiView,
     left: Values,
     right: Values,
     *,
@@ -102,7 +104,7 @@ def multiply(
     any_dtype: bool = False,
 ) -> None:
     """Put `left.T @ right` into `dst`, or add it."""
-    computes_on(PSUM, dst=dst)
+    check_tiles(PSUM, dst=dst)
     chip = core().run.chip
     (depth, height), (other_depth, width) = left.data.shape, right.data.shape
     if depth != other_depth:
@@ -121,40 +123,40 @@ def multiply(
         limit("the free axis of `stationary`, for this `tile_size`,", height, tile_size[1], _SPLIT)
     limit("the free axis of `stationary`", height, chip.max_stationary_free, _SPLIT)
     limit("the free axis of `moving`", width, widths.get(dst.dtype, widths["float32"]), _SPLIT)
-    product = derived(left.data.T @ right.data, _columns(left).reshaped(-1, 1), _columns(right))
+    product = propagate(left.data.T @ right.data, _columns(left).reshaped(-1, 1), _columns(right))
     product = product.reshaped(*dst.shape)
     if (accumulate is None or accumulate) and dst.buffer is MemoryRegion.psum:
         earlier = _earlier_sums(dst, explicit=accumulate is not None)
-        product = derived(product.data + earlier.data, product, earlier)
-    write(dst, product, writer=SUMMED)
+        product = propagate(product.data + earlier.data, product, earlier)
+    write(dst, product, writer=BY_MATMUL)
 
 
 def _columns(operand: Values) -> Values:
-    """Return a row with the marks of whole columns: one bad element spoils every sum it is in."""
+    """Return a row with the taint of each column: one element taints every sum that it is in."""
     return operand.reduced(lambda data, **_: data[:1], 0)
 
 
-def _earlier_sums(dst: NkiTensor, explicit: bool) -> Values:
-    """Return what a matmul adds onto. Left to itself, it overwrites what no matmul has written."""
+def _earlier_sums(dst: NkiView, explicit: bool) -> Values:
+    """Return what a matmul adds onto. With `accumulate=None`, it overwrites unwritten PSUM."""
     nothing = Values(np.zeros(dst.shape, np.float32))
-    if (window := locate(dst)) is None:
+    if (view := locate(dst)) is None:
         return nothing
     run, storage = core().run, dst.storage
-    writer = window.over(storage.last_writer, np.uint8)
-    blank = window.over(storage.memory.marks, np.uint8) == NEVER_WRITTEN
-    if explicit and blank.any() and not storage.excused:
+    writer = view.over(storage.last_writer, np.uint8)
+    unwritten = view.over(storage.memory.shadow, np.uint8) == NEVER_WRITTEN
+    if explicit and unwritten.any() and not storage.gaps_expected:
         run.report(
             "uninitialized",
             f"`accumulate=True` adds onto never-written elements of {storage.allocation}",
             about=storage.allocation,
             help="overwrite in the first step, as with `accumulate=(k > 0)`",
         )
-    adds: Array = ~blank if explicit else writer != 0
+    adds: Array = ~unwritten if explicit else writer != 0
     if not adds.any():
         return nothing
-    held = read_window(dst, window).in_float32()
-    # An implicit matmul overwrites zeros or adds onto them, which comes to the same.
-    undefined = (writer == FILLED) & (explicit | (held.data != 0))
+    held = read_view(dst, view).astype(np.float32)
+    # With `accumulate=None`, zeros are harmless: overwriting them and adding give the same sum.
+    undefined = (writer == BY_OTHER) & (explicit | (held.data != 0))
     if not run.chip.adds_onto_any_psum and undefined.any():
         run.report(
             "uninitialized",

@@ -1,24 +1,24 @@
-"""Microscaled (MX) floats: 32 values, 4 in each of 8 partitions, share a power of two."""
+"""Microscaled (MX) floats: 32 values, 4 in each of 8 partitions, share a power-of-two scale."""
 
 from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
 
-from tilewright.engine.simulator.access import Values, derived, locate, write_window
+from tilewright.engine.simulator.access import Values, propagate, write
 from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.isa.instruction import (
     SBUF,
-    computes_on,
-    deliver,
-    floats,
+    check_tiles,
     instruction,
-    rows,
+    read_floats,
+    read_rows,
+    write_rows,
 )
 from tilewright.engine.simulator.isa.matrix import multiply
 from tilewright.engine.simulator.run import core, require
-from tilewright.engine.simulator.tensor import NkiTensor
+from tilewright.engine.simulator.tensor import NkiView
 
 _PACKED, _GROUP_ROWS, _BIAS = 4, 8, 127
 # Each packed type's element, and that element's largest exponent.
@@ -30,8 +30,8 @@ _FP4 = "float4_e2m1fn_x4"
 
 
 @instruction
-def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor) -> None:
-    computes_on(SBUF, dst=dst, src=src, dst_scale=dst_scale)
+def quantize_mx(dst: NkiView, src: NkiView, dst_scale: NkiView) -> None:
+    check_tiles(SBUF, dst=dst, src=src, dst_scale=dst_scale)
     require(src.dtype in ("float16", "bfloat16"), f"`src` must be a 16-bit float, not {src.dtype}")
     if dst.dtype not in _FP8:
         raise Rejected(f"`dst` must be {' or '.join(_FP8)}, not {dst.dtype}")
@@ -39,34 +39,33 @@ def quantize_mx(dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor) -> None:
         raise Rejected(f"`dst` must have the partitions of `src`, and 1/{_PACKED} of its elements")
     element, top_exponent = _FP8[dst.dtype]
     scale_rows = _scale_rows(dst, dst_scale)
-    groups = floats(src).reshaped(len(scale_rows), _GROUP_ROWS, -1, _PACKED)
-    largest = derived(np.abs(groups.data), groups).reduced(np.max, (1, 3))
+    groups = read_floats(src).reshaped(len(scale_rows), _GROUP_ROWS, -1, _PACKED)
+    largest = propagate(np.abs(groups.data), groups).reduced(np.max, (1, 3))
     exponent = np.clip(np.floor(np.log2(largest.data)) - (top_exponent - 1), -_BIAS, _BIAS)
     packed = (groups.data / np.exp2(exponent)).astype(element).view(np.uint32)
-    deliver(dst, derived(packed, largest).reshaped(dst.shape[0], -1))
+    write_rows(dst, propagate(packed, largest).reshaped(dst.shape[0], -1))
 
-    scales = derived((exponent + _BIAS).astype(np.uint8), largest).reshaped(len(scale_rows), -1)
-    lanes = np.arange(dst_scale.shape[0])
-    nearest = np.minimum(np.searchsorted(scale_rows, lanes), len(scale_rows) - 1)
+    scales = propagate((exponent + _BIAS).astype(np.uint8), largest).reshaped(len(scale_rows), -1)
+    partitions = np.arange(dst_scale.shape[0])
+    nearest = np.minimum(np.searchsorted(scale_rows, partitions), len(scale_rows) - 1)
     scales = scales.moved(lambda array: array[nearest])
-    where = np.broadcast_to(np.isin(lanes, scale_rows)[:, None], scales.data.shape)
-    raw = dst_scale.view("uint8")
-    write_window(raw, locate(raw), scales, where=where)
+    where = np.broadcast_to(np.isin(partitions, scale_rows)[:, None], scales.data.shape)
+    write(dst_scale.view("uint8"), scales, where=where)
 
 
 @instruction
 def nc_matmul_mx(
-    dst: NkiTensor,
-    stationary: NkiTensor,
-    moving: NkiTensor,
-    stationary_scale: NkiTensor,
-    moving_scale: NkiTensor,
+    dst: NkiView,
+    stationary: NkiView,
+    moving: NkiView,
+    stationary_scale: NkiView,
+    moving_scale: NkiView,
     tile_position: Sequence[int] | None = None,
     tile_size: Sequence[int] | None = None,
     accumulate: bool | None = None,
 ) -> None:
-    computes_on(SBUF, stationary=stationary, stationary_scale=stationary_scale)
-    computes_on(SBUF, moving=moving, moving_scale=moving_scale)
+    check_tiles(SBUF, stationary=stationary, stationary_scale=stationary_scale)
+    check_tiles(SBUF, moving=moving, moving_scale=moving_scale)
     multiply(
         dst,
         _dequantized(stationary, stationary_scale),
@@ -77,7 +76,7 @@ def nc_matmul_mx(
     )
 
 
-def _scale_rows(data: NkiTensor, scale: NkiTensor) -> Array:
+def _scale_rows(data: NkiView, scale: NkiView) -> Array:
     """Return where each group's scale lies: at the start of the quadrant that the group is in."""
     chip = core().run.chip
     require(chip.has_microscaling, f"{chip.name} has no microscaled types")
@@ -98,17 +97,21 @@ def _scale_rows(data: NkiTensor, scale: NkiTensor) -> Array:
     return found
 
 
-def _dequantized(data: NkiTensor, scale: NkiTensor) -> Values:
-    """Return the values with the four of each element along the contraction axis."""
+def _dequantized(data: NkiView, scale: NkiView) -> Values:
+    """Unpack and scale `data`. The four values of each element go along the contraction axis."""
     if not data.dtype.is_packed:
         raise Rejected(f"a microscaled matmul needs an `_x4` type, not {data.dtype}")
-    lanes = np.repeat(_scale_rows(data, scale), _GROUP_ROWS)
-    exponents = rows(scale.view("uint8")).moved(lambda array: array[lanes, None]).in_float32()
-    packed = rows(data).moved(lambda array: array[:, None])
+    partitions = np.repeat(_scale_rows(data, scale), _GROUP_ROWS)
+    exponents = (
+        read_rows(scale.view("uint8"))
+        .moved(lambda array: array[partitions, None])
+        .astype(np.float32)
+    )
+    packed = read_rows(data).moved(lambda array: array[:, None])
     place = np.arange(_PACKED)[:, None]
     if data.dtype == _FP4:
         items = (packed.data >> 4 * place & 15).astype(np.uint8).view(ml_dtypes.float4_e2m1fn)
     else:
         items = (packed.data >> 8 * place).astype(np.uint8).view(_FP8[data.dtype][0])
     values = items.astype(np.float32) * np.exp2(exponents.data - _BIAS)
-    return derived(values, packed, exponents).reshaped(_PACKED * data.shape[0], -1)
+    return propagate(values, packed, exponents).reshaped(_PACKED * data.shape[0], -1)

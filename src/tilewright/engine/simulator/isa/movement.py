@@ -6,63 +6,56 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.engine.simulator.access import (
-    Values,
-    Window,
-    derived,
-    locate,
-    read_window,
-    write,
-    write_window,
-)
+from tilewright.engine.simulator.access import Values, locate, propagate, read_view, write
 from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.isa import constants
 from tilewright.engine.simulator.isa.instruction import (
-    DMA_REACH,
+    DMA_MEMORY,
     SBUF,
-    alike,
-    computes_on,
-    deliver,
+    check_alike,
+    check_memory,
+    check_tiles,
     instruction,
-    lies_in,
-    rows,
+    read_rows,
+    write_rows,
 )
 from tilewright.engine.simulator.operators import OPERATORS, operator_of
 from tilewright.engine.simulator.run import core, require
-from tilewright.engine.simulator.tensor import NkiTensor
+from tilewright.engine.simulator.tensor import NkiView
 
 _DMA_ORDERS = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 _KEEP_PARTITION = 255
+_SKIP = constants.oob_mode.skip
 
 
 @instruction
 def dma_copy(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: NkiView,
+    src: NkiView,
     priority: Any = None,
     oob_mode: Any = None,
     dge_mode: Any = None,
     engine: Any = None,
 ) -> None:
-    lies_in(DMA_REACH, dst=dst, src=src)
+    check_memory(DMA_MEMORY, dst=dst, src=src)
     _same_count(dst, src)
     if dge_mode is constants.dge_mode.hwdge:
         require(dst.dtype == src.dtype, f"`hwdge` cannot convert {src.dtype} to {dst.dtype}")
     values, arrived = _fetch(src, oob_mode)
-    write_window(dst, _locate(dst, oob_mode), values, where=arrived)
+    write(dst, values, where=arrived, skip_outside=oob_mode is _SKIP)
 
 
 @instruction
 def dma_transpose(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: NkiView,
+    src: NkiView,
     axes: Sequence[int] | None = None,
     priority: Any = None,
     dge_mode: Any = None,
     oob_mode: Any = None,
 ) -> None:
-    lies_in(DMA_REACH, dst=dst, src=src)
+    check_memory(DMA_MEMORY, dst=dst, src=src)
     _same_count(dst, src)
     order = _DMA_ORDERS.get(src.ndim)
     if order is None or tuple(axes or order) != order:
@@ -72,19 +65,19 @@ def dma_transpose(
     require(dst.dtype == src.dtype, f"a transpose cannot convert {src.dtype} to {dst.dtype}")
     values, arrived = _fetch(src, oob_mode)
     where = None if arrived is None else arrived.transpose(order)
-    write_window(dst, locate(dst), values.moved(lambda array: array.transpose(order)), where=where)
+    write(dst, values.moved(lambda array: array.transpose(order)), where=where)
 
 
 @instruction
 def dma_compute(
-    dst: NkiTensor,
-    srcs: Sequence[NkiTensor],
+    dst: NkiView,
+    srcs: Sequence[NkiView],
     reduce_op: Any,
     scales: Sequence[float] | None = None,
     unique_indices: bool = True,
     oob_mode: Any = None,
 ) -> None:
-    lies_in(DMA_REACH, dst=dst, **{f"srcs[{at}]": src for at, src in enumerate(srcs)})
+    check_memory(DMA_MEMORY, dst=dst, **{f"srcs[{at}]": src for at, src in enumerate(srcs)})
     add = OPERATORS["add"]
     require(operator_of(reduce_op) is add, "`dma_compute` can only add")
     require(all(scale == 1 for scale in scales or ()), "every scale of `dma_compute` must be 1")
@@ -93,33 +86,33 @@ def dma_compute(
     total = Values(np.zeros(dst.size, np.float32))
     for src in srcs:
         _same_count(dst, src)
-        total = add.apply(total, _fetch(src, oob_mode)[0].in_float32().reshaped(-1))
-    write_window(dst, _locate(dst, oob_mode), total)
+        total = add.apply(total, _fetch(src, oob_mode)[0].astype(np.float32).reshaped(-1))
+    write(dst, total, skip_outside=oob_mode is _SKIP)
 
 
 @instruction
-def tensor_copy(dst: NkiTensor, src: NkiTensor, engine: Any = None) -> None:
-    alike(dst=dst, src=src)
-    write(dst, rows(src))
+def tensor_copy(dst: NkiView, src: NkiView, engine: Any = None) -> None:
+    check_alike(dst=dst, src=src)
+    write(dst, read_rows(src))
 
 
 @instruction
 def tensor_copy_predicated(
-    dst: NkiTensor, src: Any, predicate: NkiTensor, reverse_pred: bool = False
+    dst: NkiView, src: Any, predicate: NkiView, reverse_pred: bool = False
 ) -> None:
-    is_tile = isinstance(src, NkiTensor)
-    alike(dst=dst, predicate=predicate, **({"src": src} if is_tile else {}))
-    choice = rows(predicate)
-    values = rows(src) if is_tile else Values(np.full(choice.data.shape, src, np.float32))
+    is_tile = isinstance(src, NkiView)
+    check_alike(dst=dst, predicate=predicate, **({"src": src} if is_tile else {}))
+    choice = read_rows(predicate)
+    values = read_rows(src) if is_tile else Values(np.full(choice.data.shape, src, np.float32))
     chosen = (choice.data != 0) != reverse_pred
-    if choice.marks is not None:
-        chosen |= choice.marks != 0
-    write_window(dst, locate(dst), derived(values.data, values, choice), where=chosen)
+    if choice.taint is not None:
+        chosen |= choice.taint != 0
+    write(dst, propagate(values.data, values, choice), where=chosen)
 
 
 @instruction
-def memset(dst: NkiTensor, value: float, engine: Any = None) -> None:
-    computes_on(dst=dst)
+def memset(dst: NkiView, value: float, engine: Any = None) -> None:
+    check_tiles(dst=dst)
     if dst.dtype.is_packed:
         require(value == 0, f"a tile of {dst.dtype} can only be set to 0")
     exact = dst.dtype.is_packed or (dst.dtype.is_integer and isinstance(value, int))
@@ -129,55 +122,55 @@ def memset(dst: NkiTensor, value: float, engine: Any = None) -> None:
 
 @instruction
 def iota(
-    dst: NkiTensor, pattern: Sequence[Sequence[int]], offset: int = 0, channel_multiplier: int = 0
+    dst: NkiView, pattern: Sequence[Sequence[int]], offset: int = 0, channel_multiplier: int = 0
 ) -> None:
-    computes_on(SBUF, dst=dst)
+    check_tiles(SBUF, dst=dst)
     counted = _affine(dst, pattern, offset, channel_multiplier)
-    deliver(dst, Values(counted.astype(dst.dtype.numpy) if dst.dtype.is_integer else counted))
+    write_rows(dst, Values(counted.astype(dst.dtype.numpy) if dst.dtype.is_integer else counted))
 
 
 @instruction
 def affine_select(
-    dst: NkiTensor,
+    dst: NkiView,
     pattern: Sequence[Sequence[int]],
     channel_multiplier: int,
-    on_true_tile: NkiTensor,
+    on_true_tile: NkiView,
     on_false_value: float,
     cmp_op: Any = OPERATORS["equal"],
     offset: int = 0,
 ) -> None:
-    alike(dst=dst, on_true_tile=on_true_tile)
-    lies_in(SBUF, dst=dst, on_true_tile=on_true_tile)
+    check_alike(dst=dst, on_true_tile=on_true_tile)
+    check_memory(SBUF, dst=dst, on_true_tile=on_true_tile)
     chosen = operator_of(cmp_op).function(_affine(dst, pattern, offset, channel_multiplier), 0)
-    values = rows(on_true_tile)
+    values = read_rows(on_true_tile)
     write(dst, Values(np.full(dst.shape, on_false_value, np.float32)))
-    write_window(dst, locate(dst), values, where=chosen)
+    write(dst, values, where=chosen)
 
 
 @instruction
-def nc_stream_shuffle(dst: NkiTensor, src: NkiTensor, shuffle_mask: Sequence[int]) -> None:
-    computes_on(dst=dst, src=src)
+def nc_stream_shuffle(dst: NkiView, src: NkiView, shuffle_mask: Sequence[int]) -> None:
+    check_tiles(dst=dst, src=src)
     require(dst.dtype == src.dtype, f"a shuffle cannot convert {src.dtype} to {dst.dtype}")
     quadrant = core().run.chip.quadrant_partitions
     if len(shuffle_mask) != quadrant:
         raise Rejected(f"`shuffle_mask` has {len(shuffle_mask)} entries, not {quadrant}")
-    lane = np.arange(dst.shape[0])
-    within = np.array(shuffle_mask)[lane % quadrant]
-    source, moves = lane - lane % quadrant + within, within != _KEEP_PARTITION
+    partition = np.arange(dst.shape[0])
+    within = np.array(shuffle_mask)[partition % quadrant]
+    source, moves = partition - partition % quadrant + within, within != _KEEP_PARTITION
     if (source[moves] >= src.shape[0]).any():
-        dst.storage.excused = True
+        dst.storage.gaps_expected = True
         core().run.report(
             "out-of-bounds",
             f"the shuffle reads partition {source[moves].max()} of `src`, which has {src.shape[0]}",
         )
     moves &= source < src.shape[0]
-    values = rows(src).moved(lambda array: array[np.where(moves, source, 0)])
+    values = read_rows(src).moved(lambda array: array[np.where(moves, source, 0)])
     where = np.broadcast_to(moves[:, None], values.data.shape)
-    write_window(dst, locate(dst), values, where=where)
+    write(dst, values, where=where)
 
 
 def _affine(
-    dst: NkiTensor, pattern: Sequence[Sequence[int]], offset: int, channel_multiplier: int
+    dst: NkiView, pattern: Sequence[Sequence[int]], offset: int, channel_multiplier: int
 ) -> Array:
     if (count := math.prod(size for _, size in pattern)) * dst.shape[0] != dst.size:
         raise Rejected(f"the pattern has {count} elements, but `dst` has shape {list(dst.shape)}")
@@ -187,7 +180,7 @@ def _affine(
     return values.astype(np.int32).reshape(dst.shape[0], -1)
 
 
-def _same_count(dst: NkiTensor, src: NkiTensor) -> None:
+def _same_count(dst: NkiView, src: NkiView) -> None:
     if dst.size != src.size:
         raise Rejected(
             f"a DMA needs equal element counts, but `dst` has shape {list(dst.shape)} "
@@ -195,17 +188,13 @@ def _same_count(dst: NkiTensor, src: NkiTensor) -> None:
         )
 
 
-def _locate(tensor: NkiTensor, oob_mode: Any) -> Window | None:
-    return locate(tensor, skip_outside=oob_mode is constants.oob_mode.skip)
-
-
-def _fetch(src: NkiTensor, oob_mode: Any) -> tuple[Values, Array | None]:
-    """Read a DMA's source. If some of it is skipped, also say which elements are not."""
-    window = _locate(src, oob_mode)
-    values = read_window(src, window)
-    if oob_mode is not constants.oob_mode.skip or not src.is_indirect():
+def _fetch(src: NkiView, oob_mode: Any) -> tuple[Values, Array | None]:
+    """Read a DMA's source. If some rows are skipped, also return a mask of the elements read."""
+    view = locate(src, skip_outside=oob_mode is _SKIP)
+    values = read_view(src, view)
+    if oob_mode is not _SKIP or not src.is_indirect():
         return values, None
-    present = np.zeros(src.shape[0], bool) if window is None else window.present
+    present = np.zeros(src.shape[0], bool) if view is None else view.present
     if present is None:
         return values, None
     return values, np.repeat(present, src.size // len(present)).reshape(src.shape)

@@ -1,4 +1,4 @@
-"""Makes `import nki` give the simulator, and notes which target was chosen by then."""
+"""Makes `import nki` give the simulator, and records which target was set at that time."""
 
 import os
 import sys
@@ -9,16 +9,22 @@ from types import ModuleType
 from typing import Any
 
 from tilewright.engine.chips import TARGET_VARIABLE, Chip, find_chip
-from tilewright.engine.frontend import Problem
-from tilewright.engine.standin.vocabulary import CONTENTS, OLD_PACKAGE, Absent, is_nki, tile_size
-from tilewright.finding import Frame, Related
+from tilewright.engine.simulator.errors import compile_error
+from tilewright.engine.simulator.modules import (
+    CONTENTS,
+    OLD_PACKAGE,
+    MissingName,
+    is_nki,
+    tile_size,
+)
+from tilewright.finding import Finding, Frame, Related
 from tilewright.support.frames import user_stack
 from tilewright.support.patches import Patches
 
 _OLD_PARENT = OLD_PACKAGE.partition(".")[0]
 
 
-class Importer:
+class NkiImporter:
     """A finder and loader for `sys.meta_path`. It hides the vendor's package while installed."""
 
     def __init__(self) -> None:
@@ -28,22 +34,22 @@ class Importer:
     def install(self, patches: Patches, chip: Chip) -> None:
         hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if is_nki(name)}
         patches.callback(sys.modules.update, hidden)
-        patches.callback(self._forget_modules)
+        patches.callback(self._unload_modules)
         sys.meta_path.insert(0, self)
         patches.callback(sys.meta_path.remove, self)
-        patches.set(tile_size, "outside", chip)
-        patches.wrap(os, "putenv", self._note_choice)
+        patches.set(tile_size, "default", chip)
+        patches.wrap(os, "putenv", self._record_target)
 
-    def late_target(self) -> Problem | None:
-        """The toolchain reads its target once, when it is imported."""
+    def late_target(self) -> Finding | None:
+        """Report a target that was set after `import nki`, when the toolchain reads it."""
         now = os.environ.get(TARGET_VARIABLE)
         if self._imported is None or not now:
             return None
         then, imported_at = self._imported
         if then and find_chip(then) == find_chip(now):
             return None
-        return Problem(
-            message=f"the target {now} is chosen after `nki` was imported, which is too late",
+        return compile_error(
+            f"the target {now} is chosen after `nki` was imported, which is too late",
             frames=self._chosen_at[:1],
             related=tuple(Related(frame, "the target is read here") for frame in imported_at[:1]),
             help=f"set {TARGET_VARIABLE} before the first import of `nki`",
@@ -61,13 +67,13 @@ class Importer:
         if module.__name__ == "nki":
             self._imported = os.environ.get(TARGET_VARIABLE), user_stack()
 
-    def _note_choice(self, putenv: Callable[[Any, Any], None], name: Any, value: Any) -> None:
+    def _record_target(self, putenv: Callable[[Any, Any], None], name: Any, value: Any) -> None:
         putenv(name, value)
         if os.fsdecode(name) == TARGET_VARIABLE:
             outside_os = (frame for frame in user_stack() if frame.file not in _FILES_OF_OS)
             self._chosen_at = tuple(outside_os)
 
-    def _forget_modules(self) -> None:
+    def _unload_modules(self) -> None:
         for name, module in list(sys.modules.items()):
             if isinstance(module, _Module) or is_nki(name):
                 del sys.modules[name]
@@ -84,7 +90,7 @@ class _Module(ModuleType):
         if name.startswith("_"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         dotted = f"{self.__name__}.{name}"
-        return _module(dotted) if dotted in CONTENTS else Absent(dotted)
+        return _module(dotted) if dotted in CONTENTS else MissingName(dotted)
 
 
 @cache  # A user's module outlives a check, and must hold the same objects in the next.

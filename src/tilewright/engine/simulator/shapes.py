@@ -17,18 +17,18 @@ def integers(values: Iterable[Any], what: str) -> Ints:
         raise Rejected(f"{what} must be made of integers, not {values!r}") from None
 
 
-def dense(shape: Sequence[int]) -> Ints:
+def dense_strides(shape: Sequence[int]) -> Ints:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
-    """Return how far below and above its first element a pattern goes."""
+def offset_range(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """Return the lowest and highest offset in a pattern, relative to its first element."""
     spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
-def completed(shape: Ints, count: int) -> Ints:
-    """Fill in a size of -1, and see that `shape` holds `count` elements."""
+def infer_shape(shape: Ints, count: int) -> Ints:
+    """Fill in a size of -1, and check that `shape` holds `count` elements."""
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         shape = tuple(count // known if size == -1 else size for size in shape)
     if math.prod(shape) != count or min(shape, default=0) < 0:
@@ -36,7 +36,7 @@ def completed(shape: Ints, count: int) -> Ints:
     return shape
 
 
-def restrided(shape: Ints, strides: Ints, new_shape: Ints) -> Ints:
+def reshape_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints:
     """Return the strides that visit the same elements in the same order with another shape."""
     left = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
     found: list[int] = []

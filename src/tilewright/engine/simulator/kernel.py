@@ -1,4 +1,4 @@
-"""`nki.jit`, and the way from a kernel's call to the check that is running."""
+"""`nki.jit`, whose kernels hand each call to the active check."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -8,25 +8,27 @@ from tilewright.engine.simulator.run import running
 from tilewright.errors import UsageError
 
 
-class Launcher(Protocol):
-    def launch(self, kernel: "Kernel", args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
+class LaunchHandler(Protocol):
+    def handle(
+        self, kernel: "NkiKernel", args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any: ...
 
     def skip(self, reason: str) -> None: ...
 
 
-launchers: list[Launcher] = []
+handlers: list[LaunchHandler] = []
 
 
-def launcher() -> Launcher:
-    if not launchers:
+def handler() -> LaunchHandler:
+    if not handlers:
         raise UsageError(
             "this kernel was made under a check, and runs only under one for trn1 to trn3"
         )
-    return launchers[-1]
+    return handlers[-1]
 
 
-class Kernel:
-    """`grid` is the `n` of `kernel[n]`. An `old` kernel was made by `neuronxcc.nki`."""
+class NkiKernel:
+    """A jitted function. `grid` is the `n` of `kernel[n]`; `old` means from `neuronxcc.nki`."""
 
     __name__: str
 
@@ -36,14 +38,14 @@ class Kernel:
         functools.update_wrapper(self, function)
         self.function, self.options, self.old, self.grid = function, options, old, grid
 
-    def __getitem__(self, grid: Any) -> "Kernel":
+    def __getitem__(self, grid: Any) -> "NkiKernel":
         cores = grid[0] if isinstance(grid, tuple) and len(grid) == 1 else grid
-        return Kernel(self.function, self.options, self.old, cores)
+        return NkiKernel(self.function, self.options, self.old, cores)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if running.core:  # One kernel calls another, which a device compile inlines.
             return self.function(*args, **kwargs)
-        return launcher().launch(self, args, kwargs)
+        return handler().handle(self, args, kwargs)
 
 
 def jit(fn: Any = None, **options: Any) -> Any:
@@ -67,4 +69,4 @@ def _decorate(fn: Any, options: Mapping[str, Any], old: bool) -> Any:
         return functools.partial(_decorate, options=options, old=old)
     if not callable(fn):
         raise TypeError(f"a kernel must be a function, not {type(fn).__name__}")
-    return fn if isinstance(fn, Kernel) else Kernel(fn, options, old)
+    return fn if isinstance(fn, NkiKernel) else NkiKernel(fn, options, old)

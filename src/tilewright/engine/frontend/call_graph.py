@@ -7,31 +7,31 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from tilewright.engine.frontend.source import Function, is_users, syntax_of
+from tilewright.engine.frontend.source import SourceFunction, is_users, syntax_of
 from tilewright.finding import Frame
 
 Callers = tuple[Frame, ...]
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
-class Reach:
-    """Follows names from a kernel, and from the functions and objects among its arguments.
+class CallGraph:
+    """The functions reachable from a kernel, and from the functions and objects it is passed.
 
     Types are not known before a kernel runs. So a method counts as called if its class is reached
-    and some reached code uses an attribute of its name. `unreadable` has no source.
+    and some reached code uses an attribute of its name. `unreadable` lists those with no source.
     """
 
     def __init__(self, kernel: Any, arguments: Iterable[Any]) -> None:
-        self.functions: list[Function] = []
+        self.functions: list[SourceFunction] = []
         self.unreadable: list[FunctionType] = []
         self._seen: dict[int, object] = {}
         self._classes: dict[type, Callers] = {}
         self._attributes: set[str] = set()
-        self._waiting: deque[tuple[Any, Callers]] = deque((x, ()) for x in (kernel, *arguments))
-        while self._waiting:
-            self._visit(*self._waiting.popleft())
-            if not self._waiting:
-                self._waiting.extend(self._methods())
+        self._queue: deque[tuple[Any, Callers]] = deque((x, ()) for x in (kernel, *arguments))
+        while self._queue:
+            self._visit(*self._queue.popleft())
+            if not self._queue:
+                self._queue.extend(self._methods())
 
     def _visit(self, value: Any, callers: Callers) -> None:
         if id(value) in self._seen:
@@ -42,7 +42,7 @@ class Reach:
         elif isinstance(value, FunctionType) and not hasattr(value, "__wrapped__"):
             self._read(value, callers)
         else:
-            self._waiting.extend((part, callers) for part in _parts(value))
+            self._queue.extend((part, callers) for part in _parts(value))
 
     def _read(self, python: FunctionType, callers: Callers) -> None:
         if not is_users(python):
@@ -50,15 +50,15 @@ class Reach:
         if (syntax := syntax_of(python.__code__)) is None:
             self.unreadable.append(python)
             return
-        self.functions.append(function := Function(python, syntax, callers))
+        self.functions.append(function := SourceFunction(python, syntax, callers))
         self._attributes |= syntax.attributes
-        self._waiting.extend((default, callers) for default in python.__defaults__ or ())
+        self._queue.extend((default, callers) for default in python.__defaults__ or ())
         for use in syntax.uses:
             found, frames = function.values(use), function.frames(use.node)
-            self._waiting.extend((value, frames) for value in found)
+            self._queue.extend((value, frames) for value in found)
             if use.call and isinstance(found[-1], type):
                 members = (getattr(found[-1], name, None) for name in _CONSTRUCTORS)
-                self._waiting.extend((each, frames) for each in members if _is_written(each))
+                self._queue.extend((each, frames) for each in members if _has_source(each))
 
     def _methods(self) -> Iterator[tuple[Any, Callers]]:
         for kind, callers in self._classes.items():
@@ -67,8 +67,8 @@ class Reach:
                     yield member, callers
 
 
-def _is_written(method: object) -> bool:
-    """The methods that `dataclass` makes have no source, and a device compile makes its own."""
+def _has_source(method: object) -> bool:
+    """The methods that `dataclass` generates have none; a device compile generates its own."""
     return isinstance(method, FunctionType) and not method.__code__.co_filename.startswith("<")
 
 

@@ -1,4 +1,4 @@
-"""What each module of NKI holds, and what becomes of a name that the simulator lacks."""
+"""The contents of each simulated `nki` module, and the placeholder for any other name."""
 
 import difflib
 from dataclasses import dataclass
@@ -6,16 +6,16 @@ from types import ModuleType
 from typing import Any
 
 from tilewright.engine.chips import NKI_RELEASE, Chip
-from tilewright.engine.simulator.boundary import mapped
+from tilewright.engine.simulator import kernel
 from tilewright.engine.simulator.dtypes import DTYPES
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.isa import INSTRUCTIONS
 from tilewright.engine.simulator.isa.constants import CONSTANTS
 from tilewright.engine.simulator.isa.instruction import NkiInstruction
-from tilewright.engine.simulator.language import LANGUAGE, tile_sizes
+from tilewright.engine.simulator.language import LANGUAGE, NkiTensor, tile_sizes
+from tilewright.engine.simulator.marshalling import tree_map
 from tilewright.engine.simulator.run import running
-from tilewright.engine.simulator.tensor import NkiTensor, VirtualRegister
-from tilewright.engine.standin import kernel
+from tilewright.engine.simulator.tensor import VirtualRegister
 
 OLD_PACKAGE = "neuronxcc.nki"
 _USE_SLICES = "index with slices, or with `.ap`"
@@ -29,7 +29,7 @@ REMOVED = {
     "nki.isa.tensor_copy_dynamic_src": _USE_OFFSET,
     "nki.isa.tensor_copy_dynamic_dst": _USE_OFFSET,
 }
-# The rest of the reference manual. A name that is in neither it nor the simulator is a mistake.
+# Documented names that the simulator lacks. Any other unknown name is the user's mistake.
 _NOT_SIMULATED = {
     "nki.isa": """activate2 bn_aggr bn_stats dropout exponential get_nc_sub_version local_gather
         max8 nc_find_index8 nc_match_replace8 nc_n_gather nonzero_with_count rand2 rand_get_state
@@ -41,20 +41,20 @@ _NOT_SIMULATED = {
 
 
 @dataclass(frozen=True, slots=True)
-class Absent:
+class MissingName:
     """A name that the simulator lacks. It can be imported, and used in an annotation."""
 
     name: str
 
-    def __getattr__(self, part: str) -> "Absent":
+    def __getattr__(self, part: str) -> "MissingName":
         if part.startswith("_"):
             raise AttributeError(part)
-        return Absent(f"{self.name}.{part}")
+        return MissingName(f"{self.name}.{part}")
 
-    def __getitem__(self, key: object) -> "Absent":
+    def __getitem__(self, key: object) -> "MissingName":
         return self
 
-    def __or__(self, other: object) -> "Absent":
+    def __or__(self, other: object) -> "MissingName":
         return self
 
     __ror__ = __or__
@@ -72,29 +72,29 @@ class Absent:
             hints = [f"; did you mean `{x}`?" for x in difflib.get_close_matches(name, known, n=1)]
             raise Rejected(f"{NKI_RELEASE} has no `{self.name}`{''.join(hints)}")
         operands: list[Any] = []
-        mapped((args, kwargs), operands.append)
+        tree_map((args, kwargs), operands.append)
         tensors = [each for each in operands if isinstance(each, NkiTensor)]
         if module not in ("nki.isa", "nki.collectives") or not tensors:
             raise NotSimulated(f"`{self.name}`")
         for tensor in tensors:
-            tensor.storage.excused = True
+            tensor.storage.gaps_expected = True
         running.core.run.skip(f"the simulator lacks `{self.name}`, so the results are wrong")
         return NkiInstruction()
 
     def _call_on_host(self, args: tuple[Any, ...]) -> Any:
         if args and callable(args[0]):
-            kernel.launcher().skip(f"the simulator lacks `{self.name}`, so it had no effect")
+            kernel.handler().skip(f"the simulator lacks `{self.name}`, so it had no effect")
             return args[0]
         return self
 
 
 class _TileSize:
-    """Follows the chip being simulated, or outside a kernel the first chip of the check."""
+    """`nl.tile_size` of the chip being simulated, or outside a kernel of the first chip."""
 
-    outside: Chip
+    default: Chip
 
     def __getattr__(self, name: str) -> int:
-        sizes = tile_sizes(running.core.run.chip if running.core else self.outside)
+        sizes = tile_sizes(running.core.run.chip if running.core else self.default)
         if name in sizes:
             return sizes[name]
         if name.endswith("_min_align"):
@@ -132,7 +132,7 @@ def is_nki(module: str) -> bool:
 
 
 def public_name(value: object) -> str:
-    """Return the dotted name under which NKI offers an object, or nothing if it does not."""
+    """Return the dotted name under which NKI offers an object, or "" if it does not."""
     if isinstance(value, ModuleType):
         return value.__name__ if is_nki(value.__name__) else ""
-    return value.name if isinstance(value, Absent) else _PUBLIC_NAMES.get(id(value), "")
+    return value.name if isinstance(value, MissingName) else _PUBLIC_NAMES.get(id(value), "")

@@ -1,4 +1,4 @@
-"""Queues the vendor's compiles, and turns its complaints into findings."""
+"""Compiles kernels with AWS's toolchain in workers, and turns its errors into findings."""
 
 import json
 import os
@@ -6,20 +6,22 @@ import re
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from tilewright.engine import interpreter
+from tilewright.engine import toolchain
+from tilewright.engine.checker import NkiLaunch
 from tilewright.engine.chips import Chip
-from tilewright.engine.session import Verdict
+from tilewright.engine.simulator.errors import compile_error
+from tilewright.engine.vendor import service
 from tilewright.engine.vendor.packing import pack
 from tilewright.finding import Finding, Frame, Outcome, Unchecked
 from tilewright.support.workers import Pool, Reply
 
 _SECONDS = 900
-_MOST_LINES = 12
+_MAX_LINES = 12
 _PLACE = re.compile(r"""(?:File "(?=/))?(/[^\s:"]+\.py)(?::|", line )(\d+)(?::\d+)?:?""")
 
 
 @dataclass(frozen=True, slots=True)
-class _Compile:
+class _CompileJob:
     kernel: str
     chip: Chip
     file: str
@@ -27,41 +29,41 @@ class _Compile:
     reply: "Future[Reply]"
 
 
-class Compiles:
+class VendorCompiler:
     """Compiles each specialization once for each chip, with the toolchain of `python`."""
 
     def __init__(self, python: str) -> None:
         self._python = python
         self._pool = Pool()
         self._replies: dict[tuple[Chip, str], Future[Reply]] = {}
-        self._due: dict[tuple[Chip, str], _Compile] = {}
+        self._pending: dict[tuple[Chip, str], _CompileJob] = {}
 
-    def submit(self, verdict: Verdict) -> None:
-        if verdict.kernel is None or not verdict.compilable:
+    def submit(self, launch: NkiLaunch) -> None:
+        if launch.kernel is None or not launch.compilable:
             return
         try:
-            request = pack(verdict.kernel, verdict.arguments)
+            request = pack(launch.kernel, launch.arguments)
         except Exception as error:  # Pickling a user's object can raise anything.
-            verdict.skip(f"it cannot be handed to AWS's compiler: {error}")
+            launch.skip(f"it cannot be handed to AWS's compiler: {error}")
             return
-        request["cores"] = verdict.kernel.grid or 1
-        for chip in verdict.compilable:
+        request["cores"] = launch.kernel.grid or 1
+        for chip in launch.compilable:
             key = chip, json.dumps(request)
             if key not in self._replies:
-                service = interpreter.service(self._python, f"{__package__}.service", chip.name)
-                self._replies[key] = self._pool.submit(service, request, seconds=_SECONDS)
-            due = _Compile(verdict.name, chip, request["file"], verdict.frames, self._replies[key])
-            self._due.setdefault(key, due)
+                worker = toolchain.service(self._python, service.__name__, chip.name)
+                self._replies[key] = self._pool.submit(worker, request, seconds=_SECONDS)
+            job = _CompileJob(launch.name, chip, request["file"], launch.frames, self._replies[key])
+            self._pending.setdefault(key, job)
 
     def drain(self) -> Outcome:
         """Wait for the compiles of all launches since the last call."""
-        due, self._due = self._due.values(), {}
+        jobs, self._pending = self._pending.values(), {}
         findings, unchecked = [], []
-        for each in due:
+        for each in jobs:
             reply = each.reply.result()
             if reply.status != "answered":
                 reason = f"AWS's compiler for {each.chip.name} gave no verdict"
-                reason += f": {interpreter.why_unanswered(reply)}"
+                reason += f": {toolchain.failure_reason(reply)}"
                 unchecked.append(
                     Unchecked(kernel=each.kernel, reason=reason, frames=each.launched_at)
                 )
@@ -73,18 +75,13 @@ class Compiles:
         self._pool.close()
 
 
-def _finding(compile: _Compile, complaint: str) -> Finding:
-    """Blame the last of the user's lines that the complaint names, or else the launch."""
+def _finding(job: _CompileJob, error_text: str) -> Finding:
+    """Blame the last of the user's lines that the error names, or else the launch."""
     places = [
         Frame(file, int(line))
-        for file, line in _PLACE.findall(complaint)
-        if file == compile.file or (os.path.isfile(file) and "-packages/" not in file)
+        for file, line in _PLACE.findall(error_text)
+        if file == job.file or (os.path.isfile(file) and "-packages/" not in file)
     ]
-    said = "\n".join(complaint.splitlines()[-_MOST_LINES:])
-    return Finding(
-        kind="compile",
-        severity="error",
-        message=f"AWS's compiler refuses it for {compile.chip.name}: {said}",
-        kernel=compile.kernel,
-        frames=(*places[-1:], *compile.launched_at),
-    )
+    text = "\n".join(error_text.splitlines()[-_MAX_LINES:])
+    message = f"AWS's compiler refuses it for {job.chip.name}: {text}"
+    return compile_error(message, kernel=job.kernel, frames=(*places[-1:], *job.launched_at))
