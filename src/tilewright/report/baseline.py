@@ -29,7 +29,7 @@ class Fingerprint:
 
 
 def fingerprints(finding: Finding) -> list[Fingerprint]:
-    return [_fingerprint(finding, frame) for frame in sites(finding) or (Frame("", 0),)]
+    return [_fingerprint(finding, frame) for frame in sites(finding)]
 
 
 @dataclass(frozen=True, slots=True)

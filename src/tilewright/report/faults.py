@@ -16,14 +16,13 @@ Key = tuple[Kind, str, int, str]
 def sites(finding: Finding) -> tuple[Frame, ...]:
     """Return the lines that a fault can be blamed on. A race has two."""
     others = [related.frame for related in finding.related if finding.kind == "race"]
-    return (*finding.frames[:1], *others[:1])
+    return (*finding.frames[:1], *others[:1]) or (Frame("", 0),)
 
 
 def keys(finding: Finding) -> list[Key]:
     """Two findings that share a key are the same fault."""
     kernel = finding.kernel if finding.kind in AT_LAUNCH or not finding.line else ""
-    frames = sites(finding) or (Frame("", 0),)
-    return [(finding.kind, frame.file, frame.line, kernel) for frame in frames]
+    return [(finding.kind, frame.file, frame.line, kernel) for frame in sites(finding)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,16 +97,13 @@ def _notice(unchecked: Unchecked, root: Path) -> _Json:
 
 def _location(frame: Frame, root: Path, arithmetic: bool = False) -> _Json:
     path = Path(shorten(frame.file, root))
-    artifact = {"uri": path.as_uri()} if path.is_absolute() else _relative(path)
+    relative = {"uri": quote(bytes(path)), "uriBaseId": _ROOT}
+    artifact = {"uri": path.as_uri()} if path.is_absolute() else relative
     start, end = source(frame.file).span(frame, arithmetic=arithmetic)
     region = {"startLine": max(1, frame.line)}
     if end > start:
         region |= {"startColumn": start + 1, "endColumn": end + 1}
     return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
-
-
-def _relative(path: Path) -> _Json:
-    return {"uri": quote(bytes(path)), "uriBaseId": _ROOT}
 
 
 def _message(text: str) -> _Json:

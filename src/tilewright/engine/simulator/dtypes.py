@@ -44,16 +44,12 @@ class DType(str):
         return self.numpy.kind in "iub" and not self.is_packed
 
 
+_NUMPY = ("bool", "int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32")
+_ML_DTYPES = ("bfloat16", "float8_e4m3", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 _STORED_AS = {
-    **{name: name for name in ("bool", "int8", "int16", "int32", "uint8", "uint16", "uint32")},
-    "float16": np.float16,
-    "float32": np.float32,
+    **{name: name for name in _NUMPY},
+    **{name: getattr(ml_dtypes, name) for name in _ML_DTYPES},
     "tfloat32": np.float32,
-    "bfloat16": ml_dtypes.bfloat16,
-    "float8_e4m3": ml_dtypes.float8_e4m3,
-    "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
-    "float8_e5m2": ml_dtypes.float8_e5m2,
-    "float8_e8m0fnu": ml_dtypes.float8_e8m0fnu,
     "float8_e4m3fn_x4": np.uint32,
     "float8_e5m2_x4": np.uint32,
     "float4_e2m1fn_x4": np.uint16,

@@ -48,12 +48,15 @@ class NkiKernel:
         return handler().handle(self, args, kwargs)
 
 
-def jit(fn: Any = None, **options: Any) -> Any:
-    return _decorate(fn, options, old=False)
+def _jit(old: bool, /, fn: Any = None, **options: Any) -> Any:
+    if fn is None:
+        return functools.partial(_jit, old, **options)
+    if not callable(fn):
+        raise TypeError(f"a kernel must be a function, not {type(fn).__name__}")
+    return fn if isinstance(fn, NkiKernel) else NkiKernel(fn, options, old)
 
 
-def old_jit(fn: Any = None, **options: Any) -> Any:
-    return _decorate(fn, options, old=True)
+jit, old_jit = functools.partial(_jit, False), functools.partial(_jit, True)
 
 
 def simulate(kernel: Any) -> Any:
@@ -62,11 +65,3 @@ def simulate(kernel: Any) -> Any:
 
 def old_simulate(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     return old_jit(kernel)(*args, **kwargs)
-
-
-def _decorate(fn: Any, options: Mapping[str, Any], old: bool) -> Any:
-    if fn is None:
-        return functools.partial(_decorate, options=options, old=old)
-    if not callable(fn):
-        raise TypeError(f"a kernel must be a function, not {type(fn).__name__}")
-    return fn if isinstance(fn, NkiKernel) else NkiKernel(fn, options, old)

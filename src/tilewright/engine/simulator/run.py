@@ -63,13 +63,14 @@ class ChipRun:
         calls = stacks.stack() if at is None else at
         key = kind, severity, calls[0][:2] if calls else message
         if key not in self.findings:
+            made_at = stacks.frames(about.stack[:1]) if about else ()
             self.findings[key] = Finding(
                 kind=kind,
                 severity=severity,
                 message=message,
                 kernel=self.kernel,
                 frames=stacks.frames(calls) + self.launched_at,
-                related=(*related, *_allocated_here(about)),
+                related=(*related, *(Related(frame, "allocated here") for frame in made_at)),
                 tensor=_view(about),
                 help=help,
             )
@@ -159,11 +160,6 @@ def limit(what: str, size: int, maximum: int, help: str) -> None:
         run = core().run
         message = f"{what} is {size:,}, but {run.chip.name} allows {maximum:,}"
         run.report("resources", message, help=help)
-
-
-def _allocated_here(about: NkiAllocation | None) -> list[Related]:
-    stack = stacks.frames(about.stack[:1]) if about else ()
-    return [Related(frame, "allocated here") for frame in stack]
 
 
 def _view(about: NkiAllocation | None) -> TensorView | None:

@@ -83,11 +83,11 @@ class NkiView:
         return [[stride, size] for size, stride in zip(self.shape, self.strides, strict=True)]
 
     def __getitem__(self, key: Any) -> "NkiView":
-        shape, strides, offset, out_of_bounds = [], [], self.offset, self.out_of_bounds
+        shape, strides, offset, outside = [], [], self.offset, self.out_of_bounds
         for axis, item in enumerate(self._one_per_axis(key)):
             taken = _indices(item, self.shape[axis])
-            if not out_of_bounds and (taken[0] < 0 or taken[-1] >= self.shape[axis]):
-                out_of_bounds = True
+            if not outside and (taken[0] < 0 or taken[-1] >= self.shape[axis]):
+                outside = True
                 self._report_outside(axis, taken)
             offset += taken.start * self.strides[axis]
             if isinstance(item, slice) or (axis == 0 and self.buffer.on_chip):
@@ -95,9 +95,7 @@ class NkiView:
                 strides.append(self.strides[axis] * taken.step)
         padding = [1] * (1 + self.buffer.on_chip - len(shape))
         shaped = (*shape, *padding), (*strides, *padding)
-        return type(self)(
-            self.storage, self.dtype, *shaped, offset, self.indirection, out_of_bounds
-        )
+        return type(self)(self.storage, self.dtype, *shaped, offset, self.indirection, outside)
 
     def slice(self, dim: int, start: int, end: int, step: int = 1) -> "NkiView":
         return self[(*[slice(None)] * self._axis(dim), slice(start, end, step))]

@@ -146,11 +146,8 @@ def tensor_tensor_scan(
     check_alike(dst=dst, data0=data0, data1=data1)
     check_not_both_psum(data0=data0, data1=data1)
     first, second = _arithmetic(op0).function, _arithmetic(op1).function
-    left, right, start = (
-        read_floats(data0),
-        read_floats(data1),
-        per_partition("initial", initial, data0),
-    )
+    left, right = read_floats(data0), read_floats(data1)
+    start = per_partition("initial", initial, data0)
     columns, state = np.empty(left.data.shape[::-1], np.float32), start.data[:, 0]
     for column, x, y in zip(columns, left.data.T, right.data.T, strict=True):
         state = first(state, x) if reverse0 else first(x, state)

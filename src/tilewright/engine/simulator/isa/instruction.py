@@ -36,7 +36,10 @@ def instruction(function: Callable[..., None]) -> Callable[..., NkiInstruction]:
         try:
             function(*args, **kwargs)
         except TypeError:
-            _check_call(function, args, kwargs)
+            try:
+                inspect.signature(function).bind(*args, **kwargs)
+            except TypeError as error:
+                raise Rejected(f"`nisa.{function.__name__}` is called wrongly: {error}") from None
             raise
         return NkiInstruction()
 
@@ -63,10 +66,8 @@ def check_tiles(regions: tuple[MemoryRegion, ...] = ON_CHIP, **tiles: Any) -> No
         alloc, size = tile.storage.allocation, tile.dtype.itemsize
         if alloc.region.on_chip and tile.shape[0] > 1 and tile.strides[0] * size != alloc.row_bytes:
             wanted = alloc.row_bytes // size
-            require(
-                False,
-                f"axis 0 of `{name}` has step {tile.strides[0]}, not a partition's {wanted}",
-            )
+            rule = f"axis 0 of `{name}` has step {tile.strides[0]}, not a partition's {wanted}"
+            require(False, rule)
 
 
 def check_alike(**tiles: NkiView) -> None:
@@ -115,10 +116,3 @@ def write_rows(dst: NkiView, result: Values, *, writer: int = BY_OTHER) -> None:
             f"`dst` has {dst.shape[0]} partitions, but the result has {len(result.data)}"
         )
     write(dst, result, writer=writer)
-
-
-def _check_call(function: Callable[..., None], args: Any, kwargs: Any) -> None:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError as error:
-        raise Rejected(f"`nisa.{function.__name__}` is called wrongly: {error}") from None

@@ -88,9 +88,8 @@ def nc_transpose(dst: NkiView, data: NkiView, engine: Any = None) -> None:
         help = "transpose it in several tiles"
         what, maximum = "a side of a transpose", chip.max_stationary_free
     limit(what, max(values.data.shape), maximum, help)
-    write_rows(
-        dst, values.moved(np.transpose), writer=BY_MATMUL if through_tensor_engine else BY_OTHER
-    )
+    writer = BY_MATMUL if through_tensor_engine else BY_OTHER
+    write_rows(dst, values.moved(np.transpose), writer=writer)
 
 
 def multiply(

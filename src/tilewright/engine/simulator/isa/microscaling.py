@@ -102,11 +102,7 @@ def _dequantized(data: NkiView, scale: NkiView) -> Values:
     if not data.dtype.is_packed:
         raise Rejected(f"a microscaled matmul needs an `_x4` type, not {data.dtype}")
     partitions = np.repeat(_scale_rows(data, scale), _GROUP_ROWS)
-    exponents = (
-        read_rows(scale.view("uint8"))
-        .moved(lambda array: array[partitions, None])
-        .astype(np.float32)
-    )
+    exponents = read_floats(scale.view("uint8")).moved(lambda array: array[partitions, None])
     packed = read_rows(data).moved(lambda array: array[:, None])
     place = np.arange(_PACKED)[:, None]
     if data.dtype == _FP4:
