@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tilewright.support.workers import Pool, Service
@@ -26,7 +26,7 @@ def stall_once(name):
     child = subprocess.Popen(["sleep", "100"])
     path.with_suffix(".part").write_text(f"{os.getpid()} {child.pid}")
     path.with_suffix(".part").rename(path)
-    sum(range(10**13))  # keeps the interpreter's lock, as a compiler does
+    sum(range(10**13))  # holds the GIL, as a compiler does
 """
 
 
@@ -59,8 +59,8 @@ def stalled(path):
 
 def is_dead(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except OSError:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return True
 
 
@@ -94,8 +94,11 @@ def test_a_fault_costs_only_its_own_request(ask, request_, status, said):
     assert [other.result().value for other in others] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("request_", ["time.sleep(100)", "sum(range(10**13))"])
-def test_a_hang_is_ended_whether_it_sleeps_or_spins(ask, request_):
+@pytest.mark.parametrize(
+    "request_",
+    ["time.sleep(100)", "sum(range(10**13))", "subprocess.run('while :; do :; done', shell=True)"],
+)
+def test_a_hang_is_ended_whether_it_sleeps_or_spins_or_its_child_does(ask, request_):
     assert ask(request_, seconds=0.2).result().status == "hung"
     assert ask("7").result().value == 7
 

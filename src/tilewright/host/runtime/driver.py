@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import struct
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,8 @@ from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
 _BENCHMARKERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
+_PT_NOTE = 4
+_AMDGPU_METADATA = (b"AMDGPU\0", 32)
 
 
 def gpu_target(target: Target) -> Any:
@@ -28,6 +31,8 @@ def gpu_target(target: Target) -> Any:
 
 
 class _Utils:
+    """The stand-in for a driver's `utils`, which on a GPU calls CUDA or HIP."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
 
@@ -66,13 +71,26 @@ def _cubin_usage(cubin: bytes) -> tuple[int, int]:
 
 
 def _hsaco_usage(hsaco: bytes) -> tuple[int, int]:
-    def field(key: bytes) -> int:
-        """Read an unsigned integer from the binary's MessagePack metadata."""
-        at = hsaco.index(key) + len(key)
-        width = {0xCC: 1, 0xCD: 2, 0xCE: 4}.get(hsaco[at])
-        return int.from_bytes(hsaco[at + 1 : at + 1 + width], "big") if width else hsaco[at]
+    import msgpack
 
-    return field(b".vgpr_count"), field(b".private_segment_fixed_size") // 4
+    (kernel,) = msgpack.unpackb(_elf_notes(hsaco)[_AMDGPU_METADATA])["amdhsa.kernels"]
+    return kernel[".vgpr_count"], kernel[".private_segment_fixed_size"] // 4
+
+
+def _elf_notes(elf: bytes) -> dict[tuple[bytes, int], bytes]:
+    """Return the notes of a linked, little-endian ELF64 file, by their owner and type."""
+    table, entry_bytes, count = struct.unpack_from("<Q14xHH", elf, 32)  # e_ph{off,entsize,num}
+    notes = {}
+    for entry in range(table, table + count * entry_bytes, entry_bytes):
+        kind, at, size = struct.unpack_from("<I4xQ16xQ", elf, entry)  # p_{type,offset,filesz}
+        end = at + size
+        while kind == _PT_NOTE and at < end:
+            name_bytes, data_bytes, note_type = struct.unpack_from("<3I", elf, at)
+            name = at + 12
+            data = name + name_bytes + -name_bytes % 4
+            notes[elf[name : name + name_bytes], note_type] = elf[data : data + data_bytes]
+            at = data + data_bytes + -data_bytes % 4
+    return notes
 
 
 class _Driver(DriverBase):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Shares requests out among workers, and replaces the workers that die."""
+"""Distributes requests among workers, and replaces the workers that die."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.support.workers.process import Reply, Service, Worker
 
-# A crash is tried again in a fresh process, since an earlier request may have spoilt this one.
+# A crash is tried again in a fresh process, since an earlier request may have corrupted this one.
 _TRIES = {"crashed": 2, "killed": 4}
 _SPARE_WORKERS = 3
 _MAX_DEFAULT_SIZE = 16
@@ -24,7 +24,7 @@ class _Task:
 
 
 class Pool:
-    """Runs up to `size` requests at a time. No process starts before a request needs it."""
+    """A pool that runs up to `size` requests at a time. It starts processes only on demand."""
 
     def __init__(self, size: int | None = None) -> None:
         self._size = size or min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_SIZE)
@@ -38,7 +38,7 @@ class Pool:
     def submit(
         self, service: Service, request: object, *, seconds: float, urgent: bool = False
     ) -> "Future[Reply]":
-        """Queue a request, which JSON must be able to hold. An `urgent` one goes first."""
+        """Queue a request, which must be JSON-serializable. An `urgent` one goes first."""
         task = _Task(service, request, seconds, urgent, Future())
         with self._lock:
             if self._closed:
@@ -73,7 +73,7 @@ class Pool:
             task.reply.set_result(reply)
 
     def _take(self) -> _Task | None:
-        """Return the next task, by preference one that needs no new process, or retire."""
+        """Return the next task, preferring one with an idle worker, or None to end the thread."""
         with self._lock:
             urgent = bool(self._waiting) and self._waiting[0].urgent
             if not self._waiting or len(self._threads) > self._size + urgent:
@@ -87,31 +87,31 @@ class Pool:
 
     def _answer(self, task: _Task) -> Reply:
         tries = 0
-        while worker := self._hire(task.service, fresh=tries > 0):
+        while worker := self._acquire(task.service, fresh=tries > 0):
             healthy = False
             try:
                 reply = worker.ask(task.request, task.seconds)
                 healthy = reply.status == "answered"
             finally:
-                self._dismiss(worker, healthy)
+                self._release(worker, healthy)
             tries += 1
             if tries >= _TRIES.get(reply.status, 1) and not self._closed:
                 return reply
         return Reply("failed", "the workers were stopped")
 
-    def _hire(self, service: Service, fresh: bool) -> Worker | None:
+    def _acquire(self, service: Service, fresh: bool) -> Worker | None:
         with self._lock:
             if self._closed:
                 return None
-            rested = [worker for worker in self._idle if worker.service == service]
-            if rested and not fresh:
-                self._idle.remove(worker := rested[-1])
+            matching = [worker for worker in self._idle if worker.service == service]
+            if matching and not fresh:
+                self._idle.remove(worker := matching[-1])
             else:
                 worker = Worker(service)
             self._busy.add(worker)
             return worker
 
-    def _dismiss(self, worker: Worker, healthy: bool) -> None:
+    def _release(self, worker: Worker, healthy: bool) -> None:
         with self._lock:
             self._busy.remove(worker)
             if healthy:

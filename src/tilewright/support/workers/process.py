@@ -19,7 +19,7 @@ _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service:
-    """What a worker is: `python` running `module`, whose `start` is given `setup`.
+    """A kind of worker: `python` running `module`, whose `start` is given `setup`.
 
     `environment` is the worker's whole environment. The interpreter's directory is put first on
     its PATH, so that a toolchain finds its own programs.
@@ -35,8 +35,8 @@ class Service:
 class Reply:
     """How a request ended. `value` is the answer, or else a sentence on why there is none.
 
-    `output` is all that the worker wrote meanwhile. `killed` is by a signal from outside, and
-    `failed` is a fault of the service's own, which says nothing about the request.
+    `output` is the worker's stdout and stderr during the request. `killed` means a signal from
+    outside, and `failed` an error in the service itself, which says nothing about the request.
     """
 
     status: Literal["answered", "failed", "crashed", "killed", "hung"]
@@ -45,6 +45,8 @@ class Reply:
 
 
 class Worker:
+    """A process that answers one request at a time. It dies when its `_lifeline` pipe closes."""
+
     def __init__(self, service: Service) -> None:
         self.service = service
         self._scratch = tempfile.TemporaryDirectory(
@@ -88,13 +90,13 @@ class Worker:
             ready = dict(pipes.poll(250))
             if self._replies in ready:
                 if not (chunk := os.read(self._replies, 2**16)):
-                    return self._post_mortem()
+                    return self._exit_reply()
                 received += chunk
             elif self._requests in ready:
                 try:
                     unsent = unsent[os.write(self._requests, unsent) :]
                 except BrokenPipeError:
-                    return self._post_mortem()
+                    return self._exit_reply()
                 if not unsent:
                     pipes.unregister(self._requests)
             elif clock.seconds() > seconds:
@@ -121,7 +123,7 @@ class Worker:
             os.close(pipe)
         self._scratch.cleanup()
 
-    def _post_mortem(self) -> Reply:
+    def _exit_reply(self) -> Reply:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.kill()
@@ -142,9 +144,9 @@ class Worker:
 
 
 class Clock:
-    """Times a process by the processor while it works, and by the wall while it sleeps.
+    """A timer that counts a process's CPU time while it runs, and wall time while it sleeps.
 
-    A worker has a low priority, so on a busy machine the wall alone would call it hung.
+    A worker has a low priority, so on a busy machine wall time alone would make it look hung.
     """
 
     def __init__(self, pid: int) -> None:
@@ -161,17 +163,23 @@ class Clock:
         return self._total
 
     def _sample(self) -> tuple[float, bool]:
-        ticks, working = 0, False
+        """Return the CPU seconds of the process and its descendants, and whether any is running."""
+        import psutil  # A run that starts no worker does without it.
+
+        used, working = 0.0, False
         for pid in family(self._pid):
-            with contextlib.suppress(OSError, IndexError):
-                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-                working |= fields[0] == "R"
-                ticks += sum(map(int, fields[11:15]))
-        return ticks / os.sysconf("SC_CLK_TCK"), working
+            with contextlib.suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+                working |= process.status() == psutil.STATUS_RUNNING
+                times = process.cpu_times()
+                used += times.user + times.system + times.children_user + times.children_system
+        return used, working
 
 
 def family(pid: int) -> list[int]:
-    """Return a process and its descendants."""
+    """Return a process and its descendants.
+
+    psutil's `children` reads the status of every process on the machine, which is too slow here.
+    """
     try:
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     except OSError:

@@ -1,7 +1,7 @@
 """A worker's main program: `python serve.py MODULE SETUP REQUESTS REPLIES LIFELINE`.
 
 The interpreter may be another one, without Tilewright or anything that Tilewright depends on, so
-this file loads the package from where it lies. MODULE and what it imports may use only the
+this file loads the package from its own path. MODULE and what it imports may use only the
 standard library and their toolchain.
 
 MODULE has a function `start(setup)`, which imports the toolchain and returns a function from a
@@ -45,7 +45,7 @@ def main(module: str, setup: str, requests: str, replies: str, lifeline: str) ->
 def _die_with_parent(lifeline: int) -> None:
     """Have the kernel kill this process and its children when the pipe's other end closes.
 
-    A watching thread would not do: a compiler in native code keeps the interpreter's lock.
+    A watching thread would not do: a compiler in native code holds the GIL.
     """
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
