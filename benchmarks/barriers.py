@@ -1,4 +1,4 @@
-"""Holds `missing-barrier` against a real GPU, on generated kernels with and without their barrier.
+"""Compares `missing-barrier` with a real GPU, on generated kernels with and without their barrier.
 
     python benchmarks/barriers.py [--repeats 200] [--every 1]
 
@@ -19,10 +19,10 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 PROGRAMS = 1024
 BARRIER = "tl.debug_barrier()"
-# x, s and out point at a row each. The bar stands where the barrier belongs.
+# x, s and out point at a row each. `|` marks where the barrier belongs.
 STORE = "tl.store(s + d, tl.load(x + d) * 2); |; "
 PATTERNS = {
-    "read back the same lanes": STORE + "tl.store(out + d, tl.load(s + d))",
+    "read back the same elements": STORE + "tl.store(out + d, tl.load(s + d))",
     "read back reversed": STORE + "tl.store(out + d, tl.load(s + D - 1 - d))",
     "read back a neighbour": STORE + "tl.store(out + d, tl.load(s + (d ^ 1)))",
     "read back rotated": STORE + "tl.store(out + d, tl.load(s + (d + D // 2) % D))",
@@ -52,9 +52,9 @@ PATTERNS = {
     ),
 }
 CASES = list(itertools.product(PATTERNS, (32, 256, 2048), (1, 4, 8), (False, True)))
-# Which lane wins is unspecified, so no barrier can repair this one.
-PATTERNS["many lanes, one element"] = "tl.store(s + d % 4, tl.load(x + d))"
-CASES += itertools.product(["many lanes, one element"], (32, 256, 2048), (1, 4, 8), [False])
+# Which element wins is unspecified, so no barrier can repair this one.
+PATTERNS["many elements, one address"] = "tl.store(s + d % 4, tl.load(x + d))"
+CASES += itertools.product(["many elements, one address"], (32, 256, 2048), (1, 4, 8), [False])
 
 
 def source(case):
@@ -81,12 +81,12 @@ def trials(cases, repeats):
     torch.set_num_threads(1)
 
     def results(case, count):
-        kernel, (_, lanes, warps, _) = define(source(case))["kernel"], case
-        shape, generator = (3, PROGRAMS, lanes), torch.Generator().manual_seed(0)
+        kernel, (_, elements, warps, _) = define(source(case))["kernel"], case
+        shape, generator = (3, PROGRAMS, elements), torch.Generator().manual_seed(0)
         start = torch.randint(1000, shape, dtype=torch.int32, generator=generator).cuda()
         for _ in range(count):
             tensors, lock = start.clone(), torch.zeros(8, dtype=torch.int32, device="cuda")
-            kernel[(PROGRAMS,)](*tensors, lock, 0, lanes, num_warps=warps)
+            kernel[(PROGRAMS,)](*tensors, lock, 0, elements, num_warps=warps)
             yield tensors
 
     with tilewright.check(threads=1) as report:

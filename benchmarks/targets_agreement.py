@@ -1,4 +1,4 @@
-"""Holds Tilewright's verdicts, shared memory and registers against a real NVIDIA GPU.
+"""Compares Tilewright's verdicts, shared memory and registers with a real NVIDIA GPU.
 
     python benchmarks/targets_agreement.py [--target h100] [--kernel NAME...] [--predict-only]
 
@@ -142,11 +142,13 @@ def arguments(dtype, device):
 
 
 def predict(build, grid, config, target):
-    problems = list(limits.of_build(build, target))
-    problems += limits.of_grid(grid, target, config.get("num_warps", 4), config.get("num_ctas", 1))
+    violations = list(limits.of_build(build, target))
+    violations += limits.of_grid(
+        grid, target, config.get("num_warps", 4), config.get("num_ctas", 1)
+    )
     if config.get("launch_cooperative_grid"):
-        problems += limits.of_cooperative_grid(math.prod(grid), build, target)
-    errors = [problem.message for problem in problems if problem.severity == "error"]
+        violations += limits.of_cooperative_grid(math.prod(grid), build, target)
+    errors = [violation.message for violation in violations if violation.severity == "error"]
     return {
         "launches": not errors,
         "shared": build.shared_bytes,

@@ -18,7 +18,7 @@ def builder():
 
 @dataclass
 class Seen:
-    """Hands each launch to the targets' checks, and does not run it."""
+    """An observer that hands each launch to the targets' checks, and does not run it."""
 
     compiling: Compiling
     findings: list = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Launches on the emulated GPU, held against real compiles."""
+"""Launches on the emulated GPU, checked against real compiles."""
 
 import base64
 import inspect
@@ -44,7 +44,7 @@ def build_of(seen, name):
     return seen.compiling.build(seen.compiling.specializations[0], target(name))
 
 
-def test_shared_memory_is_held_against_each_target_at_the_launch(compiled_for):
+def test_shared_memory_is_checked_against_each_target_at_the_launch(compiled_for):
     # On sm_90 each of the stages holds both 64 x 128 tiles of f16: 32768 bytes.
     with compiled_for("sm_90") as seen:
         matmul[(1,)](*operands(), 64, 128, num_stages=7)
@@ -218,7 +218,7 @@ def test_each_target_needs_a_config_of_its_own(compiled_for):
     assert seen.messages and all("gfx942 allows 65536" in said for said in seen.messages)
 
 
-def test_a_known_fault_is_told_again_for_a_later_launch(compiled_for):
+def test_a_known_fault_is_reported_again_for_a_later_launch(compiled_for):
     with compiled_for("sm_90") as seen:
         for _ in range(2):
             empty[(1,)](num_warps=64)

@@ -4,16 +4,13 @@ import dataclasses
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from tilewright.checker.settings import parse_targets
 from tilewright.cli import options
-from tilewright.targets import ARCHITECTURES, Target
-
-if TYPE_CHECKING:
-    from tilewright.targets.builds import Intrinsic
+from tilewright.targets import ARCHITECTURES, Intrinsic, Target
 
 
 def command(
@@ -53,7 +50,7 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     sys.stdout.flush()
 
 
-def _intrinsics(target: Target, python: str | None) -> tuple["Intrinsic", ...]:
+def _intrinsics(target: Target, python: str | None) -> tuple[Intrinsic, ...]:
     from tilewright.targets.intrinsics import discover
 
     def announce() -> None:
@@ -75,7 +72,7 @@ def _limits_row(target: Target) -> list[str]:
     ]
 
 
-def _intrinsic_row(intrinsic: "Intrinsic") -> list[str]:
+def _intrinsic_row(intrinsic: Intrinsic) -> list[str]:
     a, b, accumulator = intrinsic.element_types
     blocks = f" ({intrinsic.blocks} blocks)" if intrinsic.blocks > 1 else ""
     return [
