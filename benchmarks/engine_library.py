@@ -30,7 +30,7 @@ def load(name):
 
 
 def read_all(source):
-    """A kernel is a function with `nki.jit`, or with a reference, or that uses `nisa` or a tile."""
+    """Check each function that has `nki.jit` or a torch reference, or uses `nisa` or a tile."""
     files = sorted((source / PACKAGE.replace(".", "/")).rglob("[!_]*.py"))
     references = "".join(file.read_text() for file in files if "torch" in file.name)
     kernels = {}

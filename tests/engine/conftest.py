@@ -21,7 +21,7 @@ import nki.isa as nisa
 import nki.language as nl
 """
 # A kernel that starts with its argument `x` in the SBUF tile `t`, and returns `t`.
-AROUND = """
+TEMPLATE = """
 @nki.jit
 def kernel(x):
     t = nl.load(x)
@@ -46,16 +46,16 @@ class Checked:
         return sorted((each.line, each.kind, each.severity) for each in self.report.findings)
 
     @property
-    def marked(self):
-        """The lines that say `# error: KIND` or `# warning: KIND`."""
+    def expected(self):
+        """The findings that comments announce, as `# error: KIND` or `# warning: KIND`."""
         lines = enumerate(self.path.read_text().splitlines(), 1)
-        marks = [(at, re.search(r"# (error|warning): ([\w-]+)", line)) for at, line in lines]
-        return [(at, mark[2], mark[1]) for at, mark in marks if mark]
+        matches = [(at, re.search(r"# (error|warning): ([\w-]+)", line)) for at, line in lines]
+        return [(at, match[2], match[1]) for at, match in matches if match]
 
-    def is_as_marked(self):
-        assert self.found == self.marked, str(self.report)
+    def is_as_expected(self):
+        assert self.found == self.expected, str(self.report)
         assert not self.report.unchecked, str(self.report)
-        assert self.marked or self.report.ok, str(self.report)
+        assert self.expected or self.report.ok, str(self.report)
         return self
 
 
@@ -67,7 +67,7 @@ def no_toolchain_is_chosen(monkeypatch):
 
 
 @pytest.fixture
-def script(project):
+def nki_script(project):
     numbers = itertools.count()
 
     def run(text, target="trn2", header=HEADER, compile=False, **options):
@@ -82,11 +82,11 @@ def script(project):
 
 
 @pytest.fixture
-def body(script):
+def body(nki_script):
     def run(text, target="trn2", grid="", before="", **options):
         lines = textwrap.indent(textwrap.dedent(text), "    ")
-        whole = textwrap.dedent(before) + AROUND.format(body=lines, grid=grid)
-        return script(whole, target, **options)
+        whole = textwrap.dedent(before) + TEMPLATE.format(body=lines, grid=grid)
+        return nki_script(whole, target, **options)
 
     return run
 

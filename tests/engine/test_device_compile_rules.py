@@ -37,11 +37,11 @@ def test_the_members_kernel_is_clean_at_module_level(project, command, target):
     assert (ran.status, ran.out) == (0, "right\n")
 
 
-@pytest.mark.parametrize(("binding", "mark"), [("global nl", ""), ("pass", "# error: compile")])
-def test_a_late_import_must_be_bound_as_a_global(script, binding, mark):
+@pytest.mark.parametrize(("binding", "comment"), [("global nl", ""), ("pass", "# error: compile")])
+def test_a_late_import_must_be_bound_as_a_global(nki_script, binding, comment):
     text = f"""
         def kernel(n):
-            nl.ndarray((n, n), nl.int8)  {mark}
+            nl.ndarray((n, n), nl.int8)  {comment}
 
         def main():
             {binding}
@@ -50,11 +50,11 @@ def test_a_late_import_must_be_bound_as_a_global(script, binding, mark):
 
         main()
     """
-    for finding in script(text, header="").is_as_marked().report.findings:
+    for finding in nki_script(text, header="").is_as_expected().report.findings:
         assert finding.message == "failed to resolve name 'nl.ndarray'"
 
 
-def test_a_closure_is_found_in_a_helper_with_the_way_to_it(body):
+def test_a_closure_is_found_in_a_helper_with_its_call_chain(body):
     checked = body(
         "outer(t)",
         before="""
@@ -66,26 +66,26 @@ def test_a_closure_is_found_in_a_helper_with_the_way_to_it(body):
         def outer(t):
             double(t)
         """,
-    ).is_as_marked()
+    ).is_as_expected()
     assert (checked.names["y"] == 2 * checked.names["x"]).all()
     assert "`outer` is called at" in str(checked.report)
 
 
-@pytest.mark.parametrize(("inner", "mark"), [("2.0", "# error: compile"), ("FACTOR_TOO", "")])
-def test_a_captured_name_resolves_only_if_the_module_has_the_same_object(body, inner, mark):
+@pytest.mark.parametrize(("inner", "comment"), [("2.0", "# error: compile"), ("FACTOR_TOO", "")])
+def test_a_captured_name_resolves_only_if_the_module_has_the_same_object(body, inner, comment):
     before = f"""
         FACTOR = FACTOR_TOO = 3.0
         def make(FACTOR):
             def scale(t):
-                nisa.tensor_scalar(t, t, nl.multiply, FACTOR)  {mark}
+                nisa.tensor_scalar(t, t, nl.multiply, FACTOR)  {comment}
             return scale
         scale = make({inner})
     """
-    body("scale(t)", before=before).is_as_marked()
+    body("scale(t)", before=before).is_as_expected()
 
 
-def test_functions_and_methods_are_followed_through_arguments(script):
-    script("""
+def test_functions_and_methods_are_followed_through_arguments(nki_script):
+    nki_script("""
         class Plan(nl.NKIObject):
             size: int
             def sizes(self):
@@ -101,14 +101,14 @@ def test_functions_and_methods_are_followed_through_arguments(script):
             steps[0](plan.sizes())
 
         kernel(Plan(2), (finish,))
-    """).is_as_marked()
+    """).is_as_expected()
 
 
 @pytest.mark.parametrize(
     ("condition", "severity"), [("x.shape[0] == 128", "error"), ("x.shape[0] == 7", "warning")]
 )
 def test_an_undefined_name_is_an_error_once_its_branch_is_taken(body, condition, severity):
-    body(f"if {condition}:\n    missing(t)  # {severity}: compile").is_as_marked()
+    body(f"if {condition}:\n    missing(t)  # {severity}: compile").is_as_expected()
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_an_undefined_name_is_an_error_once_its_branch_is_taken(body, condition,
     ],
 )
 def test_python_outside_the_subset_runs_but_is_reported(body, text):
-    checked = body(text.replace("@", "  # error: compile")).is_as_marked()
+    checked = body(text.replace("@", "  # error: compile")).is_as_expected()
     assert (checked.names["y"] == checked.names["x"]).all()
 
 
@@ -159,16 +159,16 @@ def test_the_accepted_subset_raises_no_alarm(body):
             nisa.tensor_scalar(t, t, nl.add, 1.0)
         nl.fori_loop(0, tiles.count, step)
     """
-    checked = body(text, before=before).is_as_marked()
+    checked = body(text, before=before).is_as_expected()
     assert (checked.names["y"] == checked.names["x"] + 2).all()
 
 
-def test_a_generator_does_not_pass_for_a_kernel_that_ran(script):
-    script("def kernel(n):\n    yield n  # error: compile\nnki.jit(kernel)(1)").is_as_marked()
+def test_a_generator_is_not_mistaken_for_a_kernel_that_ran(nki_script):
+    nki_script("def kernel(n):\n    yield n  # error: compile\nnki.jit(kernel)(1)").is_as_expected()
 
 
-def test_signatures_classes_and_arguments_have_rules_too(script):
-    script("""
+def test_signatures_classes_and_arguments_have_rules_too(nki_script):
+    nki_script("""
         class Plain:
             pass
 
@@ -179,7 +179,7 @@ def test_signatures_classes_and_arguments_have_rules_too(script):
         kernel((1, 2))
         kernel([1, 2])  # error: compile
         kernel(Plain())  # error: compile
-    """).is_as_marked()
+    """).is_as_expected()
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_signatures_classes_and_arguments_have_rules_too(script):
     ],
 )
 def test_a_line_that_stops_the_kernel_is_one_finding(body, line, words):
-    checked = body(f"{line}  # error: compile").is_as_marked()
+    checked = body(f"{line}  # error: compile").is_as_expected()
     assert words in checked.report.findings[0].message
 
 
@@ -231,13 +231,13 @@ CHOICE = 'os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = '
         (f"{CHOICE}'trn2'", ""),
     ],
 )
-def test_the_target_must_be_chosen_before_the_import(script, first, then):
+def test_the_target_must_be_chosen_before_the_import(nki_script, first, then):
     text = (
         f"import os\n{first}\nimport nki\n{then}\n@nki.jit\ndef kernel(n):\n    pass\nkernel(1)\n"
     )
-    script(text, header="").is_as_marked()
+    nki_script(text, header="").is_as_expected()
 
 
-def test_a_kernel_without_source_is_unchecked(script):
-    report = script("exec('def kernel(n): pass')\nnki.jit(kernel)(1)").report
+def test_a_kernel_without_source_is_unchecked(nki_script):
+    report = nki_script("exec('def kernel(n): pass')\nnki.jit(kernel)(1)").report
     assert [each.reason for each in report.unchecked] == ["the source of `kernel` cannot be read"]

@@ -1,9 +1,9 @@
-"""Each fault is found at its line, and its nearest correct neighbour is clean."""
+"""Each fault is found at its line, and the closest correct kernel is clean."""
 
 import pytest
 
 
-def mark(kind, faulty):
+def expect(kind, faulty):
     return f"# error: {kind}" if faulty else ""
 
 
@@ -24,11 +24,11 @@ def mark(kind, faulty):
     ],
 )
 def test_a_view_must_stay_inside_its_tensor(body, view, faulty):
-    body(f"nisa.dma_copy(t[:64], {view})  {mark('out-of-bounds', faulty)}").is_as_marked()
+    body(f"nisa.dma_copy(t[:64], {view})  {expect('out-of-bounds', faulty)}").is_as_expected()
 
 
-def test_a_store_past_the_end_is_not_also_an_unwritten_output(script):
-    script("""
+def test_a_store_past_the_end_is_not_also_an_unwritten_output(nki_script):
+    nki_script("""
         @nki.jit
         def kernel(x):
             out = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
@@ -36,7 +36,7 @@ def test_a_store_past_the_end_is_not_also_an_unwritten_output(script):
                 out[row : row + 128] = nl.zeros((128, 4), x.dtype)  # error: out-of-bounds
             return out
         kernel(np.zeros((200, 4), np.float32))
-    """).is_as_marked()
+    """).is_as_expected()
 
 
 @pytest.mark.parametrize(("mode", "faulty"), [("error", True), ("skip", False)])
@@ -45,8 +45,8 @@ def test_a_gather_may_leave_the_tensor_only_if_it_skips(body, mode, faulty):
         rows = nl.ndarray((128, 1), nl.int32)
         nisa.iota(rows, [[0, 1]], offset=0, channel_multiplier=2)
         source = x.vector_select(0, rows)
-        nisa.dma_copy(t, source, oob_mode=nisa.oob_mode.{mode})  {mark("out-of-bounds", faulty)}
-    """).is_as_marked()
+        nisa.dma_copy(t, source, oob_mode=nisa.oob_mode.{mode})  {expect("out-of-bounds", faulty)}
+    """).is_as_expected()
     x, y = checked.names["x"], checked.names["y"]
     assert (y[:64] == x[::2]).all() and (y[64:] == (0 if faulty else x[64:])).all()
 
@@ -56,9 +56,9 @@ def test_garbage_may_be_computed_on_but_not_returned(body, kept, faulty):
     body(f"""
         u = nl.ndarray((128, 64), nl.float32)
         nisa.memset(u[:, :32], 1.0)
-        nisa.tensor_tensor(t, t, u, nl.add)  {mark("uninitialized", faulty)}
+        nisa.tensor_tensor(t, t, u, nl.add)  {expect("uninitialized", faulty)}
         t = nl.exp(t)[:, :{kept}]
-    """).is_as_marked()
+    """).is_as_expected()
 
 
 @pytest.mark.parametrize(
@@ -71,15 +71,15 @@ def test_garbage_may_be_computed_on_but_not_returned(body, kept, faulty):
         "nisa.dma_copy(t[:, :2], x.ap([[64, 128], [1, 2]], vector_offset=u.view(nl.int32)))",
     ],
 )
-def test_one_unwritten_element_is_followed_to_where_it_matters(body, use):
+def test_one_unwritten_element_taints_an_output_or_an_address(body, use):
     start = "u = nl.ndarray((128, 2), nl.float32)\nnisa.memset(u[:, 0], 0.0)\n"
     start += "nisa.memset(u[:127, 1], 0.0)\n"
     read, _, rest = use.partition("\n")
-    body(f"{start}{read}  # error: uninitialized\n{rest}").is_as_marked()
+    body(f"{start}{read}  # error: uninitialized\n{rest}").is_as_expected()
 
 
-def test_an_output_whose_tail_is_never_written_is_located(script):
-    checked = script("""
+def test_an_output_whose_tail_is_never_written_is_located(nki_script):
+    checked = nki_script("""
         @nki.jit
         def kernel(x):
             out = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)  # error: uninitialized
@@ -87,7 +87,7 @@ def test_an_output_whose_tail_is_never_written_is_located(script):
                 nl.store(out[nl.ds(i * 128, 128)], nl.load(x[nl.ds(i * 128, 128)]))
             return out
         kernel(np.zeros((200, 4), np.float32))
-    """).is_as_marked()
+    """).is_as_expected()
     assert "288 of its 800 elements never written, from [128, 0] to [199, 3]" in str(checked.report)
 
 
@@ -107,9 +107,9 @@ def test_a_matmul_adds_only_onto_what_the_chip_allows(body, target, first, accum
     text = f"""
         p = nl.ndarray((64, 64), nl.float32, nl.psum)
         {first}
-        nisa.nc_matmul(p, t, t, accumulate={accumulate})  {mark("uninitialized", faulty)}
+        nisa.nc_matmul(p, t, t, accumulate={accumulate})  {expect("uninitialized", faulty)}
     """
-    body(text, target).is_as_marked()
+    body(text, target).is_as_expected()
 
 
 @pytest.mark.parametrize("over", [0, 1])
@@ -125,18 +125,18 @@ def test_a_matmul_adds_only_onto_what_the_chip_allows(body, target, first, accum
         ("trn2", "(32, 4), nl.int8, address=(96 + {over}, 0)"),
     ],
 )
-def test_a_tile_may_fill_its_memory_but_not_exceed_it(script, target, tile, over):
+def test_a_tile_may_fill_its_memory_but_not_exceed_it(nki_script, target, tile, over):
     text = f"""
         @nki.jit
         def kernel(n):
-            nisa.memset(nl.ndarray({tile.format(over=over)}), 0)  {mark("resources", over)}
+            nisa.memset(nl.ndarray({tile.format(over=over)}), 0)  {expect("resources", over)}
         kernel(1)
     """
-    script(text, target).is_as_marked()
+    nki_script(text, target).is_as_expected()
 
 
-def test_a_vast_tile_is_refused_without_being_allocated(body):
-    body("nl.zeros((10**6, 10**6), nl.float32)  # error: resources").is_as_marked()
+def test_a_huge_tile_is_refused_without_being_allocated(body):
+    body("nl.zeros((10**6, 10**6), nl.float32)  # error: resources").is_as_expected()
 
 
 @pytest.mark.parametrize(
@@ -146,10 +146,10 @@ def test_only_tiles_in_use_at_once_add_up(body, count, read_later, faulty):
     body(f"""
         banks = []
         for i in range({count}):
-            banks.append(nl.zeros((128, 512), nl.float32, nl.psum))  {mark("resources", faulty)}
+            banks.append(nl.zeros((128, 512), nl.float32, nl.psum))  {expect("resources", faulty)}
         for bank in banks if {read_later} else []:
             nisa.tensor_copy(t, bank[:, :64])
-    """).is_as_marked()
+    """).is_as_expected()
 
 
 @pytest.mark.parametrize(
@@ -165,9 +165,9 @@ def test_only_tiles_in_use_at_once_add_up(body, count, read_later, faulty):
 def test_a_matmul_has_its_chips_tile_limits(body, target, stationary, moving, faulty):
     text = f"""
         a, b = nl.ones((8, {stationary}), nl.bfloat16), nl.ones((8, {moving}), nl.bfloat16)
-        nl.matmul(a, b, transpose_x=True)  {mark("resources", faulty)}
+        nl.matmul(a, b, transpose_x=True)  {expect("resources", faulty)}
     """
-    body(text, target).is_as_marked()
+    body(text, target).is_as_expected()
 
 
 def test_every_chip_is_simulated_with_its_own_branches(body):
@@ -176,7 +176,7 @@ def test_every_chip_is_simulated_with_its_own_branches(body):
             assert False  # error: compile
         nisa.memset(nl.ndarray((1, 250 * 1024), nl.int8), 0)  # error: resources
     """
-    report = body(text, "trn3,trn2,trn1").is_as_marked().report
+    report = body(text, "trn3,trn2,trn1").is_as_expected().report
     assert "but trn2 has 229,376" in str(report) and "this happens on trn1" in str(report)
 
 
@@ -203,21 +203,21 @@ def test_every_chip_is_simulated_with_its_own_branches(body):
 )
 def test_an_instructions_rules_are_compile_errors(body, line, words):
     checked = body(f"p = nl.zeros((128, 64), nl.float32, nl.psum)\n{line}  # error: compile")
-    assert words in checked.is_as_marked().report.findings[0].message
+    assert words in checked.is_as_expected().report.findings[0].message
 
 
 def test_a_core_that_waits_alone_is_a_hang(body):
     text = "if nl.program_id() == 1:\n    nisa.core_barrier(x, (0, 1))  # error: hang"
-    body(text, grid="[2]").is_as_marked()
+    body(text, grid="[2]").is_as_expected()
 
 
 @pytest.mark.parametrize("step", ["pass", "nisa.dma_copy(x, t)"])
 @pytest.mark.parametrize("grid", ["", "[2]"])
 def test_an_endless_loop_is_stopped(body, step, grid):
-    body(f"while x.ndim: {step}  # error: hang", grid=grid, hang_seconds=0.1).is_as_marked()
+    body(f"while x.ndim: {step}  # error: hang", grid=grid, hang_seconds=0.1).is_as_expected()
 
 
-def test_the_first_chip_has_no_pairs_of_cores(body):
+def test_trn1_cannot_launch_on_two_cores(body):
     assert [each.kind for each in body("", "trn1", grid="[2]").report.findings] == ["grid"]
 
 
@@ -234,4 +234,4 @@ def test_checking_goes_on_past_an_unknown_instruction_without_blaming_its_output
         nisa.max8(t, nl.load(x))
         x[128]  # error: out-of-bounds
     """)
-    assert checked.found == checked.marked and len(checked.report.unchecked) == 1
+    assert checked.found == checked.expected and len(checked.report.unchecked) == 1

@@ -73,7 +73,7 @@ CASES = {
 
 @pytest.mark.parametrize("text", CASES)
 def test_an_instruction_computes_what_is_documented(body, text):
-    y = body(text).is_as_marked().names["y"]
+    y = body(text).is_as_expected().names["y"]
     assert y.shape == CASES[text].shape
     np.testing.assert_array_equal(y.astype(np.float64), CASES[text])
 
@@ -96,7 +96,7 @@ def test_an_activation_and_its_derivative_match_torch(body, name, reference, der
     for op, expected in [(name, reference(x).detach()), (derivative, x.grad)][
         : 1 + bool(derivative)
     ]:
-        y = body(f"nisa.activation(t, nl.{op}, t, scale=0.25)").is_as_marked().names["y"]
+        y = body(f"nisa.activation(t, nl.{op}, t, scale=0.25)").is_as_expected().names["y"]
         np.testing.assert_allclose(y, expected.numpy(), atol=2e-6)
 
 
@@ -111,13 +111,13 @@ def test_a_microscaled_product_of_small_integers_is_exact(body):
         t = nl.copy(p)
     """
     fours = (X.clip(-16, 16) * np.where(ROW >= 40, 8, 1)).reshape(128, 16, 4)
-    y = body(text, "trn3").is_as_marked().names["y"]
+    y = body(text, "trn3").is_as_expected().names["y"]
     np.testing.assert_array_equal(y, np.einsum("pmk,pnk->mn", fours, fours))
     assert "trn2 has no microscaled types" in str(body(text, "trn2").report)
 
 
-def test_two_cores_share_hbm_and_exchange_tiles(script):
-    names = script("""
+def test_two_cores_share_hbm_and_exchange_tiles(nki_script):
+    names = nki_script("""
         @nki.jit
         def kernel(x):
             me = nl.program_id()
@@ -131,12 +131,12 @@ def test_two_cores_share_hbm_and_exchange_tiles(script):
             return swapped, out
         x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
         swapped, out = kernel[2](x)
-    """).is_as_marked().names  # fmt: skip
+    """).is_as_expected().names  # fmt: skip
     assert (names["swapped"] == names["x"][::-1]).all()
     assert (names["out"] == names["x"] + [[[0]], [[100]]]).all()
 
 
-def test_torch_tensors_come_back_as_such_and_arguments_change_in_place_once(script):
+def test_torch_tensors_come_back_as_such_and_arguments_change_in_place_once(nki_script):
     text = """
         import torch
         @nki.jit
@@ -146,6 +146,6 @@ def test_torch_tensors_come_back_as_such_and_arguments_change_in_place_once(scri
         whole = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)
         row = nki.simulate(kernel)(whole.T)
     """
-    names = script(text, "trn1,trn2").is_as_marked().names
+    names = nki_script(text, "trn1,trn2").is_as_expected().names
     assert names["whole"].tolist() == [[1, 2, 3], [4, 5, 6]]
     assert (names["row"].dtype, names["row"].tolist()) == (torch.bfloat16, [2, 5])

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from report.made_up import finding, report_of
+from report.fake_findings import finding, report_of
 
 from tilewright.finding import Footprint, Frame, LineCost, Profile, TensorView, Touch, Unchecked
 from tilewright.report import page

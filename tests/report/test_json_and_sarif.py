@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
-from report.made_up import finding, report_of
+from report.fake_findings import finding, report_of
 
 from tilewright.finding import Frame, Related, Unchecked
 from tilewright.report import Files

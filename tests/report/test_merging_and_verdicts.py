@@ -2,7 +2,7 @@ import pickle
 from typing import get_args
 
 import pytest
-from report.made_up import finding, report_of
+from report.fake_findings import finding, report_of
 
 from tilewright.finding import Frame, Kind, Related, TensorView, Unchecked
 from tilewright.report import Report, words

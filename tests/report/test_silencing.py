@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from report.made_up import finding, report_of
+from report.fake_findings import finding, report_of
 
 from tilewright.errors import UsageError
 from tilewright.finding import Frame, Related

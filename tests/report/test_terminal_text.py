@@ -1,5 +1,5 @@
 import pytest
-from report.made_up import finding, report_of
+from report.fake_findings import finding, report_of
 
 from tilewright.finding import Frame, Related, TensorView
 from tilewright.report import text

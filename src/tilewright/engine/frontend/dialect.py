@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.engine.frontend.call_graph import CallGraph
-from tilewright.engine.frontend.source import NameUse, SourceFunction
+from tilewright.engine.frontend.source import SourceFunction
 from tilewright.engine.simulator.isa import INSTRUCTIONS
 from tilewright.engine.simulator.modules import OLD_PACKAGE, REMOVED, public_name
 from tilewright.finding import Finding
+from tilewright.support.scopes import Reference
 
 _NOTES = ("the older dialect is a compile error from NKI 0.4.0",)
 _NEW_IMPORTS = "import `nki`, `nki.language` and `nki.isa`, and give each instruction a `dst`"
@@ -52,5 +53,5 @@ def _lacks_destination(value: Any, call: ast.Call) -> bool:
     return any(each.default is each.empty and each.name not in named for each in rest)
 
 
-def _error(function: SourceFunction, use: NameUse, message: str, help: str) -> Finding:
+def _error(function: SourceFunction, use: Reference, message: str, help: str) -> Finding:
     return function.error(use.node, message, notes=_NOTES, help=help)

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from tilewright.engine.frontend.call_graph import CallGraph
-from tilewright.engine.frontend.source import UNBOUND, NameUse, SourceFunction
+from tilewright.engine.frontend.source import SourceFunction
 from tilewright.finding import Finding, Related
+from tilewright.support.scopes import UNBOUND, Reference, enclosed
 from tilewright.support.syntax import tree
 
 
@@ -25,10 +26,10 @@ def _is_captured(function: SourceFunction, name: str) -> bool:
     if name not in function.python.__code__.co_freevars:
         return False
     found = function.in_module(name)
-    return found is UNBOUND or found is not function.in_closure(name)
+    return found is UNBOUND or found is not enclosed(function.python, name)
 
 
-def _closure_error(function: SourceFunction, captured: list[NameUse], outer: str) -> Finding:
+def _closure_error(function: SourceFunction, captured: list[Reference], outer: str) -> Finding:
     first, own = captured[0], function.python.__name__
     name = first.path[0]
     if function.in_module(name) is UNBOUND:
@@ -86,6 +87,6 @@ def _undefined(function: SourceFunction) -> Iterator[Finding]:
         )
 
 
-def _other_names(uses: list[NameUse]) -> tuple[str, ...]:
+def _other_names(uses: list[Reference]) -> tuple[str, ...]:
     _, *others = dict.fromkeys(f"`{use.path[0]}`" for use in uses)
     return (f"the same goes for {', '.join(others)}",) if others else ()

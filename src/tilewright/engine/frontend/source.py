@@ -11,21 +11,8 @@ from typing import Any
 from tilewright.engine.simulator.errors import compile_error
 from tilewright.engine.simulator.stacks import is_users_module
 from tilewright.finding import Finding, Frame
+from tilewright.support.scopes import UNBOUND, Reference, enclosed, references
 from tilewright.support.syntax import first_line, tree
-
-UNBOUND = object()
-
-
-@dataclass(frozen=True, slots=True)
-class NameUse:
-    """A dotted name whose first part is not local, and the call of it, if it is called."""
-
-    path: tuple[str, ...]
-    node: ast.expr
-    call: ast.Call | None
-
-    def __str__(self) -> str:
-        return ".".join(self.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +21,7 @@ class FunctionSyntax:
 
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     body: tuple[ast.AST, ...]
-    uses: tuple[NameUse, ...]
+    uses: tuple[Reference, ...]
     attributes: frozenset[str]
 
 
@@ -53,26 +40,15 @@ class SourceFunction:
     def error(self, node: Any, message: str, **fields: Any) -> Finding:
         return compile_error(message, frames=self.frames(node), **fields)
 
-    def in_closure(self, name: str) -> object:
-        """Return the value of a name in the closure."""
-        cells = dict(
-            zip(self.python.__code__.co_freevars, self.python.__closure__ or (), strict=True)
-        )
-        try:
-            return cells[name].cell_contents
-        except (KeyError, ValueError):
-            return UNBOUND
-
     def in_module(self, name: str) -> object:
         """Return the value that a device compile finds for a name."""
         return self.python.__globals__.get(name, vars(builtins).get(name, UNBOUND))
 
-    def values(self, use: NameUse) -> list[Any]:
+    def values(self, use: Reference) -> list[Any]:
         """Resolve each part of a dotted name, for as long as that runs no user code."""
         first, *rest = use.path
-        found = [
-            self.in_module(first) if self.in_closure(first) is UNBOUND else self.in_closure(first)
-        ]
+        captured = enclosed(self.python, first)
+        found = [self.in_module(first) if captured is UNBOUND else captured]
         for name in rest:
             if not isinstance(found[-1], ModuleType | type):
                 break
@@ -105,20 +81,12 @@ def _syntax(code: CodeType, module: ast.Module) -> FunctionSyntax | None:
         return None
     statements = node.body if isinstance(node.body, list) else [node.body]
     body = tuple(each for statement in statements for each in _evaluated(statement))
-    calls = {each.func: each for each in body if isinstance(each, ast.Call)}
-    outer = {each.value: each for each in body if isinstance(each, ast.Attribute)}
     local = set(_locals(code))
-    uses = []
-    for name in body:
-        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Load) and name.id not in local:
-            path = [name.id]
-            whole: ast.expr = name
-            while whole in outer:
-                path.append(outer[whole].attr)
-                whole = outer[whole]
-            uses.append(NameUse(tuple(path), name, calls.get(whole)))
+    loads = (use for use in references(body) if isinstance(use.node.ctx, ast.Load))
+    uses = [use for use in loads if use.path[0] not in local]
     uses.sort(key=lambda use: (use.node.lineno, use.node.col_offset))
-    return FunctionSyntax(node, body, tuple(uses), frozenset(each.attr for each in outer.values()))
+    attributes = frozenset(each.attr for each in body if isinstance(each, ast.Attribute))
+    return FunctionSyntax(node, body, tuple(uses), attributes)
 
 
 def _evaluated(root: ast.AST) -> Iterator[ast.AST]:

@@ -1,4 +1,4 @@
-"""A stand-in for AWS's toolchain, with the habits that a worker must allow for.
+"""A stand-in for AWS's toolchain, with the behaviour that a worker must allow for.
 
 It reads its target at import, and looks for its compiler on PATH. It shows that the workers follow
 the documented interface, and nothing about the real compiler.

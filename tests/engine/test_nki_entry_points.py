@@ -1,4 +1,4 @@
-"""NKI checks through the command, the block and pytest, with and without a vendor's toolchain."""
+"""NKI checks from the command line, `check()` and pytest, with and without AWS's toolchain."""
 
 import importlib.util
 import os
@@ -15,20 +15,20 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "quantum_gates.py"
 
 
 def test_nki_exists_only_under_a_check(body):
-    kernel = body("").is_as_marked().names["kernel"]
+    kernel = body("").is_as_expected().names["kernel"]
     assert importlib.util.find_spec("nki") is None
     with pytest.raises(UsageError, match="runs only under one"):
         kernel(1)
 
 
-def test_a_comment_silences_a_finding_and_a_pattern_passes_over_a_kernel(body):
+def test_a_comment_silences_a_finding_and_a_pattern_excludes_a_kernel(body):
     assert body("x[128]  # tilewright: ignore[out-of-bounds]").report.ok
     report = body("x[128]", kernel="other*").report
     assert (report.findings, report.launches, report.passed_over) == ([], 0, 1)
 
 
 def test_a_gpu_may_be_checked_beside_a_chip(body):
-    checked = body("x[128]  # error: out-of-bounds", "trn2,h100").is_as_marked()
+    checked = body("x[128]  # error: out-of-bounds", "trn2,h100").is_as_expected()
     assert [frame.file for frame in checked.report.findings[0].frames[:2]] == [
         str(checked.path)
     ] * 2
@@ -106,7 +106,7 @@ def test_the_toolchain_on_path_compiles_each_specialization_once(on_path, projec
 
 def test_the_toolchains_error_is_a_finding_at_its_line(on_path, body):
     line = "pass  # the stand-in refuses this on trn1  # error: compile"
-    report = body(line, "trn2,trn1", compile=True).is_as_marked().report
+    report = body(line, "trn2,trn1", compile=True).is_as_expected().report
     assert "refuses it for trn1" in str(report) and "no can do" in str(report)
     assert body(line, "trn1", compile=False).report.ok
 
