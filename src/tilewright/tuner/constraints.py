@@ -142,7 +142,7 @@ def of_build(build: Build, target: Target) -> str | None:
     """Return why a build cannot be launched. One that was lost in transit may yet be."""
     if failure := build.failure:
         rule = "descriptor" if failure.kind == "descriptor" else "compiler"
-        return None if failure.stage == "transit" else f"{rule}: {failure.message}"
+        return None if failure.inconclusive else f"{rule}: {limits.explained(failure).message}"
     errors = (each for each in limits.of_build(build, target) if each.severity == "error")
     return next((f"resources: {each.message}" for each in errors), None)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tilewright.checks import limits
+from tilewright.targets import resources
 from tilewright.tuner.tuning import Tuning, duration
 
 HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")
@@ -17,7 +18,7 @@ def shortlist(tuning: Tuning) -> list[list[str]]:
         else:
             time = f"~{tuning.predicted[at] / tuning.predicted[tuning.shortlist[0]]:.2f}x"
         build = tuning.builds[at]
-        occupancy = limits.occupancy(build, tuning.target)
+        occupancy = resources.occupancy(build, tuning.target)
         used = dict.fromkeys(each.name for dot in build.dots for each in dot.instructions)
         figures = (build.shared_bytes, build.registers, build.spill_bytes)
         rows.append(
@@ -25,7 +26,7 @@ def shortlist(tuning: Tuning) -> list[list[str]]:
                 *(str(rank), tuning.describe(at), time),
                 *("-" if figure is None else str(figure) for figure in figures),
                 "-" if occupancy is None else f"{occupancy:.0%}",
-                f"not compiled: {build.failure.message}"
+                f"not compiled: {limits.explained(build.failure).message}"
                 if build.failure
                 else ", ".join(used) or "-",
             ]

@@ -6,24 +6,23 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from tilewright import ir
 from tilewright.finding import Frame, user_frames
-from tilewright.tuner import lanes
+from tilewright.ir import evaluate
 from tilewright.tuner.call_site import Buffer, Reading
 
 Kind = Literal[
     "load", "store", "atomic", "dot", "reduce", "special", "float", "integer", "loop", "carried"
 ]
 _KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("tt.load", "tt.descriptor_load", "tt.descriptor_gather"), "load"),
-    **dict.fromkeys(("tt.store", "tt.descriptor_store", "tt.descriptor_scatter"), "store"),
-    **dict.fromkeys(("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"), "atomic"),
+    "scf.for": "loop",
     **dict.fromkeys(("tt.dot", "tt.dot_scaled"), "dot"),
     **dict.fromkeys(("tt.reduce", "tt.scan", "tt.histogram"), "reduce"),
     **dict.fromkeys(("arith.divf", "tt.extern_elementwise", "tt.precise_divf"), "special"),
 }
 _PLAIN_MATH = ("math.absf", "math.absi", "math.fma")
-_IEEE = 2
 _MANTISSA = re.compile(r"E\dM(\d)")
 _MANTISSA_BITS = {"f16": 10, "tf32": 10, "bf16": 7}
 
@@ -74,16 +73,16 @@ class Work:
 
 def read(reading: Reading, magnified: int = 1) -> Work:
     """Tally a config's work, as if its integer arguments were `magnified`."""
-    integers = [each * magnified if isinstance(each, int) else None for each in reading.arguments]
+    integers = [_integer(each, magnified) for each in reading.arguments]
     buffers = {at: each for at, each in enumerate(reading.arguments) if isinstance(each, Buffer)}
-    visits = lanes.visits(reading.module, integers, reading.grid)
+    visits = evaluate.estimate(reading.module, integers, reading.grid, _kind)
     operands = _dot_operands(reading.module)
     steps: dict[Hashable, Step] = {}
-    for visit in (each for each in visits if each.counts):
-        runs = float(visit.runs.mean()) * math.prod(reading.grid)
+    for visit in (each for each in visits if not each.context.is_repeat):
+        runs = float(visit.context.runs.mean()) * math.prod(reading.grid)
         for order, step in enumerate(_steps(visit, runs, operands)):
-            if step.kind in ("load", "store", "atomic") and (pointer := visit.operands[0]):
-                step = replace(step, buffer=buffers.get(pointer.base or 0))
+            if (pointer := _pointer(visit)) and pointer.base in buffers:
+                step = replace(step, buffer=buffers[pointer.base])
             place = (visit.op.name, visit.op.frames, order, len(step.shape))
             steps[place] = _merged(steps.get(place), step)
     types = {value.type.element for op in reading.module.walk() for value in op.results}
@@ -95,10 +94,22 @@ def read(reading: Reading, magnified: int = 1) -> Work:
     )
 
 
-def _steps(visit: lanes.Visit, runs: float, dot_operands: set[ir.Value]) -> Iterator[Step]:
-    op, kind = visit.op, _kind(visit.op)
-    if kind is None:
-        return
+def _integer(argument: Buffer | int | None, scale: int) -> int | None:
+    """Each buffer is put at address 0, so that an address is an offset into it."""
+    if isinstance(argument, Buffer):
+        return 0
+    return None if argument is None or abs(argument * scale) >= 2**62 else argument * scale
+
+
+def _pointer(visit: evaluate.Visit) -> evaluate.Known | None:
+    """Return the address of an access through plain pointers, if it is known."""
+    address = visit.op.address
+    return visit.op.named(visit.operands).ptr if address and address.type.is_pointer else None
+
+
+def _steps(visit: evaluate.Visit, runs: float, dot_operands: set[ir.Value]) -> Iterator[Step]:
+    op, kind, loops = visit.op, _kind(visit.op), visit.context.loops
+    assert kind is not None
     tile = _tile(op, kind)
     step = Step(
         kind=kind,
@@ -106,33 +117,36 @@ def _steps(visit: lanes.Visit, runs: float, dot_operands: set[ir.Value]) -> Iter
         element=tile.element,
         item_bytes=tile.item_bytes,
         runs=runs,
-        scope=visit.loops[-1].frames if visit.loops else None,
-        depth=len(visit.loops),
+        scope=loops[-1].frames if loops else None,
+        depth=len(loops),
         frame=next(iter(user_frames(op.frames)), None),
-        is_copied="descriptor" in op.name,
+        is_copied=op.info.address == "desc",
         feeds_dot=kind == "load" and op.result in dot_operands,
     )
     if kind == "loop":
-        yield (step := replace(step, scope=op.frames, depth=step.depth + 1))
+        yield step
         for result in op.results:
             if (held := result.type).shape and held.pointee is None:
                 yield replace(step, kind="carried", shape=held.shape, item_bytes=held.item_bytes)
     elif kind == "dot":
-        narrowed = tile.element == "f32" and op.attributes.get("inputPrecision", _IEEE) != _IEEE
+        precision = getattr(op, "inputPrecision", None)
+        narrowed = tile.element == "f32" and precision not in (None, ir.enums.InputPrecision.IEEE)
         yield replace(
             step,
             shape=(*op.result.type.shape, tile.shape[-1]),
             element="tf32" if narrowed else tile.element,
-            accumulates=bool(visit.loops)
-            and any(each.type == op.result.type for each in visit.loops[-1].results),
+            accumulates=bool(loops)
+            and any(each.type == op.result.type for each in loops[-1].results),
         )
     else:
         yield step
 
 
 def _kind(op: ir.Op) -> Kind | None:
-    if op.name == "scf.for":
-        return "loop"
+    if op.address:
+        if ir.Effect.ATOMIC in op.effect:
+            return "atomic"
+        return "load" if ir.Effect.READ in op.effect else "store"
     if op.name in _KINDS:
         return _KINDS[op.name]
     if not op.results or not op.result.type.shape or op.name == "arith.constant":
@@ -147,11 +161,13 @@ def _kind(op: ir.Op) -> Kind | None:
 def _tile(op: ir.Op, kind: Kind) -> ir.Type:
     if kind == "loop":
         return ir.Type("i32")
-    if kind in ("dot", "reduce"):
-        return op.operands[0].type
-    if op.results:
+    if kind == "dot":
+        return op.a.type  # type: ignore[no-any-return]
+    if op.address and (pointee := op.address.type.pointee) and op.address.type.is_pointer:
+        return replace(pointee, shape=op.address.type.shape)
+    if op.results and kind != "reduce":
         return op.result.type
-    data = (each.type for each in op.operands[1:] if each.type.element != "i1")
+    data = (each.type for each in op.operands if each is not op.address)
     return max(data, key=lambda each: each.numel)
 
 
@@ -166,28 +182,28 @@ def _merged(earlier: Step | None, step: Step) -> Step:
 
 def _dot_operands(module: ir.Module) -> set[ir.Value]:
     """Return the tiles that become a dot's A or B with their size unchanged."""
-    makers = {result: op for op in module.walk() for result in op.results}
-    pending = [each for op in module.walk() if _kind(op) == "dot" for each in op.operands[:2]]
-    found: set[ir.Value] = set()
-    while pending:
-        found.add(value := pending.pop())
-        if (maker := makers.get(value)) and _kind(maker) not in ("load", "dot", "loop"):
-            sized = (each for each in maker.operands if each.type.numel == value.type.numel)
-            pending += set(sized) - found
-    return found
+    chains = ir.DefUse(module)
+
+    def same_size_inputs(value: ir.Value) -> Iterator[ir.Value]:
+        op = chains.definitions.get(value)
+        if op and _kind(op) not in ("load", "dot", "loop"):
+            yield from (each for each in op.operands if each.type.numel == value.type.numel)
+
+    dots = (op for op in module.walk() if _kind(op) == "dot")
+    return ir.closure((each for op in dots for each in (op.a, op.b)), same_size_inputs)
 
 
-def _reaches(visits: list[lanes.Visit], buffers: dict[int, Buffer]) -> dict[Buffer, Reach]:
+def _reaches(visits: list[evaluate.Visit], buffers: dict[int, Buffer]) -> dict[Buffer, Reach]:
     reaches: dict[Buffer, Reach] = {}
     for visit in visits:
-        kind = _KINDS.get(visit.op.name)
-        pointer = visit.operands[0] if kind in ("load", "store", "atomic") else None
-        if not pointer or pointer.is_guess or pointer.base not in buffers or not visit.runs.any():
+        op, pointer, runs = visit.op, _pointer(visit), visit.context.runs
+        if not pointer or pointer.base not in buffers or np.any(pointer.is_guess) or not runs.any():
             continue
         buffer = buffers[pointer.base]
-        last = int((pointer.values * (visit.runs > 0)).max())
-        is_masked = any(each.type.element == "i1" for each in visit.op.operands[1:])
-        overruns = visit.is_certain and not is_masked and last >= buffer.extent
+        last = int((pointer.values * (runs > 0)).max()) // _tile(op, "load").item_bytes
+        is_masked = getattr(op, "mask", None) is not None
+        is_certain = bool(np.all(visit.context.is_certain))
+        overruns = is_certain and not is_masked and last >= buffer.extent
         last = last if overruns else min(last, buffer.extent - 1)
         known = reaches.get(buffer, Reach(0, False))
         reaches[buffer] = Reach(max(known.last, last), known.overruns or overruns)

@@ -1,32 +1,34 @@
-"""The rules of tensor descriptors, and the ways of learning what a kernel does with them."""
+"""The rules of tensor descriptors, applied to a launch before it runs and to what a run did."""
 
-from tilewright.checks.descriptors.checks import (
+from tilewright.checks.descriptors.findings import (
     finding_of,
     findings_for_host,
     findings_for_launch,
     findings_for_uses,
     findings_for_values,
+    geometry_of,
     is_used_in,
-    layout_of,
     tensors_of,
     values_of,
 )
-from tilewright.checks.descriptors.foresight import Value
-from tilewright.checks.descriptors.front_end import explain
-from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES, Violation
+from tilewright.checks.descriptors.refusals import explain
+from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES
+from tilewright.checks.descriptors.uses import Argument
+
+Value = Argument
+layout_of = geometry_of
 
 __all__ = [
     "ALIGNMENT_BYTES",
-    "Value",
-    "Violation",
+    "Argument",
     "explain",
     "finding_of",
     "findings_for_host",
     "findings_for_launch",
     "findings_for_uses",
     "findings_for_values",
+    "geometry_of",
     "is_used_in",
-    "layout_of",
     "tensors_of",
     "values_of",
 ]

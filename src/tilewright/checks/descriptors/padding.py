@@ -2,29 +2,28 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES, Geometry
-
-if TYPE_CHECKING:
-    from tilewright.launch import Tensor
+from tilewright.launch import Tensor
 
 
-def is_spare(layout: Geometry, tensors: Iterable["Tensor"]) -> bool:
+def is_harmless(geometry: Geometry, tensors: Iterable[Tensor]) -> bool:
     """Whether the bytes after a row are an argument's own elements, and were never written.
 
-    The first row and the last stand for all.
+    Only the first row and the last are looked at.
     """
-    shape = [size for size in layout.shape if size is not None]
-    strides = [stride for stride in layout.strides if stride is not None]
-    if layout.base_address is None or not len(shape) == len(strides) == len(layout.shape):
+    shape = [size for size in geometry.shape if size is not None]
+    strides = [stride for stride in geometry.strides if stride is not None]
+    if geometry.base_address is None or not len(shape) == len(strides) == len(geometry.shape):
         return False
     last_row = sum((size - 1) * stride for size, stride in zip(shape[:-1], strides, strict=False))
-    ends = [layout.base_address + (row + shape[-1]) * layout.item_bytes for row in (0, last_row)]
-    return any(all(_is_blank(tensor, end) for end in ends) for tensor in tensors)
+    ends = [
+        geometry.base_address + (row + shape[-1]) * geometry.item_bytes for row in (0, last_row)
+    ]
+    return any(all(_is_uninitialized(tensor, end) for end in ends) for tensor in tensors)
 
 
-def _is_blank(tensor: "Tensor", start: int) -> bool:
+def _is_uninitialized(tensor: Tensor, start: int) -> bool:
     stop = start + -start % ALIGNMENT_BYTES
     elements = math.prod(tensor.shape)
     span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.strides, strict=True))

@@ -1,25 +1,24 @@
-"""Applies the rules to what is known of a launch, and makes findings of what they say."""
+"""Applies the rules to what is known of a launch, and turns violations into findings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright import ir
 from tilewright.checks.descriptors import padding, rules
-from tilewright.checks.descriptors.foresight import Use, Value, foresee
 from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES, Geometry, Violation
+from tilewright.checks.descriptors.uses import Argument, Use, predict
 from tilewright.finding import DescriptorUse, Finding, Frame, ProgramId
-
-if TYPE_CHECKING:  # It needs numpy, which a worker may not have.
-    from tilewright.launch import Launch, Tensor
+from tilewright.launch import Descriptor, Launch, Tensor
 
 
 def is_used_in(ttir: str) -> bool:
     return "!tt.tensordesc" in ttir
 
 
-def layout_of(descriptor: Any) -> Geometry:
-    """Read a `TensorDescriptor` as it is now: its constructor does not see later changes."""
+def geometry_of(descriptor: Any) -> Geometry:
+    """Read a `TensorDescriptor`, which a hook may have changed since its constructor checked it."""
     dtype = descriptor.base.dtype
     return Geometry(
         item_bytes=getattr(dtype, "itemsize", None) or max(1, dtype.primitive_bitwidth // 8),
@@ -30,17 +29,17 @@ def layout_of(descriptor: Any) -> Geometry:
     )
 
 
-def values_of(launch: "Launch", address_modulus: int = ALIGNMENT_BYTES) -> list[Value]:
-    """Return all of a launch's arguments that decides whether it breaks a rule."""
+def values_of(launch: Launch, address_modulus: int = ALIGNMENT_BYTES) -> list[Argument]:
+    """Return the parts of a launch's arguments that decide whether it breaks a rule."""
     return [_value(argument, address_modulus) for argument in launch.arguments]
 
 
-def tensors_of(launch: "Launch") -> list["Tensor"]:
-    bases: list[Any] = [getattr(argument, "base", argument) for argument in launch.arguments]
-    return [base for base in bases if hasattr(base, "storage")]
+def tensors_of(launch: Launch) -> list[Tensor]:
+    bases = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
+    return [base for base in bases if isinstance(base, Tensor)]
 
 
-def findings_for_launch(launch: "Launch") -> tuple[Finding, ...]:
+def findings_for_launch(launch: Launch) -> tuple[Finding, ...]:
     """Check a launch that is about to run, for a target with TMA."""
     kernel, values = launch.kernel, values_of(launch, 2**64)
     return findings_for_values(
@@ -52,18 +51,18 @@ def findings_for_host(
     descriptor: Any, kernel: str, frames: tuple[Frame, ...], *, tma: bool = True
 ) -> tuple[Finding, ...]:
     """Check a `TensorDescriptor`. A target with no `tma` only needs it to be well formed."""
-    layout = layout_of(descriptor)
-    broken = _of_host(layout) if tma else rules.of_form(layout)
+    geometry = geometry_of(descriptor)
+    broken = _of_host(geometry) if tma else rules.of_form(geometry)
     return tuple(finding_of(violation, kernel, frames) for violation in broken)
 
 
 def findings_for_values(
     name: str,
     module: ir.Module,
-    values: list[Value],
+    values: list[Argument],
     grid: ProgramId,
     frames: tuple[Frame, ...],
-    tensors: Sequence["Tensor"] = (),
+    tensors: Sequence[Tensor] = (),
 ) -> tuple[Finding, ...]:
     """Check what follows from a kernel's IR and its arguments, for a target with TMA."""
     given = (
@@ -72,14 +71,14 @@ def findings_for_values(
         if isinstance(value, Geometry)
         for violation in _of_host(value)
     )
-    return (*given, *_of_uses(foresee(module, values, grid), name, frames, tensors))
+    return (*given, *_of_uses(predict(module, values, grid), name, frames, tensors))
 
 
-def findings_for_uses(launch: "Launch", seen: Iterable[DescriptorUse]) -> tuple[Finding, ...]:
+def findings_for_uses(launch: Launch, seen: Iterable[DescriptorUse]) -> tuple[Finding, ...]:
     """Check what the executor saw, for a target with TMA."""
     uses = []
     for use in seen:
-        layout = Geometry(
+        geometry = Geometry(
             item_bytes=use.item_bytes,
             block_shape=use.block_shape,
             base_address=use.base_address,
@@ -88,12 +87,12 @@ def findings_for_uses(launch: "Launch", seen: Iterable[DescriptorUse]) -> tuple[
         )
         own = use.frames[: len(use.frames) - len(launch.frames)]
         frames = own if use.frames[len(own) :] == launch.frames else use.frames
-        uses.append(Use(use.action, frames, layout, use.inner_offset, use.program))
+        uses.append(Use(use.action, frames, geometry, use.inner_offset, use.program))
     return _of_uses(uses, launch.kernel.name, launch.frames, tensors_of(launch))
 
 
-def _value(argument: Any, modulus: int) -> Value:
-    if hasattr(argument, "block_shape"):
+def _value(argument: object, modulus: int) -> Argument:
+    if isinstance(argument, Descriptor):
         return Geometry(
             item_bytes=argument.base.item_bytes,
             block_shape=argument.block_shape,
@@ -101,48 +100,49 @@ def _value(argument: Any, modulus: int) -> Value:
             shape=argument.shape,
             strides=argument.strides,
         )
-    if hasattr(argument, "address"):
-        return int(argument.address % modulus)
+    if isinstance(argument, Tensor):
+        return argument.address % modulus
     return argument if isinstance(argument, int) else None
 
 
-def _of_host(layout: Geometry) -> list[Violation]:
-    return [*rules.of_form(layout)] or [
-        *rules.of_block(layout),
-        *rules.of_memory(layout),
-        *rules.of_shape(layout),
+def _of_host(geometry: Geometry) -> list[Violation]:
+    return [*rules.of_form(geometry)] or [
+        *rules.of_block(geometry),
+        *rules.of_memory(geometry),
+        *rules.of_shape(geometry),
     ]
 
 
 def _of_uses(
-    uses: Iterable[Use], kernel: str, launch: tuple[Frame, ...], tensors: Sequence["Tensor"]
+    uses: Iterable[Use], kernel: str, launch: tuple[Frame, ...], tensors: Sequence[Tensor]
 ) -> tuple[Finding, ...]:
     """Give each line the findings of its first use with an error, or else its warnings."""
     found: dict[tuple[Frame, ...], list[Finding]] = {}
     for use in uses:
-        if any(each.severity == "error" for each in found.get(use.frames, ())):
+        violations = _of_use(use.action, use.geometry, use.inner_offset)
+        earlier = found.setdefault(use.frames, [])
+        if not violations or any(each.severity == "error" for each in earlier):
             continue
-        findings = []
-        for violation in _of_use(use):
+        findings = found[use.frames] = []
+        for violation in violations:
             finding = finding_of(violation, kernel, use.frames + launch, use.program)
-            if violation.overruns and padding.is_spare(use.layout, tensors):
-                note = "what lies there is the tensor's own, and holds nothing yet"
+            if violation.overruns and padding.is_harmless(use.geometry, tensors):
+                note = "those bytes belong to the same tensor, and are still uninitialized"
                 finding = replace(finding, severity="warning", notes=(note,))
             findings.append(finding)
-        found[use.frames] = findings or found.get(use.frames, [])
     return tuple(finding for findings in found.values() for finding in findings)
 
 
-def _of_use(use: Use) -> Iterator[Violation]:
-    # The GPU itself never reads the stride of a dimension of 1. Only the driver minds it.
-    strides = zip(use.layout.strides, use.layout.shape, strict=True)
-    layout = replace(use.layout, strides=tuple(None if n in (1, None) else s for s, n in strides))
-    if use.action == "make_tensor_descriptor":
-        yield from rules.of_memory(layout)
-    # A descriptor that is itself at fault is reported where it was made, and only there.
-    elif not any((*rules.of_memory(layout), *rules.of_block(layout))):
-        yield from rules.of_shape(layout)
-        yield from rules.of_access(layout, use.action, use.inner_offset)
+@functools.lru_cache(maxsize=256)  # The uses in one launch are mostly alike.
+def _of_use(action: str, geometry: Geometry, inner_offset: int | None) -> tuple[Violation, ...]:
+    # The GPU never reads the stride of a dimension of size 1. Only the driver checks it.
+    strides = zip(geometry.strides, geometry.shape, strict=True)
+    geometry = replace(geometry, strides=tuple(None if n in (1, None) else s for s, n in strides))
+    if action == "make_tensor_descriptor":
+        return tuple(rules.of_memory(geometry))
+    if any((*rules.of_memory(geometry), *rules.of_block(geometry))):
+        return ()  # A descriptor that is itself at fault is reported only where it was made.
+    return *rules.of_shape(geometry), *rules.of_access(geometry, action, inner_offset)
 
 
 def finding_of(
