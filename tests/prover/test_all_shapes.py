@@ -1,4 +1,4 @@
-"""`tilewright.prove`: from friendly examples to a proof, or to the smallest failing shapes."""
+"""`tilewright.prove`: from correct examples to a proof, or to the smallest failing shapes."""
 
 import math
 from pathlib import Path

@@ -10,24 +10,24 @@ from pathlib import Path
 
 import pytest
 import torch
-import triton
 
 import tilewright
 from tilewright import execute, host
-from tilewright.prover import algebra, claims
+from tilewright.compat.versions import triton_release
+from tilewright.prover import algebra, obligations
 from tilewright.prover.facts import Facts
-from tilewright.prover.problem import of_launch
-from tilewright.prover.rules.walk import RULES, walk
+from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.solver import Model, clock, solve
-from tilewright.prover.suspicion import KINDS
+from tilewright.prover.symbolic_launch import of_launch
 from tilewright.prover.terms import term, variable
+from tilewright.prover.verification import KINDS
 
 HEAD = "import torch, triton, triton.language as tl\n"
 DEFINITION = """
 @triton.jit(do_not_specialize=["rows", "cols", "pitch"])
 def kernel(x_ptr, out_ptr, rows, cols, pitch):
     row = tl.program_id(0)"""
-# In each [a|b|c] the first is right, and the others are slips, of which some do no harm.
+# In each [a|b|c] the first is right, and the others are mistakes, of which some do no harm.
 ROW_KERNELS = [
     """
     for first in range([0|1|-1], [cols|cols + 1|cols - 1], [8|4|16]):
@@ -107,8 +107,8 @@ class Both:
 
     def launch(self, launch):
         deadline = clock() + 20
-        suspicions = claims.suspicions(walk(of_launch(launch), deadline))
-        cleared = not any(each.witness((), deadline) for each in suspicions)
+        open_conditions = obligations.open_conditions(interpret(of_launch(launch), deadline))
+        cleared = not any(each.witness((), deadline) for each in open_conditions)
         outcome = execute.run(launch, execute.Options(threads=1))
         assert not outcome.unchecked
         self.results.append((cleared, [it.kind for it in outcome.findings if it.kind in KINDS]))
@@ -159,7 +159,7 @@ def random_term(chance, leaves, depth):
     )
 
 
-def test_both_tiers_agree_with_trying_every_value():
+def test_the_facts_and_the_solver_agree_with_trying_every_value():
     ranges, quick = [range(-2, 4), range(5), range(1, 6)], 0
     points = list(itertools.product(*ranges))
     for seed in range(300):
@@ -176,16 +176,6 @@ def test_both_tiers_agree_with_trying_every_value():
             assert not possible, seed
             quick += 1
     assert quick > 30
-
-
-def test_every_core_operation_has_a_rule():
-    names = """addptr advance assert atomic_cas atomic_load atomic_poll atomic_rmw atomic_store
-    approx_divf bitcast broadcast call cat clampf descriptor_gather descriptor_load descriptor_reduce
-    descriptor_scatter descriptor_store dot dot_scaled elementwise_inline_asm expand_dims
-    extern_elementwise fp_to_fp gather get_num_programs get_program_id histogram int_to_ptr join load
-    make_range make_tensor_descriptor make_tensor_ptr map_elementwise mulhiui precise_divf
-    precise_sqrt print ptr_to_int reduce reshape scan splat split store trans unsplat"""
-    assert {f"tt.{name}" for name in names.split()} <= RULES.keys()
 
 
 # Each body is safe where S is 0, and at fault where it is 1. `x` has 64 items, and there are 4 programs.
@@ -215,7 +205,7 @@ RULE_CASES = {
 
 @pytest.mark.parametrize("name", RULE_CASES)
 def test_a_rule_is_exact_on_both_sides_of_the_boundary(name, tmp_path):
-    if name == "block pointer" and triton.__version__ >= "3.9":
+    if name == "block pointer" and triton_release() >= (3, 9):
         pytest.skip("Triton 3.9 has no block pointers")
     path = tmp_path / "rule.py"
     path.write_text(

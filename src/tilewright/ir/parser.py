@@ -49,7 +49,7 @@ class _Reader:
         self._numbers = numbers[::-1]
         self._lines = [lines[at - 1] for at in self._numbers]
         self._values: dict[str, Value] = {}
-        self._early: dict[Value, str] = {}
+        self._forward: dict[Value, str] = {}
         self.last = ""
 
     def _take(self) -> str:
@@ -91,11 +91,11 @@ class _Reader:
         )
 
     def _use(self, name: str, known: Value | None, kind: str) -> Value:
-        """Stand in for a value whose block dominates this one but is printed after it."""
+        """Return a placeholder for a value whose block dominates this one but is printed later."""
         if known is not None:
             return known
         value = Value(name, syntax.type_(kind))
-        self._early[value] = name
+        self._forward[value] = name
         return value
 
     def _define(self, names: str, types: str) -> tuple[Value, ...]:
@@ -115,8 +115,8 @@ class _Reader:
         blocks = []
         while not self._lines[-1].startswith("}"):
             blocks.append(self._block())
-        if self._early and len(blocks) > 1:
-            blocks = list(map(self._settle, blocks))
+        if self._forward and len(blocks) > 1:
+            blocks = list(map(self._resolve, blocks))
         while len(self._values) > outer:
             self._values.popitem()
         return tuple(blocks)
@@ -133,14 +133,14 @@ class _Reader:
             ops.append(self.op())
         return Block(tuple(arguments), tuple(ops))
 
-    def _settle(self, block: Block) -> Block:
-        """Replace the stand-ins of `_use`, now that the region's values are all known."""
+    def _resolve(self, block: Block) -> Block:
+        """Replace the placeholders of `_use`, once the region's values are all known."""
 
-        def settled(op: Op) -> Op:
+        def resolved(op: Op) -> Op:
             operands = (
-                self._values.get(self._early.get(value, ""), value) for value in op.operands
+                self._values.get(self._forward.get(value, ""), value) for value in op.operands
             )
-            regions = (tuple(map(self._settle, region)) for region in op.regions)
+            regions = (tuple(map(self._resolve, region)) for region in op.regions)
             return replace(op, operands=tuple(operands), regions=tuple(regions))
 
-        return Block(block.arguments, tuple(map(settled, block.ops)))
+        return Block(block.arguments, tuple(map(resolved, block.ops)))

@@ -21,14 +21,14 @@ _POSITION = re.compile(r":(\d+)(?::(\d+))?")
 def split(text: str) -> list[str]:
     """Split at the commas that are outside all brackets and strings."""
     parts, depth, start = [], 0, 0
-    for mark in _PUNCTUATION.finditer(text):
-        if mark[0] in "([{<":
+    for token in _PUNCTUATION.finditer(text):
+        if token[0] in "([{<":
             depth += 1
-        elif mark[0] in ")]}>":
+        elif token[0] in ")]}>":
             depth -= 1
-        elif mark[0] == "," and depth == 0:
-            parts.append(text[start : mark.start()].strip())
-            start = mark.end()
+        elif token[0] == "," and depth == 0:
+            parts.append(text[start : token.start()].strip())
+            start = token.end()
     last = text[start:].strip()
     return [*parts, last] if last else parts
 
@@ -36,13 +36,13 @@ def split(text: str) -> list[str]:
 def bracketed(text: str) -> tuple[str, str]:
     """Return what is inside the bracket that `text` starts with, and what follows it."""
     depth = 0
-    for mark in _PUNCTUATION.finditer(text):
-        if mark[0] in "([{<":
+    for token in _PUNCTUATION.finditer(text):
+        if token[0] in "([{<":
             depth += 1
-        elif mark[0] in ")]}>":
+        elif token[0] in ")]}>":
             depth -= 1
             if depth == 0:
-                return text[1 : mark.start()], text[mark.end() :].lstrip()
+                return text[1 : token.start()], text[token.end() :].lstrip()
     raise ValueError("a bracket is never closed")
 
 
@@ -91,8 +91,8 @@ def attribute(text: str) -> Any:
     if text.startswith("array<"):
         return tuple(attribute(item) for item in split(text[6:-1].partition(":")[2]))
     if text.startswith("dense<"):
-        lanes, rest = bracketed(text[5:])
-        return _dense(lanes, type_(rest.removeprefix(": ")))
+        elements, rest = bracketed(text[5:])
+        return _dense(elements, type_(rest.removeprefix(": ")))
     digits, _, kind = text.partition(" : ")
     if _NUMBER.fullmatch(digits):
         return _number(digits, type_(kind or ("f64" if "." in digits else "i64")))
@@ -107,8 +107,8 @@ def _dense(text: str, kind: Type) -> Any:
         ]
     else:
         items = split(text.replace("[", "").replace("]", ""))
-    lanes = tuple(_number(item, kind) for item in items)
-    return lanes[0] if len(lanes) == 1 else lanes
+    elements = tuple(_number(item, kind) for item in items)
+    return elements[0] if len(elements) == 1 else elements
 
 
 def _number(text: str, kind: Type) -> int | float:
@@ -145,11 +145,11 @@ class Locations:
             return self.frames(self._aliases[text])
         if text.startswith("callsite("):
             inside = text[9:-1]
-            blanked = _STRING.sub(lambda literal: "_" * len(literal[0]), inside)
+            masked = _STRING.sub(lambda literal: "_" * len(literal[0]), inside)
             cut = next(
                 at.start()
-                for at in re.finditer(" at ", blanked)
-                if blanked.count("(", 0, at.start()) == blanked.count(")", 0, at.start())
+                for at in re.finditer(" at ", masked)
+                if masked.count("(", 0, at.start()) == masked.count(")", 0, at.start())
             )
             return self.frames(inside[:cut]) + self.frames(inside[cut + 4 :])
         if text.startswith("fused"):

@@ -7,14 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import UsageError
+from tilewright.prover.defaults import MAX_ELEMENTS, TIMEOUT_SECONDS
 
 if TYPE_CHECKING:
-    from tilewright.prover.shapes.proof import Proof
+    from tilewright.prover.proof import Proof
 
-__all__ = ["MAX_ELEMENTS", "TIMEOUT_SECONDS", "check_limits", "prove"]
-
-MAX_ELEMENTS = 2**31 - 1
-TIMEOUT_SECONDS = 20.0
+__all__ = ["MAX_ELEMENTS", "TIMEOUT_SECONDS", "check_limits", "proof", "prove", "single", "tracing"]
 
 
 def prove(
@@ -34,7 +32,7 @@ def prove(
     if not callable(function):
         raise UsageError(f"prove needs a function first, not {type(function).__name__}")
     check_limits(max_elements, timeout)
-    from tilewright.prover.shapes.proof import prove_call
+    from tilewright.prover.proof import prove_call
 
     return prove_call(function, example_args, {}, max_elements, timeout)
 

@@ -9,62 +9,65 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.prover.algebra import all_of, any_of, at_most, differ, equal, negate, within
-from tilewright.prover.problem import View
-from tilewright.prover.rules.memory import Element
+from tilewright.prover.rules.memory import LoadedFrom
+from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import ONE, Atom, Term, atoms, term
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Contents:
-    """Each value is at least `low` and at most all of `highs`, or else it is `marker`.
+class ValueSummary:
+    """The range and order of a tensor's integers.
 
-    A marker is a lone negative value, like the -100 of an ignored label.
+    Each is at least `low` and at most all of `highs`, or else it is `sentinel`: a lone negative
+    value, like the -100 of an ignored label.
     """
 
     low: int
     highs: tuple[Term, ...]
-    marker: int | None = None
-    rising: bool = False
+    sentinel: int | None = None
+    ascending: bool = False
     distinct: bool = False
 
-    def allows(self, other: "Contents") -> bool:
-        """Whether all that is said here follows from `other`, both being of known numbers."""
+    def allows(self, other: "ValueSummary") -> bool:
+        """Whether `other` implies this summary. The bounds of both must be constants."""
         return (
             self.low <= other.low
             and other.highs[0].low <= self.highs[0].low
-            and other.marker in (None, self.marker)
-            and other.rising >= self.rising
+            and other.sentinel in (None, self.sentinel)
+            and other.ascending >= self.ascending
             and other.distinct >= self.distinct
         )
 
 
-def summary(values: NDArray[Any], *, ordered: bool) -> Contents | None:
-    """Describe real integers. Their order costs more to look at, and only races need it."""
+def summary(values: NDArray[Any], *, ordered: bool) -> ValueSummary | None:
+    """Summarize real integers. Checking their order costs more, and only races need it."""
     if not values.size:
         return None
-    low, high, marker = int(values.min()), int(values.max()), None
+    low, high, sentinel = int(values.min()), int(values.max()), None
     if low < 0 <= high and (rest := int(values.min(where=values != low, initial=high))) >= 0:
-        low, marker = rest, low
+        low, sentinel = rest, low
     is_row = ordered and values.ndim == 1 and values.size > 1
-    return Contents(
+    return ValueSummary(
         low=low,
         highs=(term(high),),
-        marker=marker,
-        rising=is_row and bool((values[:-1] <= values[1:]).all()),
+        sentinel=sentinel,
+        ascending=is_row and bool((values[:-1] <= values[1:]).all()),
         distinct=is_row and len(np.unique(values)) == values.size,
     )
 
 
-def reads(terms: Iterable[Term]) -> dict[View, list[Atom]]:
+def reads(terms: Iterable[Term]) -> dict[SymbolicTensor, list[Atom]]:
     """Return the integers loaded in `terms`, by their tensor."""
-    found: dict[View, list[Atom]] = {}
+    found: dict[SymbolicTensor, list[Atom]] = {}
     for atom in atoms(terms):
-        if isinstance(atom.label, Element):
+        if isinstance(atom.label, LoadedFrom):
             found.setdefault(atom.label.view, []).append(atom)
     return found
 
 
-def conditions(terms: Iterable[Term], of: Callable[[View], Contents | None]) -> list[Term]:
+def conditions(
+    terms: Iterable[Term], of: Callable[[SymbolicTensor], ValueSummary | None]
+) -> list[Term]:
     """Return what the contents of their tensors say about the integers loaded in `terms`."""
     return [
         condition
@@ -74,16 +77,20 @@ def conditions(terms: Iterable[Term], of: Callable[[View], Contents | None]) -> 
     ]
 
 
-def _about(view: View, loaded: list[Atom], contents: Contents) -> Iterator[Term]:
+def _about(view: SymbolicTensor, loaded: list[Atom], contents: ValueSummary) -> Iterator[Term]:
     for value in map(term, loaded):
         usual = all_of([at_most(contents.low, value), *(at_most(value, n) for n in contents.highs)])
-        yield usual if contents.marker is None else any_of([usual, equal(value, contents.marker)])
+        yield (
+            usual if contents.sentinel is None else any_of([usual, equal(value, contents.sentinel)])
+        )
     if view.strides != (ONE,):
         return
-    for a, b in itertools.permutations(loaded, 2) if contents.rising or contents.distinct else ():
+    for a, b in (
+        itertools.permutations(loaded, 2) if contents.ascending or contents.distinct else ()
+    ):
         (here,), (there,) = a.operands, b.operands
         unordered = negate(all_of([at_most(0, here), within(there, here + 1, view.shape[0] - 1)]))
-        if contents.rising:
+        if contents.ascending:
             yield any_of([unordered, at_most(term(a), term(b))])
         if contents.distinct:
             yield any_of([unordered, differ(term(a), term(b))])

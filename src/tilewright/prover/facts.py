@@ -1,6 +1,6 @@
-"""The quick way to decide an inequality: replace each unknown by its bound, innermost first.
+"""A fast, incomplete decision procedure: it eliminates each variable by substituting a bound.
 
-It settles most claims in microseconds and never wrongly. "No" means only that the solver must look.
+It discharges most obligations in microseconds. True is always right; False leaves it to the solver.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ _STEPS = 120
 
 
 class Facts:
-    """Conditions that all hold."""
+    """A path condition: a set of conditions that all hold."""
 
     def __init__(self, conditions: Iterable[Term] = (), outer: "Facts | None" = None) -> None:
         self._known: dict[Term, None] = dict(outer._known) if outer else {}
@@ -62,12 +62,12 @@ class Facts:
         self._known[condition] = None
         atom = condition.atom
         if atom and atom.kind in ("nonnegative", "zero"):
-            self._file(atom.operands[0])
+            self._add_bound(atom.operands[0])
             if atom.kind == "zero":
-                self._file(-atom.operands[0])
+                self._add_bound(-atom.operands[0])
 
-    def _file(self, bound: Term) -> None:
-        """Keep `bound >= 0` under its top atom, and what it says of the others under theirs."""
+    def _add_bound(self, bound: Term) -> None:
+        """Store `bound >= 0` under its top atom, then eliminate that atom and repeat."""
         while bound.low < 0 and (atom := bound.top()):
             if bound in self._bounds.get(atom, ()):
                 return
@@ -103,7 +103,8 @@ class Facts:
         )
 
     def _cancel(self, goal: Term, slope: Term, bound: Term, scale: Term) -> Term | None:
-        """Subtract a multiple of `bound` from `goal`, so that the atom with these slopes goes."""
+        """Eliminate an atom from `goal`, where its coefficient is `slope`, by subtracting a
+        multiple of `bound`, where it is `scale`."""
         if scale.high <= 0 or (scale.low < 1 and not self.nonnegative(scale - 1)):
             return None
         times, left = slope.split(scale)
@@ -112,7 +113,7 @@ class Facts:
         return goal * scale + (scale - ONE) - bound * slope  # Integers: above -scale is enough.
 
     def _bounds_of(self, atom: Atom, fuel: Iterator[int]) -> Iterator[Term]:
-        """Yield nonnegative terms whose top is `atom`."""
+        """Yield nonnegative terms whose top atom is `atom`."""
         yield from self._bounds.get(atom, ())
         this = term(atom)
         if atom.kind == "minimum":

@@ -1,7 +1,7 @@
 """Whether two programs can touch one byte.
 
-Equal addresses give one equation, with products in it. Like a number in a mixed radix, it falls
-apart into an equation for each digit, and those are mostly linear.
+Equal addresses give one nonlinear equation. It is delinearized: split, like a number in a mixed
+radix, into an equation for each digit. Those are mostly linear.
 """
 
 import functools
@@ -11,26 +11,36 @@ from collections.abc import Iterator
 
 from tilewright.prover.algebra import Substitution, any_of, differ, equal, within
 from tilewright.prover.facts import Facts
-from tilewright.prover.rules.values import Access, Scope
-from tilewright.prover.rules.walk import Walk
-from tilewright.prover.suspicion import Suspicion
-from tilewright.prover.terms import ONE, TRUE, ZERO, Atom, Term, Undecidable, atoms, term, twin
+from tilewright.prover.rules.interpreter import SymbolicExecution
+from tilewright.prover.rules.values import ElementAccess, Scope
+from tilewright.prover.terms import (
+    ONE,
+    TRUE,
+    ZERO,
+    Atom,
+    Term,
+    Undecidable,
+    atoms,
+    fresh_copy,
+    term,
+)
+from tilewright.prover.verification import VerificationCondition
 
 
-def suspicions(walk: Walk) -> Iterator[Suspicion]:
-    other = Substitution(lambda atom: twin(atom) if _is_own(atom) else None)
-    other_ids = tuple(map(other, walk.ids))
-    apart = any_of(map(differ, walk.ids, other_ids))
-    shared = [access for access in walk.accesses if access.view.storage in walk.written]
-    settled = set()
+def open_conditions(execution: SymbolicExecution) -> Iterator[VerificationCondition]:
+    other = Substitution(lambda atom: fresh_copy(atom) if _is_per_program(atom) else None)
+    other_ids = tuple(map(other, execution.ids))
+    apart = any_of(map(differ, execution.ids, other_ids))
+    shared = [access for access in execution.accesses if access.view.storage in execution.written]
+    discharged = set()
     for first, second in itertools.combinations_with_replacement(shared, 2) if apart.high else ():
         if first.view.storage != second.view.storage:
             continue
         if not (first.writes or second.writes) or not (first.plain or second.plain):
             continue
-        walk.tick()
+        execution.check_deadline()
         key = tuple((_address(a), a.width_bytes, a.facts.conditions) for a in (first, second))
-        if key in settled:
+        if key in discharged:
             continue
         facts = first.facts.assuming(*map(other, second.facts.conditions))
         distance = _address(first) - other(_address(second))
@@ -41,29 +51,27 @@ def suspicions(walk: Walk) -> Iterator[Suspicion]:
             overlap = [equal(digit, 0) for digit in _digits(whole, facts)]
         else:
             overlap = [within(distance, 1 - width, second.width_bytes - 1)]
-        if any(map(facts.exclude, overlap)) or _same_program(facts, overlap, apart):
-            settled.add(key)
+        if any(map(facts.exclude, overlap)) or facts.assuming(*overlap).exclude(apart):
+            discharged.add(key)
             continue
-        harm = functools.partial(_values_differ, first, second, other) if aligned else None
+        values_differ = functools.partial(_values_differ, first, second, other) if aligned else None
         frames = (first if first.writes else second).frames
-        programs = (walk.ids, other_ids)
-        yield Suspicion("race", frames, facts.assuming(*overlap), apart, programs, first.view, harm)
+        programs = (execution.ids, other_ids)
+        yield VerificationCondition(
+            "race", frames, facts.assuming(*overlap), apart, programs, first.view, values_differ
+        )
 
 
-def _same_program(facts: Facts, overlap: list[Term], apart: Term) -> bool:
-    return facts.assuming(*overlap).exclude(apart)
-
-
-def _is_own(atom: Atom) -> bool:
+def _is_per_program(atom: Atom) -> bool:
     """Whether each program has its own value of this variable."""
     return isinstance(atom.label, Scope)
 
 
-def _address(access: Access) -> Term:
+def _address(access: ElementAccess) -> Term:
     return access.view.start_bytes + access.offset_bytes
 
 
-def _values_differ(first: Access, second: Access, other: Substitution) -> Term:
+def _values_differ(first: ElementAccess, second: ElementAccess, other: Substitution) -> Term:
     """Two writes of the same value are no race."""
     if first.stored is None or second.stored is None:
         return TRUE
@@ -89,7 +97,9 @@ def _radices(difference: Term) -> list[Term]:
     """Return the factors that all programs share in each product, the largest first."""
     found: dict[Term, None] = {}
     for monomial, factor in difference.parts.items():
-        shared = tuple(atom for atom in monomial if not any(map(_is_own, atoms([term(atom)]))))
+        shared = tuple(
+            atom for atom in monomial if not any(map(_is_per_program, atoms([term(atom)])))
+        )
         if shared != monomial:
             found[Term({shared: abs(factor)})] = None
     found.pop(ONE, None)

@@ -1,6 +1,6 @@
-"""Runs just the programs at fault on the executor, in memory of our own.
+"""Runs only the programs at fault on the executor, in scratch memory.
 
-A fault is reported only in the executor's words, so the two cannot disagree about what one is.
+Only the executor's findings are reported, so the two cannot disagree about what a fault is.
 """
 
 import contextlib
@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from tilewright import execute
 from tilewright.finding import Finding, ProgramId
 from tilewright.launch import Launch, Storage, Tensor, WriteMap
-from tilewright.prover import TIMEOUT_SECONDS
-from tilewright.prover.suspicion import KINDS
+from tilewright.prover.defaults import TIMEOUT_SECONDS
 from tilewright.prover.terms import Undecidable
+from tilewright.prover.verification import KINDS
 
 Bytes = NDArray[np.uint8]
 _MAP_NORESERVE = 0x4000
@@ -25,7 +25,7 @@ _HANG_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 2**28
 
 
-class Scratch:
+class ScratchMemory:
     """Zeroed storages that cost memory only where they are touched."""
 
     def __init__(self) -> None:
@@ -46,9 +46,9 @@ def faults(launch: Launch, programs: Sequence[ProgramId] | None) -> list[Finding
     execute.prepare()
     chosen = None if programs is None else tuple(dict.fromkeys(programs))
     size_bytes = sum(it.storage.size_bytes for it in launch.arguments if isinstance(it, Tensor))
-    patience = min(_HANG_SECONDS + size_bytes / _SLOWEST_BYTES_PER_SECOND, TIMEOUT_SECONDS)
+    seconds = min(_HANG_SECONDS + size_bytes / _SLOWEST_BYTES_PER_SECOND, TIMEOUT_SECONDS)
     with contextlib.redirect_stdout(io.StringIO()):  # The kernel's prints belong to its real run.
-        outcome = execute.run(launch, execute.Options(programs=chosen, hang_seconds=patience))
+        outcome = execute.run(launch, execute.Options(programs=chosen, hang_seconds=seconds))
     if outcome.interrupted:
         raise KeyboardInterrupt
     if outcome.unchecked:
@@ -62,6 +62,6 @@ def faults(launch: Launch, programs: Sequence[ProgramId] | None) -> list[Finding
 def strided(
     data: Bytes, item_bytes: int, shape: Sequence[int], strides: Sequence[int]
 ) -> NDArray[Any]:
-    """View bytes as the signed integers that the IR takes them for."""
+    """View bytes as signed integers, which is how the prover reads the IR's signless ones."""
     steps = [stride * item_bytes for stride in strides]
     return np.ndarray(shape, np.dtype(f"i{item_bytes}"), data, 0, steps)

@@ -6,30 +6,33 @@ from weakref import WeakKeyDictionary
 
 from tilewright.finding import Finding, ProgramId
 from tilewright.launch import Argument, Descriptor, Kernel, Launch, Storage, Tensor
-from tilewright.prover import claims, contents, replay
-from tilewright.prover.contents import Contents
-from tilewright.prover.problem import Problem, View, of_launch
-from tilewright.prover.rules.memory import Element
+from tilewright.prover import contents, obligations, replay
+from tilewright.prover.contents import ValueSummary
+from tilewright.prover.rules.interpreter import interpret
+from tilewright.prover.rules.memory import LoadedFrom
 from tilewright.prover.rules.values import limits
-from tilewright.prover.rules.walk import walk
-from tilewright.prover.solver import OutOfTime, clock
-from tilewright.prover.suspicion import Witness
+from tilewright.prover.solver import SolverTimeout, clock
+from tilewright.prover.symbolic_launch import SymbolicLaunch, SymbolicTensor, of_launch
 from tilewright.prover.terms import Term, Undecidable, atoms, variable
+from tilewright.prover.verification import Witness
 
 Fetch = Callable[[int, int], replay.Bytes]
 """Gives the current bytes at an address of the launch's memory, wherever that is."""
 
-_MOST_COPIED_BYTES = 2**30
-_MOST_RUN_BYTES = 2**28
-_MOST_REMEMBERED = 4096
+_Summaries = dict[SymbolicTensor, ValueSummary | None]
+
+_MAX_COPIED_BYTES = 2**30
+_MAX_RUN_BYTES = 2**28
+_MAX_CACHED = 4096
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """With no `findings` and no `doubt`, the launch is free of the prover's kinds of fault.
+    """The prover's answer for one launch.
 
-    A `lasting` decision holds whatever the tensors contain. An `opaque` kernel may reach memory
-    that is not among its arguments.
+    With no `findings` and no `doubt` (the reason why it is undecided), the launch is free of the
+    prover's kinds of fault. A `lasting` decision holds whatever the tensors contain. An `opaque`
+    kernel may reach memory that is not among its arguments.
     """
 
     findings: tuple[Finding, ...] = ()
@@ -39,103 +42,104 @@ class Decision:
 
 
 class Decider:
-    """Remembers its decisions, each with the contents of the tensors that it rests on."""
+    """Decides launches, and caches each decision with the tensor contents that it relied on."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._known: dict[Problem, tuple[dict[View, Contents | None], Decision]] = {}
-        self._idle: WeakKeyDictionary[Kernel, set[int]] = WeakKeyDictionary()
+        self._known: dict[SymbolicLaunch, tuple[_Summaries, Decision]] = {}
+        self._irrelevant: WeakKeyDictionary[Kernel, set[int] | None] = WeakKeyDictionary()
 
     def decide(self, launch: Launch, fetch: Fetch) -> Decision:
         if min(launch.grid) <= 0:
             return Decision()
         deadline = clock() + self._seconds
-        problem = self._without_idle_scalars(of_launch(launch), deadline)
+        symbolic = self._generalized(of_launch(launch), deadline)
         memory = _Memory(launch, fetch)
-        before, decision = self._known.get(problem, ({}, None))
+        before, decision = self._known.get(symbolic, ({}, None))
         if decision and all(memory.fits(view, was) for view, was in before.items()):
             return decision
         if before and not (decision and (decision.findings or decision.doubt)):
-            decision = self._attempt(problem, memory.widened(before), deadline, replays=False)
+            decision = self._attempt(symbolic, memory.widened(before), deadline, replays=False)
             if not decision.doubt:
                 return decision
-        return self._attempt(problem, memory, deadline, replays=True)
+        return self._attempt(symbolic, memory, deadline, replays=True)
 
     def run_copy(self, launch: Launch, fetch: Fetch) -> list[Finding] | None:
         """Run a whole launch on copies of its tensors. Return None if that cannot be done."""
         memory = _Memory(launch, fetch)
         try:
-            return memory.replay(None) if memory.size_bytes <= _MOST_RUN_BYTES else None
+            return memory.replay(None) if memory.size_bytes <= _MAX_RUN_BYTES else None
         except Undecidable:
             return None
 
     def _attempt(
-        self, problem: Problem, memory: "_Memory", deadline: float, *, replays: bool
+        self, symbolic: SymbolicLaunch, memory: "_Memory", deadline: float, *, replays: bool
     ) -> Decision:
         findings: list[Finding] = []
         doubt, opaque = None, False
         try:
-            if witnesses := list(_witnesses(problem, memory, deadline)):
+            if witnesses := list(_witnesses(symbolic, memory, deadline)):
                 findings = memory.confirm(witnesses) if replays else []
-                doubt = None if findings else f"the prover cannot rule out {witnesses[0].suspicion}"
+                doubt = None if findings else f"the prover cannot rule out {witnesses[0].vc}"
         except (Undecidable, RecursionError) as error:
             doubt, opaque = f"the prover cannot follow it: {error}", True
-        except OutOfTime:
+        except SolverTimeout:
             doubt = f"the prover had no answer in {self._seconds:g} s"
         decision = Decision(tuple(findings), doubt, lasting=not memory.used, opaque=opaque)
-        if len(self._known) >= _MOST_REMEMBERED:
+        if len(self._known) >= _MAX_CACHED:
             self._known.clear()
-        self._known[problem] = (memory.used, decision)
+        self._known[symbolic] = (memory.used, decision)
         return decision
 
-    def _without_idle_scalars(self, problem: Problem, deadline: float) -> Problem:
-        """A seed or a step count that no address depends on does not make a launch a new one."""
-        if problem.kernel not in self._idle:
-            self._idle[problem.kernel] = set()  # Most kernels are launched with few arguments.
-            return problem
-        if problem not in self._known and not self._idle[problem.kernel]:
-            self._idle[problem.kernel] = {-1, *_idle_scalars(problem, deadline)}
-        idle = self._idle[problem.kernel]
-        arguments = (None if at in idle else each for at, each in enumerate(problem.arguments))
-        return replace(problem, arguments=tuple(arguments))
+    def _generalized(self, symbolic: SymbolicLaunch, deadline: float) -> SymbolicLaunch:
+        """Leave out of the cache's key the scalars that no address depends on, such as a seed."""
+        kernel = symbolic.kernel
+        if kernel not in self._irrelevant:  # Finding them pays only if the arguments ever change.
+            self._irrelevant[kernel] = None
+            return symbolic
+        if symbolic not in self._known and self._irrelevant[kernel] is None:
+            self._irrelevant[kernel] = _irrelevant_scalars(symbolic, deadline)
+        dropped = self._irrelevant[kernel] or ()
+        arguments = (None if at in dropped else each for at, each in enumerate(symbolic.arguments))
+        return replace(symbolic, arguments=tuple(arguments))
 
 
-def _idle_scalars(problem: Problem, deadline: float) -> set[int]:
-    kinds = [parameter.type for parameter in problem.kernel.module.entry.parameters]
+def _irrelevant_scalars(symbolic: SymbolicLaunch, deadline: float) -> set[int]:
+    kinds = [parameter.type for parameter in symbolic.kernel.module.entry.parameters]
     free = {
         at: variable(*limits(kinds[at]))
-        for at, argument in enumerate(problem.arguments)
+        for at, argument in enumerate(symbolic.arguments)
         if isinstance(argument, Term)
     }
-    arguments = tuple(free.get(at, each) for at, each in enumerate(problem.arguments))
+    arguments = tuple(free.get(at, each) for at, each in enumerate(symbolic.arguments))
     try:
-        reading = walk(replace(problem, arguments=arguments), deadline)
-    except (Undecidable, OutOfTime):
+        execution = interpret(replace(symbolic, arguments=arguments), deadline)
+    except (Undecidable, SolverTimeout):
         return set()
-    terms = [wrap.condition for _, wrap in reading.hazards]
-    for access in reading.accesses:
+    terms = [overflow.condition for _, overflow in execution.overflow_conditions]
+    for access in execution.accesses:
         terms += (access.offset_bytes, *access.facts.conditions)
     used = set(atoms(terms))
     return {at for at, value in free.items() if value.atom not in used}
 
 
-def _witnesses(problem: Problem, memory: "_Memory", deadline: float) -> Iterator[Witness]:
-    for suspicion in claims.suspicions(walk(problem, deadline)):
-        ordered = suspicion.kind == "race"
-        if ordered or not contents.reads([suspicion.fault]):
-            witness = suspicion.witness((), deadline)
+def _witnesses(symbolic: SymbolicLaunch, memory: "_Memory", deadline: float) -> Iterator[Witness]:
+    for vc in obligations.open_conditions(interpret(symbolic, deadline)):
+        ordered = vc.kind == "race"
+        if ordered or not contents.reads([vc.fault]):
+            witness = vc.witness((), deadline)
             if witness is None:
                 continue
             if not contents.reads(witness.conditions):
                 yield witness
                 continue
-        given = contents.conditions(suspicion.conditions, memory.reader(ordered=ordered))
-        if witness := suspicion.witness(given, deadline):
+        given = contents.conditions(vc.conditions, memory.reader(ordered=ordered))
+        if witness := vc.witness(given, deadline):
             yield witness
 
 
 class _Memory:
-    """The tensors of a launch. `used` has those that were read, and what was taken from them."""
+    """The tensors of a launch. `used` has the summary of each one that a proof relied on."""
 
     def __init__(self, launch: Launch, fetch: Fetch) -> None:
         self._launch, self._fetch = launch, fetch
@@ -143,34 +147,36 @@ class _Memory:
         self._tensors = {each.name: each for each in given if isinstance(each, Tensor)}
         self._storages = {each.storage.address: each.storage for each in self._tensors.values()}
         self.size_bytes = sum(storage.size_bytes for storage in self._storages.values())
-        self._seen: dict[tuple[View, bool], Contents | None] = {}
-        self._slack: dict[View, Contents | None] = {}
-        self.used: dict[View, Contents | None] = {}
+        self._seen: dict[tuple[SymbolicTensor, bool], ValueSummary | None] = {}
+        self._earlier: _Summaries = {}
+        self.used: _Summaries = {}
 
-    def reader(self, *, ordered: bool) -> Callable[[View], Contents | None]:
-        def read(view: View) -> Contents | None:
+    def reader(self, *, ordered: bool) -> Callable[[SymbolicTensor], ValueSummary | None]:
+        def read(view: SymbolicTensor) -> ValueSummary | None:
             found = self._summary(view, ordered)
-            if found and (wider := self._slack.get(view)):
+            if found and (wider := self._earlier.get(view)):
                 high = max(found.highs[0], wider.highs[0], key=lambda each: each.low)
-                marker = wider.marker if found.marker is None else found.marker
-                found = replace(found, low=min(found.low, wider.low), highs=(high,), marker=marker)
+                sentinel = wider.sentinel if found.sentinel is None else found.sentinel
+                found = replace(
+                    found, low=min(found.low, wider.low), highs=(high,), sentinel=sentinel
+                )
             if ordered or view not in self.used:
                 self.used[view] = found
             return found
 
         return read
 
-    def fits(self, view: View, was: Contents | None) -> bool:
-        now = self._summary(view, was is not None and (was.rising or was.distinct))
+    def fits(self, view: SymbolicTensor, was: ValueSummary | None) -> bool:
+        now = self._summary(view, was is not None and (was.ascending or was.distinct))
         return was is None or now is None or was.allows(now)
 
-    def widened(self, before: dict[View, Contents | None]) -> "_Memory":
-        """Return a memory whose ranges take in earlier ones, so that one proof serves both."""
+    def widened(self, before: _Summaries) -> "_Memory":
+        """Return a memory whose ranges also cover earlier ones, so that one proof serves both."""
         wider = _Memory(self._launch, self._fetch)
-        wider._seen, wider._slack = self._seen, before
+        wider._seen, wider._earlier = self._seen, before
         return wider
 
-    def _summary(self, view: View, ordered: bool) -> Contents | None:
+    def _summary(self, view: SymbolicTensor, ordered: bool) -> ValueSummary | None:
         if (view, ordered) not in self._seen:
             tensor, found = self._tensors[view.name], None
             if 0 not in tensor.shape:
@@ -182,11 +188,13 @@ class _Memory:
         return self._seen[view, ordered]
 
     def confirm(self, witnesses: list[Witness]) -> list[Finding]:
-        """Replay on copies. Storages too large to copy are zero, if no fault depends on them."""
-        terms = [term for witness in witnesses for term in witness.suspicion.conditions]
+        """Replay on copies. If they are too large, those that no fault depends on stay zero."""
+        terms = [term for witness in witnesses for term in witness.vc.conditions]
         needed = None
-        if self.size_bytes > _MOST_COPIED_BYTES:
-            if any(it.kind == "apply" and not isinstance(it.label, Element) for it in atoms(terms)):
+        if self.size_bytes > _MAX_COPIED_BYTES:
+            if any(
+                it.kind == "apply" and not isinstance(it.label, LoadedFrom) for it in atoms(terms)
+            ):
                 return []
             needed = {self._tensors[view.name].storage.address for view in contents.reads(terms)}
         found = self.replay([at for witness in witnesses for at in witness.programs], needed)
@@ -197,7 +205,7 @@ class _Memory:
     def replay(
         self, programs: list[ProgramId] | None, needed: set[int] | None = None
     ) -> list[Finding]:
-        scratch, copies = replay.Scratch(), {}
+        scratch, copies = replay.ScratchMemory(), {}
         for address, storage in self._storages.items():
             copies[address], data = scratch.allocate(storage.size_bytes)
             if storage.size_bytes and (needed is None or address in needed):

@@ -22,7 +22,7 @@ def clock() -> float:
     return time.thread_time()
 
 
-class OutOfTime(Exception):
+class SolverTimeout(Exception):
     """The solver reached its deadline with no answer."""
 
 
@@ -45,8 +45,8 @@ class Model:
 def solve(conditions: Sequence[Term], deadline: float) -> Model | None:
     """Return values that make all of `conditions` true, or None if there are none.
 
-    Nonlinear problems are quick or hopeless by luck of the search order, so a try that stalls is
-    followed by a longer one in another order. `deadline` is a reading of `clock`.
+    On a nonlinear problem z3's time varies hugely with its seed, so a try that stalls is restarted
+    with another seed and more time. `deadline` is a reading of `clock`.
     """
     if FALSE in conditions:
         return None
@@ -65,22 +65,22 @@ def solve(conditions: Sequence[Term], deadline: float) -> Model | None:
         if answer == z3.sat:
             return script.read(solver.model())
         attempt += 1
-    raise OutOfTime
+    raise SolverTimeout
 
 
 def smallest(
     conditions: Sequence[Term], model: Model, goals: Iterable[Term], deadline: float
 ) -> Model:
-    """Improve `model` until each of `goals` in turn is least, or time runs out."""
+    """Minimize each of `goals` in turn, starting from `model`, until time runs out."""
     conditions = list(conditions)
     for goal in goals:
         low, reach = goal.low, 1
         while low < model[goal]:
             limit = min(low + reach - 1, (low + model[goal] - 1) // 2)
-            patience = min(deadline, clock() + 4 * _FIRST_TRY_SECONDS)
+            give_up_at = min(deadline, clock() + 4 * _FIRST_TRY_SECONDS)
             try:
-                better = solve([*conditions, at_most(goal, limit)], patience)
-            except OutOfTime:
+                better = solve([*conditions, at_most(goal, limit)], give_up_at)
+            except SolverTimeout:
                 if clock() >= deadline:
                     return model
                 better = None
@@ -97,6 +97,8 @@ def _number(value: int) -> str:
 
 
 class _Script:
+    """Conditions as SMT-LIB text."""
+
     def __init__(self, conditions: Sequence[Term]) -> None:
         self._lines: list[str] = []
         self._names: dict[Atom, str] = {}

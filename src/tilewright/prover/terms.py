@@ -1,6 +1,6 @@
 """Integer terms in a normal form: polynomials over atoms, each with a known interval.
 
-A condition is a term that is 0 or 1. Equal atoms are one object, so terms compare quickly.
+A condition is a term that is 0 or 1. Atoms are interned, so terms compare quickly.
 """
 
 import itertools
@@ -11,9 +11,9 @@ from operator import attrgetter
 from weakref import WeakValueDictionary
 
 CONDITIONS = frozenset({"nonnegative", "zero", "nonzero", "and", "or"})
-_MOST_MONOMIALS = 4096
-_serials = itertools.count()
-_by_serial = attrgetter("serial")
+_MAX_MONOMIALS = 4096
+_numbers = itertools.count()
+_by_number = attrgetter("number")
 
 
 class Undecidable(Exception):
@@ -22,10 +22,10 @@ class Undecidable(Exception):
 
 @dataclass(eq=False, repr=False)
 class Atom:
-    """What a polynomial cannot express: a variable, a quotient, a choice, a comparison, ...
+    """A factor that is not a polynomial: a variable, a quotient, a choice, a comparison, ...
 
-    `label` names a variable's owner or an unknown function. `rank` puts an atom above all that it
-    is made of, and a later variable above an earlier one.
+    `label` names a variable's owner or an uninterpreted function. `rank` orders elimination: an
+    atom ranks above its operands, and a later variable above an earlier one.
     """
 
     kind: str
@@ -34,7 +34,7 @@ class Atom:
     low: int
     high: int
     rank: tuple[int, int, int]
-    serial: int
+    number: int
 
 
 Monomial = tuple[Atom, ...]
@@ -77,7 +77,7 @@ class Term:
     def __mul__(self, other: "Term | int") -> "Term":
         if isinstance(other, int):
             return Term({key: factor * other for key, factor in self.parts.items() if other})
-        if len(self.parts) * len(other.parts) > _MOST_MONOMIALS:
+        if len(self.parts) * len(other.parts) > _MAX_MONOMIALS:
             raise Undecidable("its index arithmetic is too long to expand")
         pairs = itertools.product(self.parts.items(), other.parts.items())
         return _collect({}, ((_times(a, b), m * n) for (a, m), (b, n) in pairs))
@@ -115,7 +115,7 @@ class Term:
 
 
 def _times(left: Monomial, right: Monomial) -> Monomial:
-    return tuple(sorted(left + right, key=_by_serial)) if left and right else left + right
+    return tuple(sorted(left + right, key=_by_number)) if left and right else left + right
 
 
 def _without(monomial: Monomial, atoms: Monomial) -> Monomial | None:
@@ -151,24 +151,24 @@ _interned: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 
 
 def variable(low: int, high: int, label: Hashable = None) -> Term:
-    """Return a new unknown. It is a constant if its range leaves no choice."""
+    """Return a new variable. It is a constant if its range leaves no choice."""
     if low == high:
         return term(low)
-    serial = next(_serials)
-    return term(Atom("variable", (), label, low, high, (serial, 0, serial), serial))
+    number = next(_numbers)
+    return term(Atom("variable", (), label, low, high, (number, 0, number), number))
 
 
-def twin(original: Atom) -> Term:
-    """Return a new variable with the range and the place in the order of `original`."""
-    serial = next(_serials)
-    rank = (original.rank[0], 0, serial)
-    return term(Atom("variable", (), original.label, original.low, original.high, rank, serial))
+def fresh_copy(original: Atom) -> Term:
+    """Return a new variable with the range and the rank of `original`."""
+    number = next(_numbers)
+    rank = (original.rank[0], 0, number)
+    return term(Atom("variable", (), original.label, original.low, original.high, rank, number))
 
 
 def compound(
     kind: str, operands: tuple[Term, ...], low: int, high: int, label: Hashable = None
 ) -> Term:
-    """Return the one atom with these parts. Kind `apply` is the unknown function `label`."""
+    """Return the interned atom with these parts. Kind `apply` calls the function `label`."""
     if low == high:
         return term(low)
     key = (kind, operands, label, low, high)
@@ -176,8 +176,8 @@ def compound(
     if atom is None:
         ranks = (top.rank for operand in operands if (top := operand.top()))
         level, depth, _ = max(ranks, default=(-1, 0, 0))
-        serial = next(_serials)
-        atom = Atom(kind, operands, label, low, high, (level, depth + 1, serial), serial)
+        number = next(_numbers)
+        atom = Atom(kind, operands, label, low, high, (level, depth + 1, number), number)
         _interned[key] = atom
     return term(atom)
 

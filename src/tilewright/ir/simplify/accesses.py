@@ -4,9 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from tilewright.errors import Unsupported
+from tilewright.ir.enums import (
+    DescriptorReduceKind,
+    IntPredicate,
+    MemSemantic,
+    MemSyncScope,
+    PaddingOption,
+)
 from tilewright.ir.nodes import Op, Type, Value
 from tilewright.ir.operations import Effect
 from tilewright.ir.simplify.writer import I1, I32, I64, Writer, shaped
@@ -15,8 +23,13 @@ Action = IntEnum("Action", "LOAD STORE ATOMIC_LOAD ATOMIC_STORE ATOMIC_UPDATE PO
 Update = IntEnum("Update", "AND OR XOR ADD FADD SMAX SMIN UMAX UMIN EXCHANGE CAS FMAX FMIN")
 Ordering = IntFlag("Ordering", "ACQUIRES RELEASES VOLATILE")
 Parts = tuple[Value, ...]
-_NAN_PADDING, _CTA_SCOPE, _UNSIGNED_LESS = 2, 2, 6
-_ORDERINGS = {2: Ordering.ACQUIRES, 3: Ordering.RELEASES, 4: Ordering.ACQUIRES | Ordering.RELEASES}
+"""The values that replace one: several for a block pointer or a descriptor (see `flatten`)."""
+_ORDERINGS = {
+    MemSemantic.RELAXED: Ordering(0),
+    MemSemantic.ACQUIRE: Ordering.ACQUIRES,
+    MemSemantic.RELEASE: Ordering.RELEASES,
+    MemSemantic.ACQUIRE_RELEASE: Ordering.ACQUIRES | Ordering.RELEASES,
+}
 _EFFECTS = {
     Action.LOAD: Effect.READ,
     Action.STORE: Effect.WRITE,
@@ -27,12 +40,12 @@ _EFFECTS = {
 }
 # By a descriptor's kind of reduction: for signed integers, unsigned ones and floats.
 _REDUCTIONS = {
-    1: (Update.ADD, Update.ADD, Update.FADD),
-    2: (Update.SMIN, Update.UMIN, Update.FMIN),
-    3: (Update.SMAX, Update.UMAX, Update.FMAX),
-    6: (Update.AND,) * 3,
-    7: (Update.OR,) * 3,
-    8: (Update.XOR,) * 3,
+    DescriptorReduceKind.ADD: (Update.ADD, Update.ADD, Update.FADD),
+    DescriptorReduceKind.MIN: (Update.SMIN, Update.UMIN, Update.FMIN),
+    DescriptorReduceKind.MAX: (Update.SMAX, Update.UMAX, Update.FMAX),
+    DescriptorReduceKind.AND: (Update.AND,) * 3,
+    DescriptorReduceKind.OR: (Update.OR,) * 3,
+    DescriptorReduceKind.XOR: (Update.XOR,) * 3,
 }
 
 
@@ -50,7 +63,7 @@ class Operands(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What an access does. `through` names the kind of pointer, for the repair that fits it."""
+    """The attribute of a `tw.access`. `through` is the original kind of pointer, for messages."""
 
     action: Action
     update: Update | None = None
@@ -64,7 +77,7 @@ class Access:
 
 
 def flatten(kind: Type) -> list[Type]:
-    """The values that stand for one of this type.
+    """Return the types of the values that replace one of this type.
 
     A block pointer is its base, shape, strides and offsets. A descriptor is its base, shape and
     strides, then whether it pads with NaN and whether it rounds to tf32.
@@ -102,7 +115,7 @@ def _tile(
     starts: Sequence[Value],
     bounded: Sequence[int],
 ) -> Operands:
-    """The pointers and the mask of a block. A start that is a tensor gives each index itself."""
+    """Return a block's pointers and mask. A start that is a tensor lists its axis's indices."""
     rank, shape = len(block), tuple(block)
     pointer, mask = writer.spread(parts[0], shape), None
     for axis, (extent, start) in enumerate(zip(block, starts, strict=True)):
@@ -120,74 +133,85 @@ def _tile(
         offset = writer.one("arith.muli", factors, index.type, modular=True)
         pointer = writer.binary("tt.addptr", pointer, writer.spread(offset, shape))
         if axis in bounded:
-            limit = writer.binary("arith.maxsi", parts[1 + axis], writer.constant(0, I64))
-            ends = [index, writer.spread(limit, line)]
-            inside = writer.one("arith.cmpi", ends, shaped(I1, line), predicate=_UNSIGNED_LESS)
-            inside = writer.spread(inside, shape)
+            inside = writer.spread(_in_range(writer, index, parts[1 + axis]), shape)
             mask = inside if mask is None else writer.binary("arith.andi", mask, inside)
     return Operands(pointer, mask)
 
 
+def _in_range(writer: Writer, index: Value, size: Value) -> Value:
+    """One unsigned comparison runs faster, and two signed ones are easier to reason about."""
+    line = index.type.shape
+    if writer.lower_only:
+        above = writer.compare(IntPredicate.SGE, index, writer.constant(0, index.type))
+        below = writer.compare(IntPredicate.SLT, index, writer.spread(size, line))
+        return writer.binary("arith.andi", above, below)
+    limit = writer.binary("arith.maxsi", size, writer.constant(0, I64))
+    return writer.compare(IntPredicate.ULT, index, writer.spread(limit, line))
+
+
 def _block_pointer(writer: Writer, op: Op, parts: Parts) -> Operands:
-    block = _block_type(op).shape
+    block = op.ptr.type.pointee.shape
     return _tile(writer, parts, block, parts[-len(block) :], op.attributes.get("boundaryCheck", ()))
 
 
-def _block_type(op: Op) -> Type:
-    block = op.operands[0].type.pointee
-    assert block is not None
-    return block
+def _load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(
+        Action.LOAD, flags=Ordering.VOLATILE if op.attributes.get("isVolatile") else Ordering(0)
+    )
+    if not op.ptr.type.is_tiled:
+        return _access(writer, access, Operands(given.ptr, given.mask, given.other))
+    padding = math.nan if op.padding == PaddingOption.PAD_NAN else 0
+    tile = _block_pointer(writer, op, given.ptr)
+    tile = tile._replace(other=writer.constant(padding, op.result.type) if tile.mask else None)
+    return _access(writer, replace(access, through="block pointer"), tile)
 
 
-def _load(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    flags = Ordering.VOLATILE if op.attributes.get("isVolatile") else Ordering(0)
-    if op.operands[0].type.is_tiled:
-        padding = math.nan if op.attributes.get("padding") == _NAN_PADDING else 0
-        tile = _block_pointer(writer, op, operands[0])
-        tile = tile._replace(other=writer.constant(padding, op.result.type) if tile.mask else None)
-        return _access(writer, Access(Action.LOAD, None, flags, "block pointer"), tile)
-    plain = Operands(*(parts[0] for parts in operands))
-    return _access(writer, Access(Action.LOAD, None, flags), plain)
-
-
-def _store(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    (data,) = operands[1]
-    if op.operands[0].type.is_tiled:
-        tile = _block_pointer(writer, op, operands[0])._replace(data=data)
+def _store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    if op.ptr.type.is_tiled:
+        tile = _block_pointer(writer, op, given.ptr)._replace(data=given.value)
         return _access(writer, Access(Action.STORE, through="block pointer"), tile)
-    mask = operands[2][0] if len(operands) > 2 else None
-    return _access(writer, Access(Action.STORE), Operands(operands[0][0], mask, data=data))
+    return _access(writer, Access(Action.STORE), Operands(given.ptr, given.mask, data=given.value))
 
 
-def _atomic(action: Action, *roles: str) -> Callable[[Writer, Op, list[Parts]], Parts]:
-    def rewrite(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-        flags = _ORDERINGS.get(op.attributes["sem"], Ordering(0))
-        update = Update(op.attributes.get("atomic_rmw_op", Update.CAS))
-        access = Access(
-            action,
-            update if action == Action.ATOMIC_UPDATE else None,
-            Ordering(0) if op.attributes["scope"] == _CTA_SCOPE else flags,
-            timed=action == Action.POLL and len(operands) > 2,
-        )
-        named = {role: parts[0] for role, parts in zip(roles, operands[1:], strict=False)}
-        loaded = _access(writer, access, Operands(operands[0][0], **named))
-        if action == Action.POLL:
-            return (
-                writer.one("arith.cmpi", [*loaded, named["compare"]], op.result.type, predicate=0),
-            )
-        return loaded
-
-    return rewrite
+def _ordering(op: Op) -> Ordering:
+    """An atomic of CTA scope orders nothing between programs."""
+    return Ordering(0) if op.scope == MemSyncScope.CTA else _ORDERINGS[op.sem]
 
 
-def _make_block_pointer(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    return tuple(parts[0] for parts in operands)
+def _atomic_load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(Action.ATOMIC_LOAD, flags=_ordering(op))
+    return _access(writer, access, Operands(given.ptr, given.mask))
 
 
-def _advance(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    parts, rank = operands[0], len(operands) - 1
-    pairs = zip(parts[-rank:], operands[1:], strict=True)
-    return (*parts[:-rank], *(writer.binary("arith.addi", at, by) for at, (by,) in pairs))
+def _atomic_store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(Action.ATOMIC_STORE, flags=_ordering(op))
+    return _access(writer, access, Operands(given.ptr, given.mask, data=given.value))
+
+
+def _atomic_rmw(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(Action.ATOMIC_UPDATE, Update(op.atomic_rmw_op), _ordering(op))
+    return _access(writer, access, Operands(given.ptr, given.mask, data=given.val))
+
+
+def _atomic_cas(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(Action.ATOMIC_UPDATE, Update.CAS, _ordering(op))
+    return _access(writer, access, Operands(given.ptr, data=given.val, compare=given.cmp))
+
+
+def _atomic_poll(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access = Access(Action.POLL, flags=_ordering(op), timed=given.timeout is not None)
+    (loaded,) = _access(writer, access, Operands(given.ptr, compare=given.expected))
+    return (writer.compare(IntPredicate.EQ, loaded, given.expected),)
+
+
+def _make_block_pointer(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    return given.base, *given.shape, *given.strides, *given.offsets
+
+
+def _advance(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    rank = len(given.offsets)
+    pairs = zip(given.ptr[-rank:], given.offsets, strict=True)
+    return *given.ptr[:-rank], *(writer.binary("arith.addi", at, by) for at, by in pairs)
 
 
 def _note_descriptor(writer: Writer, op: Op, block: Type, parts: Parts, inner: Value) -> None:
@@ -195,63 +219,62 @@ def _note_descriptor(writer: Writer, op: Op, block: Type, parts: Parts, inner: V
     writer.many("tw.descriptor", values, [], action=op.name.removeprefix("tt."), block=block)
 
 
-def _make_descriptor(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    pads_with_nan = writer.constant(op.attributes.get("padding") == _NAN_PADDING, I1)
-    sizes = (writer.wide(parts[0]) for parts in operands[1:])
-    parts = (operands[0][0], *sizes, pads_with_nan, writer.constant(0, I1))
+def _make_descriptor(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    pads_with_nan = writer.constant(op.padding == PaddingOption.PAD_NAN, I1)
+    sizes = map(writer.wide, (*given.shape, *given.strides))
+    parts = (given.base, *sizes, pads_with_nan, writer.constant(0, I1))
     assert op.result.type.pointee is not None
     _note_descriptor(writer, op, op.result.type.pointee, parts, writer.constant(0, I64))
     return parts
 
 
-def _descriptor_tile(writer: Writer, op: Op, parts: Parts, starts: list[Value]) -> Operands:
-    block = _block_type(op)
+def _descriptor_tile(writer: Writer, op: Op, given: SimpleNamespace) -> Operands:
+    starts = given.indices if hasattr(given, "indices") else [given.x_offsets, given.y_offset]
+    block, parts = op.desc.type.pointee, given.desc
     _note_descriptor(writer, op, block, parts, starts[-1])
     shape = (*starts[0].type.shape, *block.shape[1:]) if starts[0].type.shape else block.shape
     return _tile(writer, parts, shape, starts, range(len(shape)))
 
 
-def _descriptor_read(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    parts, *starts = operands
-    tile = _descriptor_tile(writer, op, parts, [start for (start,) in starts])
+def _descriptor_read(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    *_, pads_with_nan, rounds_to_tf32 = given.desc
+    tile = _descriptor_tile(writer, op, given)
     scalar = shaped(op.result.type, ())
     padding = writer.constant(0, scalar)
     if scalar.is_float:
         padding = writer.one(
-            "arith.select", [parts[-2], writer.constant(math.nan, scalar), padding], scalar
+            "arith.select", [pads_with_nan, writer.constant(math.nan, scalar), padding], scalar
         )
     tile = tile._replace(other=writer.spread(padding, tile.pointer.type.shape))
     (loaded,) = _access(writer, Access(Action.LOAD, through="descriptor"), tile)
-    if scalar.element == "f32" and parts[-1] not in writer.definitions:
+    if scalar.element == "f32" and rounds_to_tf32 not in writer.definitions:
         rounded = writer.one("tw.round_to_tf32", [loaded], loaded.type)
-        loaded = writer.one("arith.select", [parts[-1], rounded, loaded], loaded.type)
+        loaded = writer.one("arith.select", [rounds_to_tf32, rounded, loaded], loaded.type)
     return (writer.one("tt.reshape", [loaded], op.result.type),)
 
 
-def _descriptor_write(writer: Writer, op: Op, operands: list[Parts]) -> Parts:
-    values = [parts[0] for parts in operands[1:]]
-    data = values.pop(-1 if op.name == "tt.descriptor_scatter" else 0)
-    tile = _descriptor_tile(writer, op, operands[0], values)
-    data = writer.one("tt.reshape", [data], shaped(data.type, tile.pointer.type.shape))
+def _descriptor_write(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    tile = _descriptor_tile(writer, op, given)
+    data = writer.one("tt.reshape", [given.src], shaped(given.src.type, tile.pointer.type.shape))
     access = Access(Action.STORE, through="descriptor")
     if op.name == "tt.descriptor_reduce":
-        if op.attributes["kind"] not in _REDUCTIONS:
+        if op.kind not in _REDUCTIONS:
             raise Unsupported("a descriptor's increment or decrement", writer.frames)
-        family = 2 if data.type.is_float else int(_block_type(op).element.startswith("u"))
-        update = _REDUCTIONS[op.attributes["kind"]][family]
+        family = 2 if data.type.is_float else int(op.desc.type.pointee.element.startswith("u"))
+        update = _REDUCTIONS[op.kind][family]
         access = replace(access, action=Action.ATOMIC_UPDATE, update=update)
     _access(writer, access, tile._replace(data=data))
     return ()
 
 
-REWRITES: dict[str, Callable[[Writer, Op, list[Parts]], Parts]] = {
+REWRITES: dict[str, Callable[[Writer, Op, SimpleNamespace], Parts]] = {
     "tt.load": _load,
     "tt.store": _store,
-    "tt.atomic_rmw": _atomic(Action.ATOMIC_UPDATE, "data", "mask"),
-    "tt.atomic_cas": _atomic(Action.ATOMIC_UPDATE, "compare", "data"),
-    "tt.atomic_load": _atomic(Action.ATOMIC_LOAD, "mask"),
-    "tt.atomic_store": _atomic(Action.ATOMIC_STORE, "data", "mask"),
-    "tt.atomic_poll": _atomic(Action.POLL, "compare"),
+    "tt.atomic_rmw": _atomic_rmw,
+    "tt.atomic_cas": _atomic_cas,
+    "tt.atomic_load": _atomic_load,
+    "tt.atomic_store": _atomic_store,
+    "tt.atomic_poll": _atomic_poll,
     "tt.make_tensor_ptr": _make_block_pointer,
     "tt.advance": _advance,
     "tt.make_tensor_descriptor": _make_descriptor,

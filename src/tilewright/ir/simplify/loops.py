@@ -10,10 +10,10 @@ from tilewright.ir.simplify.writer import I64, Writer
 
 
 def add(writer: Writer, loop: Op) -> tuple[Value, ...]:
-    """Write an `scf.for`, and return what stands for its results."""
-    (body,) = loop.regions[0]
+    """Write an `scf.for`, and return the values that replace its results."""
+    (body,) = loop.body
     *inside, end = body.ops
-    arguments, starts = list(body.arguments[1:]), list(loop.operands[3:])
+    arguments, starts = list(body.arguments[1:]), list(loop.init_args)
     nexts, results = list(end.operands), list(loop.results)
     before: list[Op] = []
     after: list[Op] = []
@@ -36,7 +36,7 @@ def add(writer: Writer, loop: Op) -> tuple[Value, ...]:
 
     ops = (*before, *inside, *after, replace(end, operands=tuple(nexts)))
     region = (Block((body.arguments[0], *arguments), ops),)
-    operands = (*loop.operands[:3], *starts)
+    operands = (loop.lb, loop.ub, loop.step, *starts)
     writer.add(replace(loop, operands=operands, results=tuple(results), regions=(region,)))
     for index, origin in origins.items():
         moved = writer.spread(results[index], origin.type.shape)
@@ -45,11 +45,11 @@ def add(writer: Writer, loop: Op) -> tuple[Value, ...]:
 
 
 def _advanced(writer: Writer, value: Value, pointers: Value, offset: Value) -> Value | None:
-    """Add to `offset` what `value` adds to `pointers`, if that is the same in every lane."""
+    """Add to `offset` what `value` adds to `pointers`, if that is the same in every element."""
     while value is not pointers:
         op = writer.definitions.get(value)
-        step = writer.uniform(op.operands[1]) if op and op.name == "tt.addptr" else None
+        step = writer.uniform(op.offset) if op and op.name == "tt.addptr" else None
         if op is None or step is None:
             return None
-        offset, value = writer.binary("arith.addi", offset, writer.wide(step)), op.operands[0]
+        offset, value = writer.binary("arith.addi", offset, writer.wide(step)), op.ptr
     return offset

@@ -7,8 +7,9 @@ from typing import Any
 
 from tilewright.errors import Unsupported
 from tilewright.finding import Frame
-from tilewright.ir import flows
+from tilewright.ir.control_flow import block_order, jumps
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Value
+from tilewright.ir.operations import Trait, names_with
 from tilewright.ir.simplify import accesses, loops
 from tilewright.ir.simplify.accesses import Parts
 from tilewright.ir.simplify.writer import Writer
@@ -16,8 +17,8 @@ from tilewright.ir.simplify.writer import Writer
 Hint = IntEnum("Hint", "DIVISIBILITY CONTIGUITY CONSTANCY", start=0)
 
 _MAX_CALL_DEPTH = 64
-_CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "tt.call")
-_ENDS = ("tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")
+_CONTROL_FLOW = names_with(Trait.CONTROL_FLOW)
+_COMBINER_RETURNS = ("tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")
 _HINT_PREFIXES = tuple(
     f"{dialect}.{hint.name.lower()}" for hint in Hint for dialect in ("tt", "tw")
 )
@@ -25,16 +26,20 @@ _HINT_PREFIXES = tuple(
 
 @dataclass(frozen=True, slots=True)
 class BasicBlock:
-    """The ids of original operations that run one after another. It `branches` if control flow
-    ends it, and not a memory access."""
+    """A run of original operations, by id, that execute one after another. It `branches` if
+    control flow ends it, and not a memory access."""
 
     op_ids: Sequence[int]
     branches: bool
 
 
-def simplify(module: Module) -> Block:
-    """Return the kernel as one block, whose arguments are its flattened parameters."""
-    writer = Writer()
+def simplify(module: Module, *, lower_only: bool = False) -> Block:
+    """Return the kernel as a block of one `tw.inline`. Its arguments are the flattened parameters.
+
+    With `lower_only`, calls and memory operations are lowered, and nothing is optimized or
+    instrumented for the executor. That is the form to reason about.
+    """
+    writer = Writer(lower_only=lower_only)
     ops: list[Op] = []
     rewriter = _Rewriter(module, writer, (), 0)
     parameters = rewriter.declare(module.entry.parameters)
@@ -78,7 +83,7 @@ class _Rewriter:
             return ()
         arguments = [self.declare(block.arguments) for block in region]
         bodies: list[list[Op]] = [[] for _ in region]
-        first, *rest = flows.block_order(region)
+        first, *rest = block_order(region)
         with self._writer.block(bodies[first]):
             for index, argument in enumerate(region[first].arguments):
                 self._check_hints(argument, owner, f"_arg{index}")
@@ -96,12 +101,17 @@ class _Rewriter:
         passed: list[int] = []
         for op in block.ops:
             frames = self._writer.frames = op.frames + self._callers
-            branches = op.name in _CONTROL_FLOW or (op is block.ops[-1] and op.name not in _ENDS)
+            self._writer.op_id = op.id
+            if self._writer.lower_only:
+                self._copy(op)
+                continue
+            branches = op.name in _CONTROL_FLOW or (
+                op is block.ops[-1] and op.name not in _COMBINER_RETURNS
+            )
             if branches or (passed and op.name in accesses.REWRITES):
                 self._writer.many("tw.executed", [], [], block=BasicBlock(tuple(passed), branches))
                 passed.clear()
             passed.append(op.id)
-            self._writer.op_id = op.id
             self._copy(op)
             self._writer.frames = frames
             for result in op.results[:1]:
@@ -110,9 +120,9 @@ class _Rewriter:
     def _copy(self, op: Op) -> None:
         writer, frames = self._writer, self._writer.frames
         if rewrite := accesses.REWRITES.get(op.name):
-            self._bind(
-                op.results, rewrite(writer, op, [self._parts[value] for value in op.operands])
-            )
+            parts = map(self._parts.__getitem__, op.operands)
+            given = op.named([each if len(each) > 1 else each[0] for each in parts])
+            self._bind(op.results, rewrite(writer, op, given))
         elif op.name == "tt.call":
             self._call(op)
         elif op.name == "arith.select" and op.result.type.is_tiled:
@@ -127,7 +137,8 @@ class _Rewriter:
                 k: v for k, v in op.attributes.items() if not k.startswith(_HINT_PREFIXES)
             }
             if op.name == "cf.cond_br":
-                attributes["operandSegmentSizes"] = tuple(len(self._flat(s)) for s in op.segments())
+                passed = (len(self._flat(values)) for _, values in jumps(op))
+                attributes["operandSegmentSizes"] = (1, *passed)
             regions = []
             for region in op.regions:
                 writer.frames = frames
@@ -135,21 +146,20 @@ class _Rewriter:
             writer.frames = frames
             operands, results = self._flat(op.operands), self.declare(op.results)
             copy = Op(op.name, operands, results, attributes, tuple(regions), op.successors, frames)
-            self._bind(
-                op.results, loops.add(writer, copy) if op.name == "scf.for" else writer.add(copy)
-            )
+            rewrites_loop = op.name == "scf.for" and not writer.lower_only
+            self._bind(op.results, loops.add(writer, copy) if rewrites_loop else writer.add(copy))
 
     def _call(self, op: Op) -> None:
         if self._depth > _MAX_CALL_DEPTH:
             raise Unsupported("a recursive call", op.frames)
-        callee = self._module.functions[op.attributes["callee"]]
+        callee = self._module.functions[op.callee]
         inner = _Rewriter(self._module, self._writer, self._writer.frames, self._depth + 1)
         inner._bind(callee.parameters, self._flat(op.operands))
         inner.inline(callee, self.declare(op.results))
 
     def _check_hints(self, value: Value, attributes: Mapping[str, Any], suffix: str) -> None:
         """Add a check for each hint, at the hint's own line where the host has noted it."""
-        if not (value.type.is_integer or value.type.is_pointer):
+        if self._writer.lower_only or not (value.type.is_integer or value.type.is_pointer):
             return
         writer, frames = self._writer, self._writer.frames
         for hint in Hint:

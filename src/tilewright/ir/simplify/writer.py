@@ -1,4 +1,4 @@
-"""Appends operations to a block, merging those that compute the same thing."""
+"""Appends operations to a block, and eliminates common subexpressions."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.finding import Frame
-from tilewright.ir.flows import MOVES, is_uniform
+from tilewright.ir.enums import IntPredicate
 from tilewright.ir.nodes import Op, Type, Value
+from tilewright.ir.operations import Trait, names_with
 
 I1, I32, I64 = Type("i1"), Type("i32"), Type("i64")
-_PURE = MOVES | {"tt.addptr", "tt.make_range", "tt.get_program_id", "tt.get_num_programs"}
+_MERGED = names_with(Trait.REARRANGES) | {
+    *(name for name in names_with(Trait.PURE) if name.startswith(("arith.", "math."))),
+    *("tt.addptr", "tt.make_range", "tt.get_program_id", "tt.get_num_programs"),
+}
 
 
 def shaped(kind: Type, shape: tuple[int, ...]) -> Type:
@@ -19,9 +23,10 @@ def shaped(kind: Type, shape: tuple[int, ...]) -> Type:
 
 
 class Writer:
-    """New operations get `frames` and `op_id`."""
+    """An insertion point. New operations get its `frames` and `op_id`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lower_only: bool) -> None:
+        self.lower_only = lower_only
         self.frames: tuple[Frame, ...] = ()
         self.op_id = 0
         self.definitions: dict[Value, Op] = {}
@@ -37,7 +42,7 @@ class Writer:
         self._ops, self._known = outer
 
     def add(self, op: Op) -> tuple[Value, ...]:
-        if op.name in _PURE or op.name.startswith(("arith.", "math.")):
+        if op.name in _MERGED and not self.lower_only:
             types = tuple(result.type for result in op.results)
             known = self._known.setdefault((op.name, op.operands, types, repr(op.attributes)), op)
             if known is not op:
@@ -63,6 +68,10 @@ class Writer:
     def binary(self, name: str, left: Value, right: Value) -> Value:
         return self.one(name, [left, right], left.type)
 
+    def compare(self, predicate: IntPredicate, left: Value, right: Value) -> Value:
+        kind = shaped(I1, left.type.shape)
+        return self.one("arith.cmpi", [left, right], kind, predicate=predicate.value)
+
     def wide(self, value: Value) -> Value:
         if value.type.element == "i64":
             return value
@@ -76,10 +85,8 @@ class Writer:
         return self.one(name, [value], shaped(value.type, shape))
 
     def uniform(self, value: Value) -> Value | None:
-        """Return the scalar that all lanes of a tensor are known to hold."""
+        """Return the scalar that all elements of a tensor are known to hold."""
         op = self.definitions.get(value)
-        if op is None or not is_uniform(op):
+        if op is None or not op.is_uniform:
             return None
-        if op.name == "tt.splat":
-            return op.operands[0]
-        return self.constant(op.attributes["value"], shaped(value.type, ()))
+        return op.src if op.name == "tt.splat" else self.constant(op.value, shaped(value.type, ()))

@@ -1,1 +1,1 @@
-"""The meaning of each operation of Triton's IR, as terms over a program's id and a lane's index."""
+"""Symbolic execution of a kernel: each value is a term over the program's id and an index."""

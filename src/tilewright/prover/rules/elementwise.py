@@ -1,4 +1,4 @@
-"""Operations that work lane by lane. Integers get their meaning; floats stay unknown functions."""
+"""Elementwise operations. Those on integers are exact; those on floats are uninterpreted."""
 
 import operator
 import re
@@ -9,58 +9,51 @@ from tilewright.prover import algebra
 from tilewright.prover.algebra import choose, less, negate, nonnegative, quotient, remainder
 from tilewright.prover.rules.values import (
     UNKNOWN_ORIGIN,
+    Element,
     Index,
-    Lane,
+    Overflow,
     Rule,
     Scope,
     Tile,
-    Wrap,
     either,
     indirect,
     limits,
     only_if,
-    wraps_of,
+    overflows_of,
 )
 from tilewright.prover.terms import TRUE, ZERO, Term, Undecidable, compound, term, total, variable
 
-LaneRule = Callable[..., Lane]
-_MEMORY_INSTRUCTION = re.compile(
-    r"\b(ldu?|st|atom|red|cp|multimem)\.|\b(global|buffer|flat|s)_(load|store|atomic)"
-)
-_COMPARISONS: tuple[Callable[[Term, Term], Term], ...] = (
-    algebra.equal,
-    algebra.differ,
-    *(less, algebra.at_most, lambda a, b: less(b, a), lambda a, b: algebra.at_most(b, a)) * 2,
-)
-_FIRST_UNSIGNED_COMPARISON = 6
+ElementRule = Callable[..., Element]
+_COMPARISONS: dict[str, Callable[[Term, Term], Term]] = {
+    "EQ": algebra.equal,
+    "NE": algebra.differ,
+    "LT": less,
+    "LE": algebra.at_most,
+    "GT": lambda a, b: less(b, a),
+    "GE": lambda a, b: algebra.at_most(b, a),
+}
 _UNSIGNED_READERS = {"arith.extui", "arith.divui", "arith.minui", "arith.maxui"}
-_CLEAR_WRAPS = {
+# Hashes overflow on purpose, and then use these.
+_HIDE_OVERFLOW = {
     f"arith.{name}" for name in ("andi", "ori", "xori", "shli", "shrsi", "shrui", "remsi", "remui")
 }
 
 
-def read_as_unsigned(module: ir.Module) -> set[ir.Value]:
-    """Return the values that may end in an unsigned reading. Such a one also wraps below zero."""
-    pending = [
+def read_as_unsigned(kernel: ir.Block) -> set[ir.Value]:
+    """Return the integers that may later be read as unsigned. They also overflow below zero."""
+    read = [
         operand
-        for op in module.walk()
-        if op.name in _UNSIGNED_READERS
-        or (op.name == "arith.cmpi" and op.attributes["predicate"] >= _FIRST_UNSIGNED_COMPARISON)
+        for op in kernel.walk()
+        if op.name in _UNSIGNED_READERS or (op.name == "arith.cmpi" and op.predicate.is_unsigned)
         for operand in op.operands
     ]
-    sources: dict[ir.Value, list[ir.Value]] = {}
-    for op in module.walk() if pending else ():
-        blocks = [block for region in op.regions for block in region]
-        given = [*op.operands, *(value for block in blocks for value in block.ops[-1].operands)]
-        if op.name not in _CLEAR_WRAPS:
-            made = [*op.results, *(value for block in blocks for value in block.arguments)]
-            sources |= dict.fromkeys(made, given)
-    found: set[ir.Value] = set()
-    while pending:
-        if (value := pending.pop()) not in found and value.type.is_integer and value.type.bits > 1:
-            found.add(value)
-            pending += sources.get(value, ())
-    return found
+    if not read:
+        return set()
+    return ir.DefUse(kernel).backward_slice(
+        read,
+        through=lambda op: op.name not in _HIDE_OVERFLOW,
+        only=lambda value: value.type.is_integer and value.type.bits > 1,
+    )
 
 
 def _unsigned(scope: Scope, value: Term, kind: ir.Type) -> Term:
@@ -75,22 +68,24 @@ def _signed(value: Term, kind: ir.Type) -> Term:
     return remainder(value - low, 1 << kind.bits) + low
 
 
-def _as_signed(lane: Lane, kind: ir.Type) -> Term:
-    return -lane.value if kind.element == "i1" else lane.value
+def _as_signed(element: Element, kind: ir.Type) -> Term:
+    return -element.value if kind.element == "i1" else element.value
 
 
-def _arithmetic(combine: Callable[[Term, Term], Term]) -> LaneRule:
-    def rule(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
+def _arithmetic(combine: Callable[[Term, Term], Term]) -> ElementRule:
+    def rule(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
         value = combine(left.value, right.value)
         if op.result.type.element == "i1":
-            return Lane(remainder(value, 2), wraps_of(left, right))
+            return Element(remainder(value, 2), overflows_of(left, right))
+        if "modular" in op.attributes:  # An address in bounds is the same, wrapped or not.
+            return Element(value, overflows_of(left, right))
         kind = op.result.type
-        lane = scope.checked(op, kind, value, left, right)
+        element = scope.checked(op, kind, value, left, right)
         if op.result not in scope.program.unsigned:
-            return lane
+            return element
         plain = combine(_unsigned(scope, left.value, kind), _unsigned(scope, right.value, kind))
-        borrow = Wrap(scope.frames(op), negate(algebra.within(plain, 0, (1 << kind.bits) - 1)))
-        return Lane(value, lane.wraps + only_if(TRUE, [borrow]))
+        borrow = Overflow(op.frames, negate(algebra.within(plain, 0, (1 << kind.bits) - 1)))
+        return Element(value, element.overflows + only_if(TRUE, [borrow]))
 
     return rule
 
@@ -107,42 +102,42 @@ def _truncating(scope: Scope, kind: ir.Type, a: Term, b: Term, *, rest: bool) ->
     return choose(by_zero, scope.unknown(kind), value)
 
 
-def _divide(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
+def _divide(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     kind, rest = op.result.type, op.name.startswith("arith.rem")
     if rest:
-        left, right = scope.settled(left, kind), scope.settled(right, kind)
+        left, right = scope.wrapped_around(left, kind), scope.wrapped_around(right, kind)
     a, b = left.value, right.value
-    if op.name.endswith("ui"):
+    if op.has(ir.Trait.UNSIGNED):
         a, b = _unsigned(scope, a, kind), _unsigned(scope, b, kind)
         value = _signed(_truncating(scope, kind, a, b, rest=rest), kind)
-        return Lane(value, indirect(wraps_of(left, right)))
-    result = Lane(_truncating(scope, kind, a, b, rest=rest), indirect(wraps_of(left, right)))
+        return Element(value, indirect(overflows_of(left, right)))
+    result = Element(_truncating(scope, kind, a, b, rest=rest), indirect(overflows_of(left, right)))
     if rest or not a.low <= limits(kind)[0] or not b.low <= -1:
         return result
     return scope.checked(op, kind, result.value, result)
 
 
-def _extreme(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
+def _extreme(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     kind, pick = op.result.type, algebra.minimum if "min" in op.name else algebra.maximum
-    if op.name.endswith("ui"):
+    if op.has(ir.Trait.UNSIGNED):
         value = pick(_unsigned(scope, left.value, kind), _unsigned(scope, right.value, kind))
     else:
         value = pick(_as_signed(left, kind), _as_signed(right, kind))
-    refit = op.name.endswith("ui") or kind.element == "i1"
-    return Lane(_signed(value, kind) if refit else value, wraps_of(left, right))
+    refit = op.has(ir.Trait.UNSIGNED) or kind.element == "i1"
+    return Element(_signed(value, kind) if refit else value, overflows_of(left, right))
 
 
-def _compare(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
-    predicate, kind = op.attributes["predicate"], op.operands[0].type
-    if predicate >= _FIRST_UNSIGNED_COMPARISON:
+def _compare(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
+    predicate, kind = op.predicate, op.operands[0].type
+    if predicate.is_unsigned:
         a, b = _unsigned(scope, left.value, kind), _unsigned(scope, right.value, kind)
     else:
         a, b = _as_signed(left, kind), _as_signed(right, kind)
-    return Lane(_COMPARISONS[predicate](a, b), wraps_of(left, right))
+    return Element(_COMPARISONS[predicate.name[-2:]](a, b), overflows_of(left, right))
 
 
 def _common_bits(a: Term, b: Term) -> Term | None:
-    """Return `a & b` where arithmetic can say it: `b` is a simple mask, or lies below `a`."""
+    """Return `a & b` if `b` is a mask of at most two runs, or lies below all the bits of `a`."""
     if b.low >= 0 and a.split(term(1 << b.high.bit_length()))[1] == ZERO:
         return ZERO
     if b.value is None:
@@ -155,22 +150,22 @@ def _common_bits(a: Term, b: Term) -> Term | None:
     return kept if b.value >= 0 else a - kept
 
 
-def _bitwise(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
+def _bitwise(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     kind = op.result.type
     if kind.element == "i1":
-        return Lane(_logical(op.name, left.value, right.value), wraps_of(left, right))
-    left, right = scope.settled(left, kind), scope.settled(right, kind)
-    a, b, wraps = left.value, right.value, wraps_of(left, right)
+        return Element(_logical(op.name, left.value, right.value), overflows_of(left, right))
+    left, right = scope.wrapped_around(left, kind), scope.wrapped_around(right, kind)
+    a, b, overflows = left.value, right.value, overflows_of(left, right)
     if both := _common_bits(a, b) or _common_bits(b, a):
         exact = {"arith.andi": both, "arith.ori": a + b - both, "arith.xori": a + b - both * 2}
-        return Lane(exact[op.name], wraps)
+        return Element(exact[op.name], overflows)
     low, high = limits(kind)
     highs = [side.high for side in (a, b) if side.low >= 0]
     if highs and op.name == "arith.andi":
         low, high = 0, min(high, *highs)
     elif len(highs) == 2:
         low, high = 0, min(high, (1 << max(highs).bit_length()) - 1)
-    return Lane(compound("apply", (a, b), low, high, (op.name, kind.bits)), wraps)
+    return Element(compound("apply", (a, b), low, high, (op.name, kind.bits)), overflows)
 
 
 def _logical(name: str, a: Term, b: Term) -> Term:
@@ -179,15 +174,15 @@ def _logical(name: str, a: Term, b: Term) -> Term:
     return (algebra.all_of if name == "arith.andi" else algebra.any_of)([a, b])
 
 
-def _shift(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
+def _shift(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     kind = op.result.type
-    left, right = scope.settled(left, kind), scope.settled(right, kind)
+    left, right = scope.wrapped_around(left, kind), scope.wrapped_around(right, kind)
     value = _unsigned(scope, left.value, kind) if op.name == "arith.shrui" else left.value
 
     def by(places: int) -> Term:
         if op.name != "arith.shli":
             return _signed(quotient(value, 1 << places), kind)
-        return scope.settled(scope.checked(op, kind, value * (1 << places)), kind).value
+        return scope.wrapped_around(scope.checked(op, kind, value * (1 << places)), kind).value
 
     places = right.value
     shifted = scope.unknown(kind)
@@ -195,58 +190,67 @@ def _shift(scope: Scope, op: ir.Op, left: Lane, right: Lane) -> Lane:
         shifted = by(places.high)
         for count in range(places.low, places.high):
             shifted = choose(algebra.equal(places, count), by(count), shifted)
-    return Lane(shifted, wraps_of(left, right))
+    return Element(shifted, overflows_of(left, right))
 
 
-def _truncate(scope: Scope, op: ir.Op, lane: Lane) -> Lane:
+def _truncate(scope: Scope, op: ir.Op, element: Element) -> Element:
     if op.result.type.element == "i1":
-        return Lane(remainder(lane.value, 2), lane.wraps)
-    return scope.checked(op, op.result.type, lane.value, lane)
+        return Element(remainder(element.value, 2), element.overflows)
+    return scope.checked(op, op.result.type, element.value, element)
 
 
-def _absolute(scope: Scope, op: ir.Op, lane: Lane) -> Lane:
-    value = choose(nonnegative(lane.value), lane.value, -lane.value)
-    return scope.checked(op, op.result.type, value, lane)
+def _absolute(scope: Scope, op: ir.Op, element: Element) -> Element:
+    value = choose(nonnegative(element.value), element.value, -element.value)
+    return scope.checked(op, op.result.type, value, element)
 
 
-def _select(scope: Scope, op: ir.Op, condition: Lane, then: Lane, otherwise: Lane) -> Lane:
+def _select(
+    scope: Scope, op: ir.Op, condition: Element, then: Element, otherwise: Element
+) -> Element:
     chosen = either(condition, then, otherwise)
     if op.result.type.element != "i1":
         return chosen
     holds = condition.value
     ways = ([holds, then.value], [negate(holds), otherwise.value])
-    return Lane(algebra.any_of(map(algebra.all_of, ways)), chosen.wraps)
+    return Element(algebra.any_of(map(algebra.all_of, ways)), chosen.overflows)
 
 
-def _advance(scope: Scope, op: ir.Op, pointer: Lane, offset: Lane) -> Lane:
+def _advance(scope: Scope, op: ir.Op, pointer: Element, offset: Element) -> Element:
     pointee = op.result.type.pointee
     assert pointee is not None
     step = _as_signed(offset, op.operands[1].type) * pointee.item_bytes
-    return Lane(pointer.value + step, wraps_of(pointer, offset), pointer.origin)
+    return Element(pointer.value + step, overflows_of(pointer, offset), pointer.origin)
 
 
-def _function(scope: Scope, op: ir.Op, *lanes: Lane) -> Lane:
-    """Say only that equal operands give equal results."""
+def _uninterpreted(scope: Scope, op: ir.Op, *elements: Element) -> Element:
+    """Apply an uninterpreted function: equal operands give equal results."""
     kinds = tuple(value.type.element for value in (*op.operands, op.result))
-    settled = [scope.settled(lane, of.type) for lane, of in zip(lanes, op.operands, strict=True)]
+    settled = [
+        scope.wrapped_around(element, of.type)
+        for element, of in zip(elements, op.operands, strict=True)
+    ]
     label = (op.name, kinds, repr(op.attributes))
-    value = compound("apply", tuple(lane.value for lane in settled), *limits(op.result.type), label)
-    return Lane(value, wraps_of(*settled))
+    value = compound(
+        "apply", tuple(element.value for element in settled), *limits(op.result.type), label
+    )
+    return Element(value, overflows_of(*settled))
 
 
-def _bitcast(scope: Scope, op: ir.Op, lane: Lane) -> Lane:
+def _bitcast(scope: Scope, op: ir.Op, element: Element) -> Element:
     source, result = op.operands[0].type, op.result.type
-    return lane if source.is_float == result.is_float is False else _function(scope, op, lane)
+    return (
+        element
+        if source.is_float == result.is_float is False
+        else _uninterpreted(scope, op, element)
+    )
 
 
-def lane_by_lane(rule: LaneRule) -> Rule:
+def elementwise(rule: ElementRule) -> Rule:
     def tiled(scope: Scope, op: ir.Op, *operands: Tile) -> Tile:
-        def at(index: Index) -> Lane:
-            scope.program.tick()
+        def at(index: Index) -> Element:
+            scope.program.check_deadline()
             pairs = zip(operands, op.operands, strict=True)
-            shaped = (
-                tile.at(index if of.type.shape or of.type.is_tiled else ()) for tile, of in pairs
-            )
+            shaped = (tile.at(index if of.type.shape else ()) for tile, of in pairs)
             return rule(scope, op, *shaped)
 
         return Tile(at)
@@ -258,8 +262,8 @@ def _constant(scope: Scope, op: ir.Op) -> Tile:
     value, kind = op.attributes["value"], op.result.type
     if isinstance(value, tuple):
         low, high = (min(value), max(value)) if kind.is_integer else limits(kind)
-        return Tile(lambda _: Lane(variable(low, high, scope)))
-    return Tile(lambda _: Lane(literal(value, kind)))
+        return Tile(lambda _: Element(variable(low, high, scope)))
+    return Tile(lambda _: Element(literal(value, kind)))
 
 
 def literal(value: int | float, kind: ir.Type) -> Term:
@@ -269,35 +273,32 @@ def literal(value: int | float, kind: ir.Type) -> Term:
 
 
 def anything(scope: Scope, op: ir.Op, *_: Tile) -> list[Tile]:
-    """Give results of which nothing is known."""
+    """Return results about which nothing is known."""
 
     def of(kind: ir.Type) -> Tile:
         origin = UNKNOWN_ORIGIN if kind.pointee else None
-        return Tile(lambda _: Lane(scope.unknown(kind), origin=origin))
+        return Tile(lambda _: Element(scope.unknown(kind), origin=origin))
 
     return [of(result.type) for result in op.results]
 
 
 def _foreign(scope: Scope, op: ir.Op, *operands: Tile) -> Tile | list[Tile]:
-    assembly = op.attributes.get("asm_string")
-    if (
-        not op.attributes["pure"]
-        or any(operand.type.pointee for operand in op.operands)
-        or _MEMORY_INSTRUCTION.search(assembly or "")
-    ):
+    if op.effect or any(operand.type.pointee for operand in op.operands):
         raise Undecidable("it has inline assembly or an external call that may touch memory")
-    if assembly is None and operands:
-        return lane_by_lane(_function)(scope, op, *operands)  # type: ignore[return-value]
+    if op.has(ir.Trait.ELEMENTWISE) and operands:
+        return elementwise(_uninterpreted)(scope, op, *operands)  # type: ignore[return-value]
     return anything(scope, op)
 
 
-_FLOAT_OPERATIONS = (
+_UNINTERPRETED = (
     "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.negf arith.cmpf arith.extf "
     "arith.truncf arith.sitofp arith.uitofp arith.fptosi arith.fptoui arith.maximumf "
     "arith.minimumf arith.maxnumf arith.minnumf tt.fp_to_fp tt.clampf tt.precise_sqrt "
-    "tt.precise_divf tt.approx_divf"
+    "tt.precise_divf tt.approx_divf tt.mulhiui tw.round_to_tf32"
 )
-_LANE_RULES: dict[str, LaneRule] = {
+_ELEMENT_RULES: dict[str, ElementRule] = {
+    **dict.fromkeys(_UNINTERPRETED.split(), _uninterpreted),
+    **{name: _uninterpreted for name in ir.OPERATIONS if name.startswith("math.")},
     "arith.addi": _arithmetic(operator.add),
     "arith.subi": _arithmetic(operator.sub),
     "arith.muli": _arithmetic(operator.mul),
@@ -308,19 +309,21 @@ _LANE_RULES: dict[str, LaneRule] = {
     "arith.cmpi": _compare,
     "arith.select": _select,
     "arith.trunci": _truncate,
-    "arith.extsi": lambda scope, op, lane: Lane(_as_signed(lane, op.operands[0].type), lane.wraps),
-    "arith.extui": lambda scope, op, lane: Lane(
-        _unsigned(scope, lane.value, op.operands[0].type), lane.wraps
+    "arith.extsi": lambda scope, op, element: Element(
+        _as_signed(element, op.operands[0].type), element.overflows
+    ),
+    "arith.extui": lambda scope, op, element: Element(
+        _unsigned(scope, element.value, op.operands[0].type), element.overflows
     ),
     "math.absi": _absolute,
     "tt.addptr": _advance,
-    "tt.ptr_to_int": lambda scope, op, lane: Lane(scope.unknown(op.result.type), lane.wraps),
+    "tt.ptr_to_int": lambda scope, op, element: Element(
+        scope.unknown(op.result.type), element.overflows
+    ),
     **dict.fromkeys(("tt.bitcast", "arith.bitcast"), _bitcast),
-    **dict.fromkeys(("tt.mulhiui", *_FLOAT_OPERATIONS.split()), _function),
 }
-MATH: Rule = lane_by_lane(_function)
 RULES: dict[str, Rule] = {
-    **{name: lane_by_lane(rule) for name, rule in _LANE_RULES.items()},
+    **{name: elementwise(rule) for name, rule in _ELEMENT_RULES.items()},
     "arith.constant": _constant,
     **dict.fromkeys(("ub.poison", "tt.int_to_ptr"), anything),
     **dict.fromkeys(("tt.extern_elementwise", "tt.elementwise_inline_asm"), _foreign),

@@ -1,4 +1,4 @@
-"""Operations that move lanes or combine them. Moving only rewrites the index."""
+"""Operations that rearrange or combine elements. Rearranging only rewrites the index."""
 
 import math
 
@@ -7,19 +7,19 @@ from tilewright.prover.algebra import equal, quotient, remainder
 from tilewright.prover.rules.control import run_region
 from tilewright.prover.rules.elementwise import anything
 from tilewright.prover.rules.values import (
+    Element,
     Index,
-    Lane,
+    Overflow,
     Rule,
     Scope,
     Tile,
-    Wrap,
     either,
+    overflows_of,
     uniform,
-    wraps_of,
 )
 from tilewright.prover.terms import ONE, ZERO, Term, term, total, variable
 
-_WRAPPING = {"arith.addi", "arith.subi", "arith.muli", "arith.trunci", "tt.dot", "tt.call"}
+_WRAPPING = ir.names_with(ir.Trait.WRAPS) | {"tt.dot"}
 _PICKING = {"arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui"}
 
 
@@ -28,7 +28,7 @@ def _with(index: Index, axis: int, *items: Term, drop: int = 1) -> Index:
 
 
 def _broadcast(scope: Scope, op: ir.Op, source: Tile) -> Tile:
-    shape = op.operands[0].type.shape
+    shape = op.src.type.shape
     return Tile(
         lambda index: source.at(
             tuple(at if size > 1 else ZERO for at, size in zip(index, shape, strict=True))
@@ -37,35 +37,35 @@ def _broadcast(scope: Scope, op: ir.Op, source: Tile) -> Tile:
 
 
 def _transpose(scope: Scope, op: ir.Op, source: Tile) -> Tile:
-    order = op.attributes["order"]
+    order = op.order
     return Tile(lambda index: source.at(tuple(index[order.index(n)] for n in range(len(order)))))
 
 
-def _pitches(shape: tuple[int, ...]) -> list[int]:
+def _strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _reshape(scope: Scope, op: ir.Op, source: Tile) -> Tile:
-    old, new = op.operands[0].type.shape, op.result.type.shape
+    old, new = op.src.type.shape, op.result.type.shape
     if op.attributes.get("allow_reorder"):
-        return Tile(lambda _: source.at(scope.some_lane(old)))
+        return Tile(lambda _: source.at(scope.any_index(old)))
 
-    def at(index: Index) -> Lane:
-        flat = total(map(Term.__mul__, index, _pitches(new)))
-        digits = (quotient(flat, pitch) for pitch in _pitches(old))
+    def at(index: Index) -> Element:
+        flat = total(map(Term.__mul__, index, _strides(new)))
+        digits = (quotient(flat, stride) for stride in _strides(old))
         return source.at(tuple(map(remainder, digits, old)))
 
     return Tile(at)
 
 
 def _join(scope: Scope, op: ir.Op, first: Tile, second: Tile) -> Tile:
-    def at(index: Index) -> Lane:
+    def at(index: Index) -> Element:
         side, a, b = index[-1], first.at(index[:-1]), second.at(index[:-1])
-        lane = either(Lane(equal(side, 0)), a, b)
+        element = either(Element(equal(side, 0)), a, b)
         step = b.value - a.value
         if step.value is None:
-            return lane
-        return Lane(a.value + side * step, lane.wraps, lane.origin)
+            return element
+        return Element(a.value + side * step, element.overflows, element.origin)
 
     return Tile(at)
 
@@ -78,43 +78,43 @@ def _split(scope: Scope, op: ir.Op, source: Tile) -> list[Tile]:
 
 
 def _concatenate(scope: Scope, op: ir.Op, first: Tile, second: Tile) -> Tile:
-    """The order of the lanes is the compiler's choice, so each may be any of them."""
+    """The order of the elements is the compiler's choice, so each may be any of them."""
     shapes = [operand.type.shape for operand in op.operands]
 
-    def at(_: Index) -> Lane:
-        lanes = first.at(scope.some_lane(shapes[0])), second.at(scope.some_lane(shapes[1]))
-        return either(Lane(variable(0, 1, scope)), *lanes)
+    def at(_: Index) -> Element:
+        elements = first.at(scope.any_index(shapes[0])), second.at(scope.any_index(shapes[1]))
+        return either(Element(variable(0, 1, scope)), *elements)
 
     return Tile(at)
 
 
 def _gather(scope: Scope, op: ir.Op, source: Tile, positions: Tile) -> Tile:
-    axis = op.attributes["axis"]
-    size = op.operands[0].type.shape[axis]
+    axis = op.axis
+    size = op.src.type.shape[axis]
 
-    def at(index: Index) -> Lane:
+    def at(index: Index) -> Element:
         position = positions.at(index)
-        lane = source.at(_with(index, axis, remainder(position.value, size)))
+        element = source.at(_with(index, axis, remainder(position.value, size)))
         if not scope.facts.below(position.value, term(size)):
             (garbage,) = anything(scope, op)
             inside = equal(quotient(position.value, size), 0)
-            lane = either(Lane(inside), lane, garbage.at())
-        return Lane(lane.value, wraps_of(lane, position), lane.origin)
+            element = either(Element(inside), element, garbage.at())
+        return Element(element.value, overflows_of(element, position), element.origin)
 
     return Tile(at)
 
 
-def _mixed(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
-    """Give unknown results. An integer carries the wraps of every lane, and may add its own."""
+def _opaque(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
+    """Return unknown results. An integer inherits all elements' overflows, and may add one."""
 
     def tainted(unknown: Tile) -> Tile:
-        def at(index: Index) -> Lane:
+        def at(index: Index) -> Element:
             pairs = zip(operands, (value.type for value in op.operands), strict=True)
-            lanes = [tile.at(scope.some_lane(of.shape)) for tile, of in pairs if not of.is_float]
-            wraps = wraps_of(*lanes)
+            elements = [tile.at(scope.any_index(of.shape)) for tile, of in pairs if not of.is_float]
+            overflows = overflows_of(*elements)
             if any(inner.name in _WRAPPING for inner in op.walk()):
-                wraps += (Wrap(scope.frames(op), variable(0, 1, scope)),)
-            return Lane(unknown.at(index).value, wraps, unknown.at(index).origin)
+                overflows += (Overflow(op.frames, variable(0, 1, scope)),)
+            return Element(unknown.at(index).value, overflows, unknown.at(index).origin)
 
         return Tile(at)
 
@@ -124,20 +124,22 @@ def _mixed(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
 
 def _picks(block: ir.Block, value: ir.Value, sources: tuple[ir.Value, ...]) -> bool:
     """Whether `value` is always one of `sources`."""
-    maker = next((op for op in block.ops if value in op.results), None)
-    if maker is None:
+    definition = next((op for op in block.ops if value in op.results), None)
+    if definition is None:
         return value in sources
-    candidates = maker.operands[1:] if maker.name == "arith.select" else maker.operands
-    chooses = maker.name == "arith.select" or maker.name in _PICKING
+    candidates = (
+        definition.operands[1:] if definition.name == "arith.select" else definition.operands
+    )
+    chooses = definition.name == "arith.select" or definition.name in _PICKING
     return chooses and all(_picks(block, each, sources) for each in candidates)
 
 
 def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
-    """A reduction or a scan. A maximum is one of the lanes, and a sum is within their bounds."""
-    axis, scans = op.attributes["axis"], op.name == "tt.scan"
-    size = op.operands[0].type.shape[axis]
-    block = op.regions[0][0]
-    single = len(op.regions[0]) == 1
+    """A reduction or a scan. A maximum is one of the elements, and a sum is within their bounds."""
+    axis, scans = op.axis, op.name == "tt.scan"
+    size = op.srcs[0].type.shape[axis]
+    block = op.combine_op[0]
+    single = len(op.combine_op) == 1
 
     def result(position: int, otherwise: Tile) -> Tile:
         source, kind = operands[position], op.results[position].type
@@ -145,13 +147,13 @@ def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
             return otherwise
         pair, returned = (
             block.arguments[position :: len(operands)],
-            block.ops[-1].operands[position],
+            block.terminator.operands[position],
         )
 
-        def some(index: Index) -> Lane:
-            return source.at(_with(index, axis, *scope.some_lane((size,)), drop=int(scans)))
+        def some(index: Index) -> Element:
+            return source.at(_with(index, axis, *scope.any_index((size,)), drop=int(scans)))
 
-        def summed(index: Index) -> Lane:
+        def summed(index: Index) -> Element:
             other = some(index)
             low, high = other.value.low * (size - 1), other.value.high * (size - 1)
             own = source.at(index) if scans else other
@@ -159,40 +161,40 @@ def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
             return scope.checked(op, kind, value, own, other)
 
         if _picks(block, returned, pair):
-            return Tile(some) if len(operands) == 1 else _guided(Tile(some), otherwise)
+            return Tile(some) if len(operands) == 1 else _picked_by_other(Tile(some), otherwise)
         adds = any(
             each.name == "arith.addi" and returned in each.results and {*each.operands} == {*pair}
             for each in block.ops
         )
         return Tile(summed) if adds and kind.element != "i1" else otherwise
 
-    return [result(position, tile) for position, tile in enumerate(_mixed(scope, op, *operands))]
+    return [result(position, tile) for position, tile in enumerate(_opaque(scope, op, *operands))]
 
 
-def _guided(picked: Tile, mixed: Tile) -> Tile:
-    """One operand's lane, chosen by comparing another's, whose wraps therefore count too."""
+def _picked_by_other(picked: Tile, opaque: Tile) -> Tile:
+    """An element chosen by comparing those of another operand, whose overflows it inherits."""
 
-    def at(index: Index) -> Lane:
-        lane = picked.at(index)
-        return Lane(lane.value, wraps_of(lane, mixed.at(index)), lane.origin)
+    def at(index: Index) -> Element:
+        element = picked.at(index)
+        return Element(element.value, overflows_of(element, opaque.at(index)), element.origin)
 
     return Tile(at)
 
 
 def _histogram(scope: Scope, op: ir.Op, *operands: Tile) -> Tile:
-    (mixed,) = _mixed(scope, op, *operands)
-    most = op.operands[0].type.numel
-    return Tile(lambda index: Lane(variable(0, most, scope), mixed.at(index).wraps))
+    (opaque,) = _opaque(scope, op, *operands)
+    most = op.src.type.numel
+    return Tile(lambda index: Element(variable(0, most, scope), opaque.at(index).overflows))
 
 
 def _map(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
-    if op.attributes["pack"] != 1:
-        return _mixed(scope, op, *operands)
+    if op.pack != 1:
+        return _opaque(scope, op, *operands)
 
     def result(position: int) -> Tile:
-        def at(index: Index) -> Lane:
+        def at(index: Index) -> Element:
             scalars = [uniform(operand.at(index)) for operand in operands]
-            return run_region(scope.inner(), op.regions[0], scalars)[position].at()
+            return run_region(scope.inner(), op.scalar_op, scalars)[position].at()
 
         return Tile(at)
 
@@ -200,22 +202,20 @@ def _map(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
 
 
 def _expand(scope: Scope, op: ir.Op, source: Tile) -> Tile:
-    return Tile(lambda index: source.at(_with(index, op.attributes["axis"])))
+    return Tile(lambda index: source.at(_with(index, op.axis)))
 
 
 def _range(scope: Scope, op: ir.Op) -> Tile:
-    return Tile(lambda index: Lane(index[0] + op.attributes["start"]))
+    return Tile(lambda index: Element(index[0] + op.start))
 
 
 def _unsplat(scope: Scope, op: ir.Op, source: Tile) -> Tile:
-    return Tile(lambda _: source.at((ZERO,) * len(op.operands[0].type.shape)))
+    return Tile(lambda _: source.at((ZERO,) * len(op.src.type.shape)))
 
 
 RULES: dict[str, Rule] = {
-    "tt.get_program_id": lambda scope, op: uniform(Lane(scope.program.ids[op.attributes["axis"]])),
-    "tt.get_num_programs": lambda scope, op: uniform(
-        Lane(scope.program.grid[op.attributes["axis"]])
-    ),
+    "tt.get_program_id": lambda scope, op: uniform(Element(scope.program.ids[op.axis])),
+    "tt.get_num_programs": lambda scope, op: uniform(Element(scope.program.grid[op.axis])),
     "tt.make_range": _range,
     "tt.splat": lambda scope, op, source: Tile(lambda _: source.at()),
     "tt.unsplat": _unsplat,
@@ -231,6 +231,6 @@ RULES: dict[str, Rule] = {
     "tt.scan": _combine,
     "tt.histogram": _histogram,
     "tt.map_elementwise": _map,
-    "tt.dot": _mixed,
-    "tt.dot_scaled": _mixed,
+    "tt.dot": _opaque,
+    "tt.dot_scaled": _opaque,
 }

@@ -1,4 +1,4 @@
-"""Turns a traced launch into a problem for each kernel that it can build."""
+"""Turns a traced launch into a `SymbolicLaunch` for each kernel that it can compile to."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,14 +13,14 @@ from tilewright.prover.algebra import (
     members,
     within,
 )
-from tilewright.prover.problem import Problem
-from tilewright.prover.shapes.space import Space
+from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, solve
+from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import CONDITIONS, ONE, TRUE, Atom, Term, term
 from tilewright.prover.tracing.trace import TracedLaunch
 
 
-def choices(space: Space, launch: TracedLaunch) -> list[Term]:
+def choices(space: ShapeSpace, launch: TracedLaunch) -> list[Term]:
     return [space.term(expression) for _, expression in launch.choices]
 
 
@@ -36,11 +36,13 @@ def models(
         model = solve(facts, deadline)
 
 
-def problem(space: Space, launch: TracedLaunch, facts: Sequence[Term], model: Model) -> Problem:
+def specialize(
+    space: ShapeSpace, launch: TracedLaunch, facts: Sequence[Term], model: Model
+) -> SymbolicLaunch:
     """Return the launch for all sizes that make the same choices as those of `model`."""
     chosen = [(choice, model[choice]) for choice in choices(space, launch)]
     kernel, arguments = launch.specialize([value for _, value in chosen])
-    found = Problem(
+    found = SymbolicLaunch(
         kernel=kernel,
         grid=tuple(map(space.term, launch.grid)),
         arguments=tuple(map(space.parameter, arguments)),
@@ -57,8 +59,8 @@ def _holds(choice: Term, value: int) -> Term:
     return choice if value and atom and atom.kind in CONDITIONS else equal(choice, value)
 
 
-def simplified(found: Problem) -> Problem:
-    """Use each equation among the facts to get rid of an unknown."""
+def simplified(found: SymbolicLaunch) -> SymbolicLaunch:
+    """Use each equation among the facts to eliminate a variable."""
     kept: list[Term] = []
     while solved := next(filter(None, map(_solved, found.facts)), None):
         atom, value = solved

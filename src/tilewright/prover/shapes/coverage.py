@@ -1,7 +1,7 @@
-"""Looks for sizes at which a function returns memory that its kernels left unwritten.
+"""Looks for sizes at which a function returns memory that its kernels left uninitialized.
 
-A grid or a loop that stops short touches nothing that it should not, so no proof sees it. That
-every element is written is not proved: a few awkward sizes are run on the executor.
+A grid or a loop that stops short makes no bad access, so no proof obligation covers it. This is a
+test and not a proof: a few edge-case sizes are run on the executor.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ from tilewright.prover import replay
 from tilewright.prover.algebra import at_most, less, negate
 from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.reproduce import Counterexample, counterexample, launch_of
-from tilewright.prover.shapes.space import Space
-from tilewright.prover.solver import Model, OutOfTime, smallest, solve
+from tilewright.prover.shapes.space import ShapeSpace
+from tilewright.prover.solver import Model, SolverTimeout, smallest, solve
 from tilewright.prover.terms import Undecidable, term
 from tilewright.prover.tracing.trace import (
     Expression,
@@ -28,28 +28,28 @@ from tilewright.prover.tracing.trace import (
 )
 from tilewright.prover.tracing.tracer import Tracer
 
-_MOST_ELEMENTS = 2**21
-_MOST_BEYOND_A_CAP = 2**27
+_MAX_ELEMENTS = 2**21
+_MAX_BEYOND_A_CAP = 2**27
 
 
-def find_gap(
-    tracer: Tracer, space: Space, example: Trace, deadline: float
+def find_unwritten(
+    tracer: Tracer, space: ShapeSpace, example: Trace, deadline: float
 ) -> tuple[list[Finding], Counterexample | None]:
-    """A gap counts only in a result that is written whole at the examples' sizes."""
-    with contextlib.suppress(OutOfTime, Undecidable):
-        for model, most in _awkward_sizes(space, example, deadline):
-            if gaps := _gaps(tracer, space, model, most):
-                usual = _gaps(tracer, space, space.model(space.examples), most)
+    """Report only the results that are fully written at the examples' sizes."""
+    with contextlib.suppress(SolverTimeout, Undecidable):
+        for model, most in _edge_cases(space, example, deadline):
+            if unwritten := _unwritten(tracer, space, model, most):
+                usual = _unwritten(tracer, space, space.model(space.examples), most)
                 if found := [
-                    it for key, it in gaps.items() if usual is not None and key not in usual
+                    it for key, it in unwritten.items() if usual is not None and key not in usual
                 ]:
                     return found, counterexample(tracer, space, model, {})
     return [], None
 
 
-def _awkward_sizes(space: Space, example: Trace, deadline: float) -> Iterator[tuple[Model, int]]:
-    """Yield the least sizes, the least on the examples' path, the next above the examples', and
-    the least beyond each cap on a grid. Each comes with the most elements that a tensor may have.
+def _edge_cases(space: ShapeSpace, example: Trace, deadline: float) -> Iterator[tuple[Model, int]]:
+    """Yield the smallest sizes overall, on the examples' path, above the examples', and beyond
+    each cap on a grid. Each comes with the most elements that a tensor may have.
     """
     pairs = ((space.variables[name], value) for name, value in space.examples.items())
     sizes = {size: value for size, value in pairs if size.low > 0}
@@ -57,13 +57,13 @@ def _awkward_sizes(space: Space, example: Trace, deadline: float) -> Iterator[tu
     constants = [it for launch in example.launches for it in cases.choices(space, launch)]
     constants += map(space.term, example.pinned)
     larger = [less(value, size) for size, value in sizes.items() if size not in constants]
-    plans = [(wishes, _MOST_ELEMENTS) for wishes in ([], guards, [*guards, *larger])]
+    plans = [(extra, _MAX_ELEMENTS) for extra in ([], guards, [*guards, *larger])]
     extents = {it for launch in example.launches for it in launch.grid if not isinstance(it, int)}
     for at, guard in enumerate(example.guards):
         if extents.intersection(_compared(guard)):
-            plans.append(([*guards[:at], negate(guards[at])], _MOST_BEYOND_A_CAP))
-    for wishes, most in plans:
-        conditions = [*space.facts, at_most(space.elements, most), *wishes]
+            plans.append(([*guards[:at], negate(guards[at])], _MAX_BEYOND_A_CAP))
+    for extra, most in plans:
+        conditions = [*space.facts, at_most(space.elements, most), *extra]
         if model := solve(conditions, deadline):
             yield smallest(conditions, model, sizes, deadline), most
 
@@ -78,8 +78,10 @@ def _compared(guard: Expression) -> tuple[Expression, ...]:
     return ()
 
 
-def _gaps(tracer: Tracer, space: Space, model: Model, most: int) -> dict[int, Finding] | None:
-    """Run the launches that are given a returned blank, on zeros. Give None if they cannot run."""
+def _unwritten(
+    tracer: Tracer, space: ShapeSpace, model: Model, most: int
+) -> dict[int, Finding] | None:
+    """Run, on zeros, the launches that take an uninitialized result. Return None on failure."""
     trace = tracer.run(space.layouts, space.values(model), symbolic=True)
     model = space.model(space.values(model))
     written: dict[int, WriteMap] = {}
@@ -87,29 +89,31 @@ def _gaps(tracer: Tracer, space: Space, model: Model, most: int) -> dict[int, Fi
     for traced in trace.launches:
         given = (it.base if isinstance(it, TracedDescriptor) else it for it in traced.arguments)
         tensors = (it for it in given if isinstance(it, TracedTensor))
-        blanks = {it.name: it.blank for it in tensors if it.blank in trace.returned_blanks}
-        if not blanks:
+        outputs = {it.name: it.blank for it in tensors if it.blank in trace.returned_blanks}
+        if not outputs:
             continue
         try:
-            problem = cases.problem(space, traced, (), model).rewritten(lambda it: term(model[it]))
+            symbolic = cases.specialize(space, traced, (), model).rewritten(
+                lambda it: term(model[it])
+            )
         except Refused:
             return None
-        if any(view.elements.low > most for view in problem.views()):
+        if any(view.elements.low > most for view in symbolic.views()):
             return None
-        scratch, storages = replay.Scratch(), {}
-        for view in sorted(problem.views(), key=lambda view: view.name in blanks):
+        scratch, storages = replay.ScratchMemory(), {}
+        for view in sorted(symbolic.views(), key=lambda view: view.name in outputs):
             storage, _ = scratch.allocate(view.storage_bytes.low)
-            if (blank := blanks.get(view.name)) is not None:
+            if (output := outputs.get(view.name)) is not None:
                 flags = np.zeros(-(-storage.size_bytes // view.item_bytes), np.uint8)
-                marks = written.setdefault(blank, WriteMap(view.item_bytes, flags))
-                storage = replace(storage, written=marks)
+                shadow = written.setdefault(output, WriteMap(view.item_bytes, flags))
+                storage = replace(storage, written=shadow)
             storages[view.storage] = storage
-        launch = launch_of(problem, storages)
+        launch = launch_of(symbolic, storages)
         if replay.faults(launch, None):
             return None
         for tensor in (getattr(each, "base", each) for each in launch.arguments):
-            if isinstance(tensor, Tensor) and (blank := blanks.get(tensor.name)) is not None:
-                last[blank] = Finding(
+            if isinstance(tensor, Tensor) and (output := outputs.get(tensor.name)) is not None:
+                last[output] = Finding(
                     kind="uninitialized",
                     severity="error",
                     message=f"the function returns `{tensor.name}` with elements never written",
@@ -119,7 +123,7 @@ def _gaps(tracer: Tracer, space: Space, model: Model, most: int) -> dict[int, Fi
                     tensor=tensor.view,
                 )
     return {
-        blank: replace(last[blank], count=int((marks.flags == 0).sum()))
-        for blank, marks in written.items()
-        if marks.flags is not None and not marks.flags.all()
+        output: replace(last[output], count=int((shadow.flags == 0).sum()))
+        for output, shadow in written.items()
+        if shadow.flags is not None and not shadow.flags.all()
     }

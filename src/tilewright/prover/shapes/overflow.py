@@ -1,62 +1,64 @@
-"""How far beyond a proof's `max_elements` the examples' kernels go before an offset overflows."""
+"""Finds the size, beyond a proof's `max_elements`, at which an offset first overflows."""
 
 from collections.abc import Iterator
 
-from tilewright.prover import claims, contents
+from tilewright.prover import contents, obligations
 from tilewright.prover.algebra import at_most, equal
-from tilewright.prover.problem import Problem
-from tilewright.prover.rules.walk import walk
+from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.shapes import cases
-from tilewright.prover.shapes.ranges import Ranges
-from tilewright.prover.shapes.space import Space
-from tilewright.prover.solver import OutOfTime, clock, smallest
-from tilewright.prover.suspicion import Suspicion
+from tilewright.prover.shapes.index_tensors import IndexAssumptions
+from tilewright.prover.shapes.space import ShapeSpace
+from tilewright.prover.solver import SolverTimeout, clock, smallest
+from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import Undecidable, variable
 from tilewright.prover.tracing.trace import Refused, Trace
+from tilewright.prover.verification import VerificationCondition
 
-_HORIZON = 2**40
+_SEARCH_LIMIT = 2**40
 _SECONDS = 0.6
 
 
-def note(proved: Space, trace: Trace) -> str:
+def note(proved: ShapeSpace, trace: Trace) -> str:
     """`trace` is the examples'. Its constants are kept, and its integers may grow to 64 bits."""
-    horizon = max(_HORIZON, 16 * proved.limit)
-    space, deadline = Space(proved.inputs, proved.ties, horizon), clock() + _SECONDS
-    ranges, largest = Ranges(space), variable(proved.limit + 1, horizon)
-    size, culprit, exact = horizon, "", True
+    limit = max(_SEARCH_LIMIT, 16 * proved.limit)
+    space, deadline = ShapeSpace(proved.inputs, proved.ties, limit), clock() + _SECONDS
+    assumptions, largest = IndexAssumptions(space), variable(proved.limit + 1, limit)
+    size, place, exact = limit, "", True
     try:
-        for problem, suspicion in _overflows(space, trace, ranges, deadline):
-            bounds = [at_most(view.elements, largest) for view in problem.views()]
-            while witness := ranges.witness(
-                problem, suspicion, [*bounds, at_most(largest, size - size // 100)], deadline
+        for symbolic, vc in _overflows(space, trace, assumptions, deadline):
+            bounds = [at_most(view.elements, largest) for view in symbolic.views()]
+            while witness := assumptions.witness(
+                symbolic, vc, [*bounds, at_most(largest, size - size // 100)], deadline
             ):
-                patience = min(deadline, clock() + _SECONDS / 3)
-                size = smallest(witness.conditions, witness.model, [largest], patience)[largest]
-                culprit = f"({problem.kernel.name}, {suspicion.place})"
+                give_up_at = min(deadline, clock() + _SECONDS / 3)
+                size = smallest(witness.conditions, witness.model, [largest], give_up_at)[largest]
+                place = f"({symbolic.kernel.name}, {vc.place})"
             if size < 1.01 * largest.low:
                 break
-    except (OutOfTime, Refused, Undecidable):
+    except (SolverTimeout, Refused, Undecidable):
         exact = False
-    if culprit:
+    if place:
         when = "at about" if exact else "at or before"
-        return f"offsets start to overflow {when} {size:,} elements {culprit}"
+        return f"offsets start to overflow {when} {size:,} elements {place}"
     if exact:
-        return f"with the examples' constants, no offset overflows below {horizon // 2:,} elements"
+        return f"with the examples' constants, no offset overflows below {limit // 2:,} elements"
     return "the size at which offsets would start to overflow is beyond max_elements, and not known"
 
 
 def _overflows(
-    space: Space, trace: Trace, ranges: Ranges, deadline: float
-) -> Iterator[tuple[Problem, Suspicion]]:
+    space: ShapeSpace, trace: Trace, assumptions: IndexAssumptions, deadline: float
+) -> Iterator[tuple[SymbolicLaunch, VerificationCondition]]:
     example = space.model(space.examples)
     for launch in trace.launches:
         choices = cases.choices(space, launch)
         facts = [*space.facts, *map(space.term, trace.guards)]
         facts += [equal(choice, example[choice]) for choice in choices if choice.high > 1]
         for model in cases.models(choices, facts, example, deadline):
-            problem = cases.problem(space, launch, facts, model)
-            reading = walk(problem, deadline)
-            if contents.reads(access.offset_bytes for access in reading.accesses):
-                for suspicion in claims.out_of_bounds(reading):  # These set the index ranges.
-                    ranges.witness(problem, suspicion, (), deadline)
-            yield from ((problem, it) for it in claims.wraps(reading) if it.kind != "wrap")
+            symbolic = cases.specialize(space, launch, facts, model)
+            execution = interpret(symbolic, deadline)
+            if contents.reads(access.offset_bytes for access in execution.accesses):
+                for vc in obligations.out_of_bounds(execution):  # These set the index ranges.
+                    assumptions.witness(symbolic, vc, (), deadline)
+            yield from (
+                (symbolic, it) for it in obligations.overflows(execution) if it.kind != "wrap"
+            )

@@ -1,4 +1,4 @@
-"""Goes every way through a function: each run's branches are ruled out, until no sizes are left."""
+"""Explores a function's paths concolically: each run's guards are negated to get new sizes."""
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -7,48 +7,50 @@ from dataclasses import dataclass
 from tilewright.launch import Kernel
 from tilewright.prover.algebra import all_of, any_of, at_most, differ, less, members, negate
 from tilewright.prover.facts import Facts
-from tilewright.prover.problem import Problem
-from tilewright.prover.shapes import cases, words
-from tilewright.prover.shapes.limits import Limits
-from tilewright.prover.shapes.space import Space, depends_on_reads, is_read
+from tilewright.prover.shapes import cases, wording
+from tilewright.prover.shapes.constants import ConstantLimits
+from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads, is_read
 from tilewright.prover.solver import Model, smallest, solve
+from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import TRUE, Atom, Term, atoms
 from tilewright.prover.tracing.trace import Refused, Trace, TracedLaunch, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
 
 _SMALL_SIZES = (64, 2**16)
-_MOST_REFUSALS_SHOWN = 3
+_MAX_REFUSALS_SHOWN = 3
 
 
 @dataclass(slots=True)
-class Case:
+class KernelCase:
     """One kernel of the function's launch numbered `launch`, with the sizes that lead to it.
 
-    PyTorch asks of many sizes whether they are 1, which multiplies the paths and seldom matters.
-    Those guards are held `aside`. Whoever needs them says so, and otherwise the case serves for
-    the other paths too.
+    PyTorch tests many sizes for being 1, which multiplies the paths and seldom matters. Such
+    `unit_guards` are left out of the facts. Unless the proof sets `needs_unit_guards`, the case
+    also covers the paths that differ only in them.
     """
 
-    problem: Problem
+    symbolic: SymbolicLaunch
     launch: int
-    aside: tuple[Term, ...] = ()
-    needs_aside: bool = False
+    unit_guards: tuple[Term, ...] = ()
+    needs_unit_guards: bool = False
 
 
-class Paths:
-    """Sizes that break one of `wanted`, which may grow meanwhile, are passed over."""
+class PathExplorer:
+    """Enumerates the cases whose sizes satisfy `constraints`. The caller may add to that list."""
 
-    def __init__(self, tracer: Tracer, space: Space, wanted: list[Term], deadline: float) -> None:
+    def __init__(
+        self, tracer: Tracer, space: ShapeSpace, constraints: list[Term], deadline: float
+    ) -> None:
         self.deadline = deadline
-        self.limits = Limits(space)
+        self.limits = ConstantLimits(space)
         self.built: dict[str, None] = {}
         self._done: dict[Hashable, list[tuple[list[int], Kernel]]] = {}
         self.refused: dict[str, dict[str, None]] = {}
-        self._tracer, self._space, self._wanted = tracer, space, wanted
+        self._tracer, self._space, self._constraints = tracer, space, constraints
         self._rejections: dict[str, None] = {}
         self._first: tuple[Term, ...] = ()
 
-    def every_case(self) -> Iterator[Case]:
+    def every_case(self) -> Iterator[KernelCase]:
         space = self._space
         model: Model | None = space.model(space.examples)
         covered: list[Term] = []
@@ -59,46 +61,46 @@ class Paths:
             covered.append(negate(all_of(guards)))
             model = self._small([*self._domain(), *covered])
 
-    def samples(self) -> Iterator[Case]:
+    def samples(self) -> Iterator[KernelCase]:
         """Try a few other values of what `every_case` had to hold fixed."""
         space, tried = self._space, []
         for value, number in list(self.limits.fixed.items()):
             pins = {atom for fixed in self.limits.fixed for atom in atoms([fixed])}
-            usual = [it for it in self._first if not _pins(it, pins)]
+            same_path = [it for it in self._first if not _pins(it, pins)]
             lower, higher = less(value, number), less(number, value)
             huge = less(space.limit * 3 // 4, value)
-            for wish in (
+            for extra in (
                 [lower],
-                [lower, *usual],
-                [higher, *usual],
+                [lower, *same_path],
+                [higher, *same_path],
                 [huge] * (space.limit > 2**31),
             ):
-                conditions = [*space.facts, *self._wanted, *wish]
-                if wish and (model := solve(conditions, self.deadline)):
+                conditions = [*space.facts, *self._constraints, *extra]
+                if extra and (model := solve(conditions, self.deadline)):
                     model = smallest(conditions, model, [value, space.elements], self.deadline)
                     if (values := space.values(model)) not in tried:
                         tried.append(values)
                         yield from self.at(values)
 
-    def at(self, values: Mapping[str, int]) -> Iterator[Case]:
+    def at(self, values: Mapping[str, int]) -> Iterator[KernelCase]:
         """Yield the cases that some sizes lead to."""
         trace = self._tracer.run(self._space.layouts, values, symbolic=True)
         facts = [*self._space.facts, *self._guards(trace)]
         for number, launch in enumerate(trace.launches):
             model = self._space.model(values)
             with contextlib.suppress(Refused):
-                yield Case(cases.problem(self._space, launch, facts, model), number)
+                yield KernelCase(cases.specialize(self._space, launch, facts, model), number)
 
     def describe(self) -> Iterator[str]:
         yield from self._rejections
         for kernel, constants in self.refused.items():
-            shown = sorted(constants, key=lambda text: (len(text), text))[:_MOST_REFUSALS_SHOWN]
+            shown = sorted(constants, key=lambda text: (len(text), text))[:_MAX_REFUSALS_SHOWN]
             others = f" and {more} more" if (more := len(constants) - len(shown)) else ""
             yield f"{kernel} compiles, which it does not with {'; '.join(shown)}{others}"
         yield from self.limits.describe()
 
     def _domain(self) -> list[Term]:
-        return [*self._space.facts, *self.limits.facts, *self._wanted]
+        return [*self._space.facts, *self.limits.facts, *self._constraints]
 
     def _small(self, conditions: Sequence[Term]) -> Model | None:
         """Prefer small sizes, since the function may loop over them."""
@@ -129,15 +131,15 @@ class Paths:
             line = f"line {trace.raised_at.line}" if trace.raised_at else "the function"
             kind = trace.error.partition(":")[0]
             last = guards[-1:]
-            when = f" when {words.of(last[0])}" if last and not depends_on_reads(last) else ""
+            when = f" when {wording.of(last[0])}" if last and not depends_on_reads(last) else ""
             self._rejections[f"the function's own checks pass: {line} raises {kind}{when}"] = None
         return trace, guards
 
-    def _cases(self, trace: Trace, guards: Sequence[Term], model: Model) -> Iterator[Case]:
+    def _cases(self, trace: Trace, guards: Sequence[Term], model: Model) -> Iterator[KernelCase]:
         space = self._space
         plural = Facts(at_most(2, size) for size in space.variables.values() if size.low > 0)
-        aside = tuple(it for it in guards if plural.exclude(it) or plural.exclude(negate(it)))
-        kept = tuple(it for it in guards if it not in aside)
+        unit_guards = tuple(it for it in guards if plural.exclude(it) or plural.exclude(negate(it)))
+        kept = tuple(it for it in guards if it not in unit_guards)
         for number, launch in enumerate(trace.launches):
             choices = cases.choices(space, launch)
             self.limits.admit(choices)
@@ -149,15 +151,17 @@ class Paths:
             for each in self._models(choices, relevant, model):
                 values = [each[choice] for choice in choices]
                 try:
-                    problem = cases.problem(space, launch, [*self._domain(), *relevant], each)
+                    symbolic = cases.specialize(space, launch, [*self._domain(), *relevant], each)
                 except Refused as refusal:
                     self._note(launch, choices, each, refusal)
                     continue
                 self.built[launch.name] = None
-                case = Case(problem, number, tuple(it for it in guards if it not in relevant))
+                case = KernelCase(
+                    symbolic, number, tuple(it for it in guards if it not in relevant)
+                )
                 yield case
-                general &= not case.needs_aside
-                built = [(values, problem.kernel)]
+                general &= not case.needs_unit_guards
+                built = [(values, symbolic.kernel)]
             self._done.setdefault(key, []).extend(built if general else ())
 
     def _models(self, choices: list[Term], guards: Sequence[Term], first: Model) -> Iterator[Model]:

@@ -7,50 +7,55 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.finding import Finding
-from tilewright.prover import claims
+from tilewright.prover import obligations
 from tilewright.prover.algebra import all_of, any_of, at_most, equal, less
-from tilewright.prover.problem import Problem
-from tilewright.prover.rules.walk import Walk, walk
-from tilewright.prover.shapes import words
-from tilewright.prover.shapes.paths import Case, Paths
-from tilewright.prover.shapes.ranges import Ranges
-from tilewright.prover.shapes.reproduce import Counterexample, Suspect, reproduce
-from tilewright.prover.shapes.space import Space, Ties
-from tilewright.prover.solver import OutOfTime, clock, smallest, solve
-from tilewright.prover.suspicion import Suspicion, Witness
+from tilewright.prover.rules.interpreter import SymbolicExecution, interpret
+from tilewright.prover.shapes import wording
+from tilewright.prover.shapes.index_tensors import IndexAssumptions
+from tilewright.prover.shapes.paths import KernelCase, PathExplorer
+from tilewright.prover.shapes.reproduce import Counterexample, PossibleFault, reproduce
+from tilewright.prover.shapes.space import ShapeSpace, Ties
+from tilewright.prover.solver import SolverTimeout, clock, smallest, solve
+from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import Term, Undecidable
 from tilewright.prover.tracing.trace import Untraceable
 from tilewright.prover.tracing.tracer import Tracer
+from tilewright.prover.verification import VerificationCondition, Witness
 
 _INT32 = 2**31
-_FRINGES = (_INT32 - 2**22, 2**30)
+_SAFE_SIZES = (_INT32 - 2**22, 2**30)
 _SHRINK_SECONDS = 3.0
 _EASY_SECONDS = 1.5
 _LARGE = 2**20
-_MOST_REPLAYS = 4
+_MAX_REPLAYS = 4
 
 
-class Mismatch(Exception):
-    """A fault comes only with sizes that differ where the examples' are equal."""
+class MoreTiesNeeded(Exception):
+    """The fault needs two sizes to differ that are equal in the examples."""
 
 
-class Search:
-    """After `run`, a `counterexample` refutes. Without one or any `doubts`, there is a proof."""
+class CounterexampleSearch:
+    """A search over all paths. If it ends with no `counterexample` and no `undecided_reasons`,
+    that is a proof."""
 
-    def __init__(self, tracer: Tracer, space: Space, deadline: float, spare: Ties) -> None:
-        """`spare` has ties that `space` does without, unless they turn out to be needed."""
+    def __init__(
+        self, tracer: Tracer, space: ShapeSpace, deadline: float, optional_ties: Ties
+    ) -> None:
+        """`optional_ties` are those that `space` leaves out unless they turn out to be needed."""
         self.space = space
-        self._spare = [equal(space.term(name), space.term(to)) for name, to in spare.items()]
+        self._optional_ties = [
+            equal(space.term(name), space.term(to)) for name, to in optional_ties.items()
+        ]
         self.findings: list[Finding] = []
         self.counterexample: Counterexample | None = None
-        self.doubts: dict[str, str] = {}
+        self.undecided_reasons: dict[str, str] = {}
         self._tracer = tracer
         self._smaller: list[Term] = []
-        self._paths = Paths(tracer, space, self._smaller, deadline)
-        self._ranges = Ranges(space)
-        self._fringes: dict[str, int] = {}
+        self._paths = PathExplorer(tracer, space, self._smaller, deadline)
+        self._index_assumptions = IndexAssumptions(space)
+        self._largest_safe: dict[str, int] = {}
         self._replays: Counter[str] = Counter()
-        self._waiting: list[tuple[Case, Walk, Suspicion]] = []
+        self._postponed: list[tuple[KernelCase, SymbolicExecution, VerificationCondition]] = []
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -61,113 +66,123 @@ class Search:
             for case in self._paths.every_case():
                 self._examine(case)
             self._finish()
-        except OutOfTime:
-            what = [f" on {suspicion}" for _, _, suspicion in self._waiting[:1]]
-            self._doubt("".join(["the time ran out", *what]))
+        except SolverTimeout:
+            what = [f" on {vc}" for _, _, vc in self._postponed[:1]]
+            self._undecided("".join(["the time ran out", *what]))
         except (Undecidable, Untraceable) as error:
-            self._doubt(f"the function cannot be followed: {error}")
+            self._undecided(f"the function cannot be followed: {error}")
         for kernel in self._paths.refused.keys() - self._paths.built.keys():
-            self._doubt(f"{kernel} does not compile: {next(iter(self._paths.refused[kernel]))}")
+            self._undecided(f"{kernel} does not compile: {next(iter(self._paths.refused[kernel]))}")
 
     def sample(self) -> None:
         """Look beyond the proof's range. Only a fault that is confirmed counts there."""
-        proof = dict(self.doubts), dict(self._fringes), dict(self._ranges.assumed)
-        with contextlib.suppress(OutOfTime, Undecidable, Untraceable):
+        proof = (
+            dict(self.undecided_reasons),
+            dict(self._largest_safe),
+            dict(self._index_assumptions.assumed),
+        )
+        with contextlib.suppress(SolverTimeout, Undecidable, Untraceable):
             for case in self._paths.samples():
                 self._examine(case)
             self._finish()
-        self.doubts, self._fringes, self._ranges.assumed = proof
+        self.undecided_reasons, self._largest_safe, self._index_assumptions.assumed = proof
 
     def assumptions(self) -> Iterator[str]:
-        yield from words.arguments(self.space)
+        yield from wording.arguments(self.space)
         yield from self._paths.describe()
-        yield from (words.contents(*pair) for pair in self._ranges.assumed.items())
-        if self._fringes:
+        yield from (wording.contents(*pair) for pair in self._index_assumptions.assumed.items())
+        if self._largest_safe:
             yield (
-                f"no tensor has from {min(self._fringes.values()) + 1:,} to {_INT32 - 1:,}"
+                f"no tensor has from {min(self._largest_safe.values()) + 1:,} to {_INT32 - 1:,}"
                 " elements, where the int32 arithmetic of a loop or a division may wrap"
-                f" ({words.listed(sorted(self._fringes))})"
+                f" ({wording.listed(sorted(self._largest_safe))})"
             )
 
-    def _doubt(self, reason: str) -> None:
-        self.doubts[reason] = reason
+    def _undecided(self, reason: str) -> None:
+        self.undecided_reasons[reason] = reason
 
-    def _examine(self, case: Case) -> None:
-        """A hard question, or a fault of huge tensors, waits: it must not hide an easy one."""
+    def _examine(self, case: KernelCase) -> None:
+        """Postpone hard conditions, and faults of huge tensors, so that they hide no easy one."""
         try:
-            reading = walk(case.problem, self._paths.deadline)
-            for suspicion in claims.suspicions(reading):
-                patience = min(self._paths.deadline, clock() + _EASY_SECONDS)
-                with contextlib.suppress(OutOfTime):
-                    if (witness := self._evidence(case, suspicion, patience)) is None:
+            execution = interpret(case.symbolic, self._paths.deadline)
+            for vc in obligations.open_conditions(execution):
+                give_up_at = min(self._paths.deadline, clock() + _EASY_SECONDS)
+                with contextlib.suppress(SolverTimeout):
+                    if (witness := self._witness_on_path(case, vc, give_up_at)) is None:
                         continue
                     small = [*witness.conditions, at_most(self.space.elements, _LARGE)]
-                    if model := solve(small, patience):
-                        self._pursue(case, reading, replace(witness, model=model))
+                    if model := solve(small, give_up_at):
+                        self._confirm(case, execution, replace(witness, model=model))
                         continue
-                case.needs_aside = True
-                self._waiting.append((case, reading, suspicion))
+                case.needs_unit_guards = True
+                self._postponed.append((case, execution, vc))
         except (Undecidable, RecursionError) as error:
-            self._doubt(f"{case.problem.kernel.name} cannot be followed: {error}")
+            self._undecided(f"{case.symbolic.kernel.name} cannot be followed: {error}")
 
     def _finish(self) -> None:
-        while self._waiting:
-            case, reading, suspicion = self._waiting[0]
-            if witness := self._evidence(case, suspicion, self._paths.deadline):
-                self._pursue(case, reading, witness)
-            del self._waiting[0]
+        while self._postponed:
+            case, execution, vc = self._postponed[0]
+            if witness := self._witness_on_path(case, vc, self._paths.deadline):
+                self._confirm(case, execution, witness)
+            del self._postponed[0]
 
-    def _evidence(self, case: Case, suspicion: Suspicion, deadline: float) -> Witness | None:
-        witness = self._witness(case.problem, suspicion, self._smaller, deadline)
-        if witness and case.aside:
-            case.needs_aside = True
-            given = [*self._smaller, *case.aside]
-            witness = self._witness(case.problem, suspicion, given, deadline)
-        if witness and self._spare:
-            given = [*self._smaller, *case.aside, *self._spare]
-            witness = self._witness(case.problem, suspicion, given, deadline)
+    def _witness_on_path(
+        self, case: KernelCase, vc: VerificationCondition, deadline: float
+    ) -> Witness | None:
+        witness = self._witness(case.symbolic, vc, self._smaller, deadline)
+        if witness and case.unit_guards:
+            case.needs_unit_guards = True
+            given = [*self._smaller, *case.unit_guards]
+            witness = self._witness(case.symbolic, vc, given, deadline)
+        if witness and self._optional_ties:
+            given = [*self._smaller, *case.unit_guards, *self._optional_ties]
+            witness = self._witness(case.symbolic, vc, given, deadline)
             if witness is None and self.counterexample is None:
-                raise Mismatch
+                raise MoreTiesNeeded
         return witness
 
     def _witness(
-        self, problem: Problem, suspicion: Suspicion, given: Sequence[Term], deadline: float
+        self,
+        symbolic: SymbolicLaunch,
+        vc: VerificationCondition,
+        given: Sequence[Term],
+        deadline: float,
     ) -> Witness | None:
-        """A loop's counter, or the sum in `tl.cdiv`, wraps when an int32 size is all but full.
+        """A loop's counter, or the sum in `tl.cdiv`, overflows at sizes just below 2**31.
 
-        That is so of nearly every kernel that has one, so the proof leaves those sizes out.
+        That is true of nearly every kernel that has one, so the proof excludes those sizes.
         """
-        witness = self._ranges.witness(problem, suspicion, given, deadline)
-        for most in _FRINGES if witness and suspicion.kind == "wrap" else ():
-            sizes = (view.elements for view in problem.views())
+        witness = self._index_assumptions.witness(symbolic, vc, given, deadline)
+        for most in _SAFE_SIZES if witness and vc.kind == "wrap" else ():
+            sizes = (view.elements for view in symbolic.views())
             clear = all_of(any_of([at_most(size, most), at_most(_INT32, size)]) for size in sizes)
-            witness = self._ranges.witness(problem, suspicion, (*given, clear), deadline)
+            witness = self._index_assumptions.witness(symbolic, vc, (*given, clear), deadline)
             if witness is None:
-                place = suspicion.place
-                self._fringes[place] = min(most, self._fringes.get(place, most))
+                place = vc.place
+                self._largest_safe[place] = min(most, self._largest_safe.get(place, most))
                 break
         return witness
 
-    def _pursue(self, case: Case, reading: Walk, witness: Witness) -> None:
-        space, suspicion = self.space, witness.suspicion
-        doubt = f"{case.problem.kernel.name} may have {suspicion}"
-        self._replays[doubt] += 1
-        if self._replays[doubt] > _MOST_REPLAYS:
+    def _confirm(self, case: KernelCase, execution: SymbolicExecution, witness: Witness) -> None:
+        space, vc = self.space, witness.vc
+        reason = f"{case.symbolic.kernel.name} may have {vc}"
+        self._replays[reason] += 1
+        if self._replays[reason] > _MAX_REPLAYS:
             return
-        patience = min(self._paths.deadline, clock() + _SHRINK_SECONDS)
-        ids = itertools.chain(*suspicion.programs)
+        give_up_at = min(self._paths.deadline, clock() + _SHRINK_SECONDS)
+        ids = itertools.chain(*vc.programs)
         goals = [it for it in (space.elements, *space.variables.values(), *ids) if it.low >= 0]
-        model = smallest(witness.conditions, witness.model, goals, patience)
-        suspect = Suspect(case.problem, case.launch, replace(witness, model=model), reading)
+        model = smallest(witness.conditions, witness.model, goals, give_up_at)
+        fault = PossibleFault(case.symbolic, case.launch, replace(witness, model=model), execution)
         try:
-            found, counterexample = reproduce(self._tracer, space, self._ranges, suspect)
+            found, counterexample = reproduce(self._tracer, space, self._index_assumptions, fault)
         except Undecidable as error:
-            self.doubts.setdefault(doubt, f"{doubt}, but {error}")
+            self.undecided_reasons.setdefault(reason, f"{reason}, but {error}")
             return
         if not any(finding.severity == "error" for finding in found):
             seen = "only a warning" if found else "no fault"
-            self.doubts.setdefault(
-                doubt, f"{doubt}, but the executor finds {seen} in {counterexample}"
+            self.undecided_reasons.setdefault(
+                reason, f"{reason}, but the executor finds {seen} in {counterexample}"
             )
             return
         self.findings, self.counterexample = found, counterexample

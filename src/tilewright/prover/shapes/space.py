@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tilewright.prover import algebra
 from tilewright.prover.algebra import at_most, choose, less, quotient, remainder
-from tilewright.prover.problem import Parameter, View, Window
 from tilewright.prover.solver import Model
+from tilewright.prover.symbolic_launch import SymbolicArgument, SymbolicDescriptor, SymbolicTensor
 from tilewright.prover.terms import ONE, Atom, Term, atoms, product, term, total, variable
 from tilewright.prover.tracing.trace import (
     READ_PREFIX,
@@ -20,7 +20,7 @@ from tilewright.prover.tracing.trace import (
 )
 
 Ties = Mapping[str, Expression]
-"""Sizes that are not free, each given by a number or by sizes that are."""
+"""The sizes that are not free variables: each is a number or an expression of free sizes."""
 
 _OPERATORS: dict[str, Callable[..., Term]] = {
     "+": algebra.variadic(total),
@@ -67,7 +67,7 @@ def describe(inputs: Sequence[Input]) -> tuple[list[Size], list[SymbolicLayout]]
 
 
 def inside_out(example: Input) -> list[int]:
-    """Order the axes by stride. One of size 1 has no real stride, and stays by its neighbour."""
+    """Order the axes by stride. An axis of size 1 has no real stride, so it follows the next."""
     order = [axis for axis in reversed(range(len(example.shape))) if example.shape[axis] != 1]
     order.sort(key=example.strides.__getitem__)
     for axis in reversed(range(len(example.shape))):
@@ -87,7 +87,7 @@ def _layout(example: Input, owner: int, sizes: list[Size]) -> SymbolicLayout:
         found.append(Size(shape[axis], max(size, 1), owner, axis - rank))
         if size > 1 and stride == 0:
             continue
-        if size > 1 and stride < spanned:  # Its elements overlap, in no way that would scale.
+        if size > 1 and stride < spanned:  # Overlapping elements: keep this exact layout.
             return SymbolicLayout(example.shape, example.strides)
         if size > 1 and stride > spanned:
             span, spanned = f"{example.name}.stride({axis})", stride
@@ -104,7 +104,7 @@ def _tied(expression: Expression, ties: Ties) -> Expression:
     return _tied(ties[expression], ties) if expression in ties else expression  # type: ignore[index]
 
 
-class Space:
+class ShapeSpace:
     """All arguments like `inputs` that keep `ties`, with no tensor of over `limit` elements."""
 
     def __init__(self, inputs: Sequence[Input], ties: Ties, limit: int) -> None:
@@ -168,7 +168,7 @@ class Space:
     def values(self, model: Model) -> dict[str, int]:
         return {name: model[value] for name, value in self.variables.items()}
 
-    def parameter(self, argument: TracedArgument) -> Parameter:
+    def parameter(self, argument: TracedArgument) -> SymbolicArgument:
         if isinstance(argument, TracedTensor):
             return self._view(argument)
         if isinstance(argument, TracedDescriptor):
@@ -177,11 +177,13 @@ class Space:
                 tuple(map(self.term, layout.shape)),
                 tuple(map(self.term, layout.strides)),
             )
-            return Window(self._view(argument.base), shape, strides, argument.block_shape)
+            return SymbolicDescriptor(
+                self._view(argument.base), shape, strides, argument.block_shape
+            )
         return None if argument is None else self.term(argument)
 
-    def _view(self, tensor: TracedTensor) -> View:
-        return View(
+    def _view(self, tensor: TracedTensor) -> SymbolicTensor:
+        return SymbolicTensor(
             name=tensor.name,
             dtype=tensor.dtype,
             item_bytes=tensor.item_bytes,

@@ -1,4 +1,4 @@
-"""Which sizes a function takes to be related without saying so.
+"""Infers the equalities between sizes ("ties") that a function relies on but does not assert.
 
 `add(x, y)` seldom asserts that its arguments match, and a shorter `y` is not the fault that anyone
 is looking for. Sizes that are equal in the examples may therefore be tied, but only those that
@@ -9,23 +9,23 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from tilewright.prover import claims
+from tilewright.prover import obligations
 from tilewright.prover.algebra import equal, remainder
-from tilewright.prover.rules.walk import walk
+from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.shapes import cases
-from tilewright.prover.shapes.ranges import Ranges
-from tilewright.prover.shapes.space import Size, Space, Ties, describe
-from tilewright.prover.solver import OutOfTime, clock
+from tilewright.prover.shapes.index_tensors import IndexAssumptions
+from tilewright.prover.shapes.space import ShapeSpace, Size, Ties, describe
+from tilewright.prover.solver import SolverTimeout, clock
 from tilewright.prover.terms import Undecidable
 from tilewright.prover.tracing.trace import Expression, Input, Refused, Trace, TracedTensor
 
-_MOST_MATCHINGS = 12
+_MAX_MATCHINGS = 12
 _TEST_SECONDS = 1.0
 _Classes = list[list[Size]]
 
 
 def plain_integers(inputs: Sequence[Input]) -> dict[str, Expression]:
-    """Hold each integer argument that cannot be a tensor's size, or a product of sizes."""
+    """Fix each integer argument that does not equal a tensor's size, or a product of sizes."""
     sizes, integers = _tensors_and_integers(inputs)
     return {each.name: each.example for each in integers if not any(_equal_to(each, sizes))}
 
@@ -40,7 +40,7 @@ def _tensors_and_integers(inputs: Sequence[Input]) -> tuple[list[Size], list[Siz
     ]
 
 
-class Tying:
+class TieSearch:
     """Chooses ties by trying them on `trace`, which is the examples' with every size free."""
 
     def __init__(self, inputs: Sequence[Input], trace: Trace, limit: int, deadline: float) -> None:
@@ -49,26 +49,26 @@ class Tying:
         tensors = (each for launch in trace.launches for each in launch.arguments)
         captured = (each for each in tensors if isinstance(each, TracedTensor) and each.captured)
         given = (it for launch in trace.launches for it in (*launch.grid, *launch.arguments))
-        self._told = set(_names(given))
+        self._passed = set(_names(given))
         self._fixed = {1, *(size for each in captured for size in each.layout.shape)}
 
     def choose(self) -> tuple[Ties, Ties]:
         """Return the ties that the examples' kernels need, and the others of the same matching."""
-        matchings = list(itertools.islice(self._matchings(self._asserted()), _MOST_MATCHINGS))
+        matchings = list(itertools.islice(self._matchings(self._asserted()), _MAX_MATCHINGS))
         plain = list(map(self._ties, matchings))
-        fixed = [self._unread(each) | ties for each, ties in zip(matchings, plain, strict=True)]
+        fixed = [self._unused(each) | ties for each, ties in zip(matchings, plain, strict=True)]
         derived = [self._derived(each) | ties for each, ties in zip(matchings, plain, strict=True)]
         options = plain + [ties for ties in fixed + derived if ties not in plain]
-        for friendly in (False, True) if options != [{}] else ():
+        for at_multiples in (False, True) if options != [{}] else ():
             for ties in options:
-                if self._in_bounds(ties, friendly):
-                    needed = self._loosened(ties, friendly)
-                    spare = ((name, to) for name, to in ties.items() if name not in needed)
-                    return needed, {name: to for name, to in spare if to != 1}
+                if self._in_bounds(ties, at_multiples):
+                    needed = self._loosened(ties, at_multiples)
+                    optional_ties = ((name, to) for name, to in ties.items() if name not in needed)
+                    return needed, {name: to for name, to in optional_ties if to != 1}
         return plain[0], {}
 
     def _asserted(self) -> _Classes:
-        """Group the sizes that the function itself holds equal."""
+        """Group the sizes that the function itself asserts to be equal."""
         classes = {size.name: [size] for size in self._sizes}
         for guard in self._trace.guards:
             match guard:
@@ -79,7 +79,7 @@ class Tying:
         return list({id(group): group for group in classes.values()}.values())
 
     def _matchings(self, groups: _Classes) -> Iterator[_Classes]:
-        """Merge as many groups as can be, like axes of like tensors first."""
+        """Yield each maximal merging of groups, those that match corresponding axes first."""
         if not groups:
             yield []
             return
@@ -106,23 +106,23 @@ class Tying:
             ties[size.name] = next(_equal_to(size, self._sizes), size.example)
         return ties
 
-    def _unread(self, classes: _Classes) -> dict[str, Expression]:
-        """Fix the sizes that no launch is told of, like the 3 of a table of three weights."""
-        unread = (group for group in classes if not self._is_read(group))
-        return {group[0].name: group[0].example for group in unread}
+    def _unused(self, classes: _Classes) -> dict[str, Expression]:
+        """Fix the sizes that are passed to no launch, like the 3 of a table of three weights."""
+        unused = (group for group in classes if not self._is_passed(group))
+        return {group[0].name: group[0].example for group in unused}
 
-    def _is_read(self, group: list[Size]) -> bool:
-        return any(size.name in self._told for size in group)
+    def _is_passed(self, group: list[Size]) -> bool:
+        return any(size.name in self._passed for size in group)
 
     def _derived(self, classes: _Classes) -> dict[str, Expression]:
-        """Relate a size to smaller ones, as offsets have one item more than there are rows."""
+        """Express a size by smaller ones: for example, offsets have one more item than rows."""
         ties: dict[str, Expression] = {}
         for group in classes:
             size, owners = group[0], {each.owner for each in group}
             smaller = [it for it in self._sizes if 1 < it.example < size.example]
             smaller = [it for it in smaller if it.owner not in owners and not it.is_stride]
-            if self._is_read(group):
-                smaller = [it for it in smaller if it.name not in self._told]
+            if self._is_passed(group):
+                smaller = [it for it in smaller if it.name not in self._passed]
             found = itertools.chain(
                 (("+", it.name, 1) for it in smaller if it.example + 1 == size.example),
                 _equal_to(size, smaller),
@@ -132,36 +132,38 @@ class Tying:
                 ties[size.name] = relation
         return ties
 
-    def _loosened(self, ties: Ties, friendly: bool) -> Ties:
+    def _loosened(self, ties: Ties, at_multiples: bool) -> Ties:
         examples = {size.name: size.example for size in self._integers}
         constants = {it for launch in self._trace.launches for _, it in launch.choices}
         for name in sorted(ties, key=lambda name: not isinstance(ties[name], int)):
-            if friendly and name in examples and name not in constants:
+            if at_multiples and name in examples and name not in constants:
                 continue  # Multiples are never smaller, so they cannot show that it is needed.
             fewer = {other: value for other, value in ties.items() if other != name}
             fewer |= {name: examples[name]} if name in examples else {}
-            if fewer != ties and self._in_bounds(fewer, friendly):
+            if fewer != ties and self._in_bounds(fewer, at_multiples):
                 ties = fewer
         return ties
 
-    def _in_bounds(self, ties: Ties, friendly: bool) -> bool:
-        """Whether the examples' kernels stay in bounds: if `friendly`, at multiples of them."""
-        space = Space(self._inputs, ties, min(self._limit, 2**30))
+    def _in_bounds(self, ties: Ties, at_multiples: bool) -> bool:
+        """Whether the kernels stay in bounds at all sizes, or at all multiples of the examples'."""
+        space = ShapeSpace(self._inputs, ties, min(self._limit, 2**30))
         facts = [*space.facts, *map(space.term, self._trace.guards)]
-        if friendly:
+        if at_multiples:
             pairs = ((space.variables[name], n) for name, n in space.examples.items())
             facts += [equal(remainder(size, example), 0) for size, example in pairs if size.low > 0]
-        ranges = Ranges(space)
+        assumptions = IndexAssumptions(space)
         for launch in self._trace.launches:
             try:
-                problem = cases.problem(space, launch, facts, space.model(space.examples))
+                symbolic = cases.specialize(space, launch, facts, space.model(space.examples))
                 deadline = min(self._deadline, clock() + _TEST_SECONDS)
-                suspicions = claims.out_of_bounds(walk(problem, deadline))
-                if any(ranges.witness(problem, each, (), deadline) for each in suspicions):
+                open_conditions = obligations.out_of_bounds(interpret(symbolic, deadline))
+                if any(
+                    assumptions.witness(symbolic, each, (), deadline) for each in open_conditions
+                ):
                     return False
             except (Refused, Undecidable):
                 continue
-            except OutOfTime:
+            except SolverTimeout:
                 return False
         return True
 

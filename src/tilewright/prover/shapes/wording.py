@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from tilewright.prover.contents import Contents
-from tilewright.prover.shapes.space import Space, inside_out
+from tilewright.prover.contents import ValueSummary
+from tilewright.prover.shapes.space import ShapeSpace, inside_out
 from tilewright.prover.terms import Atom, Term
 from tilewright.prover.tracing.trace import Input
 
@@ -46,7 +46,7 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def arguments(space: Space) -> Iterator[str]:
+def arguments(space: ShapeSpace) -> Iterator[str]:
     """Say which arguments a proof is about."""
     tensors = [example for example in space.inputs if example.dtype]
     groups: dict[str, list[str]] = {}
@@ -79,11 +79,11 @@ def _layout(example: Input, *, gaps: bool, fixed: bool) -> str:
     return text + (f", and expanded along {tuple(repeated)}" if repeated else "")
 
 
-def contents(tensor: str, assumed: Contents) -> str:
+def contents(tensor: str, assumed: ValueSummary) -> str:
     said = [f"at least {assumed.low}", *map(_upper, assumed.highs)]
     text = f"the values in {tensor}, when a kernel reads them, are {listed(said)}"
-    text += "" if assumed.marker is None else f", or else {assumed.marker}"
-    return text + ", never decrease" * assumed.rising + ", and all differ" * assumed.distinct
+    text += "" if assumed.sentinel is None else f", or else {assumed.sentinel}"
+    return text + ", never decrease" * assumed.ascending + ", and all differ" * assumed.distinct
 
 
 def _upper(high: Term) -> str:

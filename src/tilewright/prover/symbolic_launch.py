@@ -9,8 +9,8 @@ from tilewright.prover.terms import Term, product, term
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class View:
-    """A tensor argument. Views with one `storage` alias; `start_bytes` is the first element's.
+class SymbolicTensor:
+    """A tensor argument. Those with one `storage` alias; `start_bytes` is the first element's.
 
     `source` numbers the example argument whose values these are, if there is one.
     """
@@ -31,49 +31,51 @@ class View:
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class SymbolicDescriptor:
     """A tensor descriptor that was made on the host."""
 
-    base: View
+    base: SymbolicTensor
     shape: tuple[Term, ...]
     strides: tuple[Term, ...]
     block_shape: tuple[int, ...]
 
 
-Parameter = View | Window | Term | None
+SymbolicArgument = SymbolicTensor | SymbolicDescriptor | Term | None
 """None stands for any value of the parameter's type, as every float does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Problem:
-    """`facts` is all that is known of the variables in the grid and the arguments."""
+class SymbolicLaunch:
+    """A kernel with its grid and arguments. `facts` is all that is known of their variables."""
 
     kernel: Kernel
     grid: tuple[Term, ...]
-    arguments: tuple[Parameter, ...]
+    arguments: tuple[SymbolicArgument, ...]
     frames: tuple[Frame, ...] = ()
     facts: tuple[Term, ...] = ()
 
-    def views(self) -> Iterator[View]:
+    def views(self) -> Iterator[SymbolicTensor]:
         for argument in self.arguments:
-            if isinstance(argument, View | Window):
-                yield argument.base if isinstance(argument, Window) else argument
+            if isinstance(argument, SymbolicTensor | SymbolicDescriptor):
+                yield argument.base if isinstance(argument, SymbolicDescriptor) else argument
 
-    def rewritten(self, change: Callable[[Term], Term]) -> "Problem":
-        """Return the problem with `change` applied to every term."""
+    def rewritten(self, change: Callable[[Term], Term]) -> "SymbolicLaunch":
+        """Return the launch with `change` applied to every term."""
 
         def each(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(map(change, terms))
 
-        def view(old: View) -> View:
+        def view(old: SymbolicTensor) -> SymbolicTensor:
             start, size = each((old.start_bytes, old.storage_bytes))
             shape, strides = each(old.shape), each(old.strides)
             return replace(old, shape=shape, strides=strides, start_bytes=start, storage_bytes=size)
 
-        def parameter(old: Parameter) -> Parameter:
-            if isinstance(old, Window):
-                return Window(view(old.base), each(old.shape), each(old.strides), old.block_shape)
-            if isinstance(old, View):
+        def parameter(old: SymbolicArgument) -> SymbolicArgument:
+            if isinstance(old, SymbolicDescriptor):
+                return SymbolicDescriptor(
+                    view(old.base), each(old.shape), each(old.strides), old.block_shape
+                )
+            if isinstance(old, SymbolicTensor):
                 return view(old)
             return change(old) if isinstance(old, Term) else old
 
@@ -81,7 +83,7 @@ class Problem:
         return replace(self, grid=each(self.grid), arguments=arguments, facts=each(self.facts))
 
 
-def of_launch(launch: Launch) -> Problem:
+def of_launch(launch: Launch) -> SymbolicLaunch:
     tensors = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
     storages = {each.storage.address: each.storage for each in tensors if isinstance(each, Tensor)}
     blocks: dict[int, tuple[int, int]] = {}
@@ -93,9 +95,9 @@ def of_launch(launch: Launch) -> Problem:
 
     numbers: dict[int, int] = {}
 
-    def view(tensor: Tensor) -> View:
+    def view(tensor: Tensor) -> SymbolicTensor:
         start, size_bytes = blocks[tensor.storage.address]
-        return View(
+        return SymbolicTensor(
             name=tensor.name,
             dtype=tensor.dtype,
             item_bytes=tensor.item_bytes,
@@ -106,15 +108,15 @@ def of_launch(launch: Launch) -> Problem:
             storage_bytes=term(size_bytes),
         )
 
-    def parameter(argument: Argument) -> Parameter:
+    def parameter(argument: Argument) -> SymbolicArgument:
         if isinstance(argument, Descriptor):
             shape, strides = tuple(map(term, argument.shape)), tuple(map(term, argument.strides))
-            return Window(view(argument.base), shape, strides, argument.block_shape)
+            return SymbolicDescriptor(view(argument.base), shape, strides, argument.block_shape)
         if isinstance(argument, Tensor):
             return view(argument)
         return None if isinstance(argument, float) else term(argument)
 
-    return Problem(
+    return SymbolicLaunch(
         kernel=launch.kernel,
         grid=tuple(map(term, launch.grid)),
         arguments=tuple(map(parameter, launch.arguments)),

@@ -1,9 +1,8 @@
-"""The ways in which a launch could be at fault, less those that the quick tier rules out."""
+"""A launch's proof obligations: each that `Facts` cannot discharge is yielded for the solver."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
 
 from tilewright.prover import races
 from tilewright.prover.algebra import (
@@ -17,37 +16,38 @@ from tilewright.prover.algebra import (
     within,
 )
 from tilewright.prover.facts import Facts
-from tilewright.prover.problem import View
-from tilewright.prover.rules.values import Access
-from tilewright.prover.rules.walk import Walk
-from tilewright.prover.suspicion import Suspicion
+from tilewright.prover.rules.interpreter import SymbolicExecution
+from tilewright.prover.rules.values import ElementAccess
+from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import ONE, ZERO, Term
+from tilewright.prover.verification import Kind, VerificationCondition
 
-_MOST_CHOICES = 2
-
-
-def suspicions(walk: Walk) -> Iterator[Suspicion]:
-    yield from out_of_bounds(walk)
-    yield from wraps(walk)
-    yield from races.suspicions(walk)
+_MAX_CHOICES = 2
 
 
-def out_of_bounds(walk: Walk) -> Iterator[Suspicion]:
+def open_conditions(execution: SymbolicExecution) -> Iterator[VerificationCondition]:
+    yield from out_of_bounds(execution)
+    yield from overflows(execution)
+    yield from races.open_conditions(execution)
+
+
+def out_of_bounds(execution: SymbolicExecution) -> Iterator[VerificationCondition]:
     seen = set()
-    for access in (way for each in walk.accesses for way in _ways(each, _MOST_CHOICES)):
-        walk.tick()
-        if (
-            key := (access.view, access.offset_bytes, access.width_bytes, access.facts.conditions)
-        ) in seen:
+    for access in (case for each in execution.accesses for case in _split(each, _MAX_CHOICES)):
+        execution.check_deadline()
+        key = access.view, access.offset_bytes, access.width_bytes, access.facts.conditions
+        if key in seen:
             continue
         seen.add(key)
         facts, fault = access.facts, negate(_inside(access))
         if not facts.exclude(fault):
-            yield Suspicion("out-of-bounds", access.frames, facts, fault, (walk.ids,), access.view)
+            yield VerificationCondition(
+                "out-of-bounds", access.frames, facts, fault, (execution.ids,), access.view
+            )
 
 
-def _ways(access: Access, depth: int) -> Iterator[Access]:
-    """Take each side of a `tl.where` in the address on its own, so that its strides show."""
+def _split(access: ElementAccess, depth: int) -> Iterator[ElementAccess]:
+    """Split on each `tl.where` in the address, so that each case is a sum of strides."""
     factors = itertools.chain(*access.offset_bytes.parts)
     choice = next((atom for atom in factors if atom.kind == "choice"), None)
     if choice is None or not depth:
@@ -57,24 +57,22 @@ def _ways(access: Access, depth: int) -> Iterator[Access]:
     for holds, value in ((condition, then), (negate(condition), otherwise)):
         if not access.facts.exclude(holds):
             offset = Substitution({choice: value})(access.offset_bytes)
-            way = replace(access, offset_bytes=offset, facts=access.facts.assuming(holds))
-            yield from _ways(way, depth - 1)
+            case = replace(access, offset_bytes=offset, facts=access.facts.assuming(holds))
+            yield from _split(case, depth - 1)
 
 
-def wraps(walk: Walk) -> Iterator[Suspicion]:
-    seen = set()
-    for facts, wrap in walk.hazards:
-        walk.tick()
-        if (key := (wrap, facts.conditions)) not in seen:
-            seen.add(key)
-            if not facts.exclude(wrap.condition):
-                kind: Literal["index-overflow", "wrap"] = (
-                    "index-overflow" if wrap.direct else "wrap"
-                )
-                yield Suspicion(kind, wrap.frames, facts, wrap.condition, (walk.ids,))
+def overflows(execution: SymbolicExecution) -> Iterator[VerificationCondition]:
+    seen, programs = set(), (execution.ids,)
+    for facts, overflow in execution.overflow_conditions:
+        execution.check_deadline()
+        key, fault = (overflow, facts.conditions), overflow.condition
+        if key not in seen and not facts.exclude(fault):
+            kind: Kind = "index-overflow" if overflow.direct else "wrap"
+            yield VerificationCondition(kind, overflow.frames, facts, fault, programs)
+        seen.add(key)
 
 
-def _inside(access: Access) -> Term:
+def _inside(access: ElementAccess) -> Term:
     """Whether every element that the access covers belongs to its view."""
     view, facts = access.view, access.facts
     covered = [*range(0, access.width_bytes, view.item_bytes), access.width_bytes - 1]
@@ -84,8 +82,8 @@ def _inside(access: Access) -> Term:
     return all_of([*filled, *(_has_coordinates(position, axes, facts) for position in positions)])
 
 
-def _axes(view: View, facts: Facts) -> list[tuple[Term, Term]]:
-    """Return the sizes and strides from the outermost in, with adjoining axes made one."""
+def _axes(view: SymbolicTensor, facts: Facts) -> list[tuple[Term, Term]]:
+    """Return the sizes and strides from the outermost in, with contiguous axes merged."""
     pairs = zip(view.shape, view.strides, strict=True)
     axes = [(size, stride) for size, stride in pairs if size != ONE and stride != ZERO]
 
@@ -103,7 +101,7 @@ def _axes(view: View, facts: Facts) -> list[tuple[Term, Term]]:
 
 
 def _has_coordinates(position: Term, axes: list[tuple[Term, Term]], facts: Facts) -> Term:
-    """Take as many of each stride as fit. If that works, the position is an element's."""
+    """Divide by each stride in turn. A position is an element's if all coordinates are in range."""
     conditions = []
     for size, stride in axes:
         coordinate, rest = position.split(stride)

@@ -1,4 +1,4 @@
-"""A fault that has not been ruled out yet."""
+"""Verification conditions, and the witnesses that violate them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,41 +6,42 @@ from typing import Literal
 
 from tilewright.finding import Frame, ProgramId, user_frames
 from tilewright.prover.facts import Facts
-from tilewright.prover.problem import View
 from tilewright.prover.solver import Model, solve
+from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import Term
 
 KINDS = ("out-of-bounds", "index-overflow", "race")
+Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap"]
 
 
 @dataclass(frozen=True, slots=True)
-class Suspicion:
-    """`programs` are at fault if `facts` and `fault` can hold together.
+class VerificationCondition:
+    """A question for the solver: can `facts` and `fault` hold together? Then `programs` fault.
 
-    A `wrap` is no finding in itself: it is arithmetic past which the terms may not be the
-    machine's values. `harm` is a further condition that is costly to state, and so is asked last.
+    Kind `wrap` is not a finding: it is an overflow after which the terms may differ from the
+    machine's values. `values_differ` is a further condition of a race, built last as it is costly.
     """
 
-    kind: Literal["out-of-bounds", "index-overflow", "race", "wrap"]
+    kind: Kind
     frames: tuple[Frame, ...]
     facts: Facts
     fault: Term
     programs: tuple[tuple[Term, ...], ...]
-    view: View | None = None
-    harm: Callable[[], Term] | None = None
+    view: SymbolicTensor | None = None
+    values_differ: Callable[[], Term] | None = None
 
     @property
     def conditions(self) -> tuple[Term, ...]:
         return (*self.facts.conditions, self.fault)
 
     def witness(self, given: Sequence[Term], deadline: float) -> "Witness | None":
-        """Look for values that bring the fault about, where `given` holds too."""
+        """Look for values that cause the fault, where `given` holds too."""
         if given and self.facts.assuming(*given).exclude(self.fault):
             return None
         conditions = (*self.conditions, *given)
         model = solve(conditions, deadline)
-        if model and self.harm:
-            conditions += (self.harm(),)
+        if model and self.values_differ:
+            conditions += (self.values_differ(),)
             model = solve(conditions, deadline)
         return Witness(self, conditions, model) if model else None
 
@@ -61,11 +62,13 @@ class Suspicion:
 
 @dataclass(frozen=True, slots=True)
 class Witness:
-    suspicion: Suspicion
+    """A model of `conditions`, which are those of `vc` and any that were given with it."""
+
+    vc: VerificationCondition
     conditions: tuple[Term, ...]
     model: Model
 
     @property
     def programs(self) -> list[ProgramId]:
         value = self.model.__getitem__
-        return [(value(x), value(y), value(z)) for x, y, z in self.suspicion.programs]
+        return [(value(x), value(y), value(z)) for x, y, z in self.vc.programs]
