@@ -11,7 +11,7 @@ import torch
 import tilewright
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from execute.lanewise import GROUPS, ulps_apart
+from execute.elementwise import GROUPS, ulps_apart
 from execute.test_tiles import apply
 
 SUMS = {
@@ -43,7 +43,7 @@ def main():
                     f"{group.name} {group.dtype} {text}: {apart} ulp, "
                     f"{worst:.2g} absolute ({rounded})"
                 )
-    print(f"{identical} of {total} expressions are identical in every lane")
+    print(f"{identical} of {total} expressions are identical in every element")
     torch.manual_seed(0)
     for text, dtypes in SUMS.items():
         for dtype in dtypes:

@@ -6,7 +6,7 @@ import tilewright
 
 
 @pytest.fixture
-def gpu():
+def device():
     """A device for a test of results: the executor, or with TILEWRIGHT_TEST_GPU=1 a real GPU."""
     if os.environ.get("TILEWRIGHT_TEST_GPU"):
         yield

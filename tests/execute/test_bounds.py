@@ -59,7 +59,7 @@ def test_exactly_the_elements_of_a_view_may_be_written(shape, strides):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_the_first_faulty_lane_and_the_count_do_not_depend_on_threads(threads):
+def test_the_first_faulty_element_and_the_count_do_not_depend_on_threads(threads):
     with tilewright.check(compile=False, threads=threads) as report:
         fill[(20000,)](torch.zeros(100_005, device="cuda"), 0, 320_000, B=16)
     (finding,) = report.findings

@@ -1,4 +1,4 @@
-"""What the executor does around a run: declining, stopping, caching and counting."""
+"""What the executor does around a run: refusing, stopping, caching and counting."""
 
 import importlib
 import os
@@ -75,7 +75,7 @@ ENDLESS = """
 
 
 def test_ctrl_c_stops_a_running_kernel_and_keeps_the_findings_so_far():
-    # This first run learns that the kernel must be traced, so the next finds its fault at once.
+    # This first run learns that the kernel needs taint, so the next finds its fault at once.
     runner = run(ENDLESS, hang_seconds=0.01)
     finished = threading.Event()
 
@@ -111,7 +111,7 @@ def test_only_the_chosen_programs_run():
     assert run(SCALE, programs=[(1, 0, 0)]).globals["y"].tolist() == [0] * 32 + [3] * 18
 
 
-def test_a_profile_counts_bytes_flops_and_lanes_by_line():
+def test_a_profile_counts_bytes_flops_and_elements_by_line():
     profile = run(SCALE, profile=True).outcomes[0].profile
     counts = [
         (c.frame.line, c.bytes_moved, c.flops, c.masked_elements, c.uncoalesced_elements)
@@ -152,14 +152,12 @@ def test_a_forked_child_can_run_kernels_on_threads_of_its_own():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_long_kernel_is_compiled_in_a_hurry_only_while_its_tensors_are_small(
-    tmp_path, monkeypatch
-):
+def test_a_long_kernel_is_left_unoptimized_only_while_its_tensors_are_small(tmp_path, monkeypatch):
     execute.prepare()
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(native, "_LONG_LINES", 0)
     for size, optimized in ((100, False), (2**21, True)):
         runner = run(SCALE.replace("torch.ones(100,", f"torch.ones({size},"))
-        code = native.load(runner.last, traced=False, finds_nans=False)
+        code = native.load(runner.last, tracks_taint=False, finds_nans=False)
         assert code.compiled.optimized is optimized
         assert runner.globals["y"].tolist() == [3] * 50

@@ -10,6 +10,8 @@ from execute.scripts import check, define
 from triton.tools.ragged_tma import create_ragged_descriptor, load_ragged, store_ragged
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tilewright.compat.versions import triton_release
+
 
 @triton.jit
 def copy(x_ptr, y_ptr, M, N, xm, xn, ym, yn, B: tl.constexpr):
@@ -29,7 +31,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float64])
 @pytest.mark.parametrize(("source", "target"), list(itertools.pairwise([*VIEWS, "contiguous"])))
-def test_a_copy_between_layouts_touches_only_the_view(gpu, dtype, source, target):
+def test_a_copy_between_layouts_touches_only_the_view(device, dtype, source, target):
     x = VIEWS[source](torch.randint(1, 100, (80, 160), device="cuda").to(dtype))
     y = VIEWS[target](whole := torch.zeros(80, 160, device="cuda", dtype=dtype))
     copy[(3, 4)](x, y, *x.shape, *x.stride(), *y.stride(), B=16)
@@ -51,7 +53,7 @@ def test_a_copy_between_layouts_touches_only_the_view(gpu, dtype, source, target
         ("xor", "int64", torch.bitwise_xor),
     ],
 )
-def test_atomics_from_many_programs_all_count(gpu, name, dtype, fold):
+def test_atomics_from_many_programs_all_count(device, name, dtype, fold):
     kernel = define(f"""
         @triton.jit
         def kernel(x_ptr, total_ptr):
@@ -75,16 +77,16 @@ def take_tickets(counter_ptr, seen_ptr, cell_ptr, winners_ptr):
         tl.atomic_add(winners_ptr, 1)
 
 
-def test_atomics_return_the_old_value_to_each_lane(gpu):
+def test_atomics_return_the_old_value_to_each_element(device):
     counter, cell, winners = (torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(3))
     seen = torch.zeros(640, dtype=torch.int32, device="cuda")
     take_tickets[(5,)](counter, seen, cell, winners)
     assert (counter.item(), seen.sum().item(), cell.item(), winners.item()) == (640, 640, 7, 1)
 
 
-@pytest.mark.skipif(triton.__version__ >= "3.9", reason="Triton 3.9 has no block pointers")
+@pytest.mark.skipif(triton_release() >= (3, 9), reason="Triton 3.9 has no block pointers")
 @pytest.mark.parametrize(("option", "padding"), [("", 0.0), ("nan", float("nan"))])
-def test_a_block_pointer_advances_and_pads(gpu, option, padding):
+def test_a_block_pointer_advances_and_pads(device, option, padding):
     kernel = define("""
         @triton.jit
         def kernel(x_ptr, out_ptr, OPTION: tl.constexpr):
@@ -105,7 +107,7 @@ def shift_and_add(source, target):
     target.atomic_add([0, 0], source.load([-2, 8]))
 
 
-def test_host_descriptors_pad_loads_and_clip_reductions(gpu):
+def test_host_descriptors_pad_loads_and_clip_reductions(device):
     x, y = torch.randn(12, 16, device="cuda"), torch.ones(10, 12, device="cuda")
     shift_and_add[(1,)](*(TensorDescriptor.from_tensor(t, [16, 16]) for t in (x, y)))
     want = torch.ones_like(y)
@@ -156,7 +158,7 @@ def copy_ragged(source, target, start, length):
     store_ragged(target, start, length, [0, 0], load_ragged(source, start, length, [0, 0]))
 
 
-def test_ragged_descriptors_wrap_their_addresses_on_purpose(gpu):
+def test_ragged_descriptors_wrap_their_addresses_on_purpose(device):
     x, y = torch.randn(40, 32, device="cuda"), torch.zeros(40, 32, device="cuda")
     copy_ragged[(1,)](*(create_ragged_descriptor(t, [16, 32]) for t in (x, y)), 5, 11)
     assert torch.equal(y[5:16], x[5:16])

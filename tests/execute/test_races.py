@@ -1,8 +1,9 @@
 """`race`, and programs that wait on each other."""
 
 import pytest
-import triton
 from execute.scripts import check, expect_marked, marking
+
+from tilewright.compat.versions import triton_release
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_an_atomic_whose_result_nobody_sees_orders_nothing():
         "while tl.atomic_or(flag, 0) == 0: spins += 1",
         pytest.param(
             "tl.atomic_poll(flag, 1)",
-            marks=pytest.mark.skipif(triton.__version__ < "3.9", reason="new in 3.9"),
+            marks=pytest.mark.skipif(triton_release() < (3, 9), reason="new in 3.9"),
         ),
     ],
 )

@@ -82,12 +82,12 @@ EXACT = {
 
 
 @pytest.mark.parametrize("expression", EXACT)
-def test_lanes_are_moved_and_combined_exactly(gpu, expression):
+def test_elements_are_moved_and_combined_exactly(device, expression):
     want = EXACT[expression]
     assert torch.equal(apply(expression, want, x=X, row=ROW), want)
 
 
-def test_a_scan_keeps_the_order_of_a_function_that_does_not_commute(gpu):
+def test_a_scan_keeps_the_order_of_a_function_that_does_not_commute(device):
     a, b = integers(16, low=-1, high=3), integers(16, low=-3, high=4)
     want, state = [], 0
     for factor, term in zip(a.tolist(), b.tolist(), strict=True):
@@ -95,7 +95,7 @@ def test_a_scan_keeps_the_order_of_a_function_that_does_not_commute(gpu):
     assert apply("tl.associative_scan((a, b), 0, affine)[1]", a, a=a, b=b).tolist() == want
 
 
-def test_a_mapped_function_may_branch_and_take_packs(gpu):
+def test_a_mapped_function_may_branch_and_take_packs(device):
     x = torch.tensor([1, 2, 3, 6, 7, 9, 27, 97], dtype=torch.int32)
     assert apply("tl.map_elementwise(collatz, x)", x, x=x).tolist() == [
         1,
@@ -124,7 +124,7 @@ def test_a_mapped_function_may_branch_and_take_packs(gpu):
         ("int8", "int32", (32, 16, 64)),
     ],
 )
-def test_a_dot_of_small_integers_is_exact(gpu, dtype, result, shape):
+def test_a_dot_of_small_integers_is_exact(device, dtype, result, shape):
     *batch, m, n, k = shape
     a, b = integers(*batch, m, k, low=-3, high=4), integers(*batch, n, k, low=-2, high=3)
     c = integers(*batch, m, n, dtype=getattr(torch, result))
@@ -136,13 +136,13 @@ def test_a_dot_of_small_integers_is_exact(gpu, dtype, result, shape):
 
 
 @pytest.mark.parametrize(("precision", "kept"), [("tf32", 2**-10), ("ieee", 2**-10 + 3 * 2**-12)])
-def test_tf32_drops_the_low_bits_of_a_dots_operands(gpu, precision, kept):
+def test_tf32_drops_the_low_bits_of_a_dots_operands(device, precision, kept):
     a = torch.full((64, 64), 1 + 2**-10 + 3 * 2**-12)
     got = apply(f"tl.dot(a, b, input_precision='{precision}')", a, a=a, b=torch.eye(64))
     assert got.unique().tolist() == [1 + kept]
 
 
-def test_a_scaled_dot_decodes_four_bit_floats_and_their_scales(gpu):
+def test_a_scaled_dot_decodes_four_bit_floats_and_their_scales(device):
     a = integers(64, 64, low=-3, high=4).float()
     packed = integers(32, 64, low=0, high=256, dtype=torch.uint8)
     p, q = (integers(64, 2, low=126, high=high, dtype=torch.uint8) for high in (129, 128))
@@ -163,7 +163,7 @@ def test_a_scaled_dot_decodes_four_bit_floats_and_their_scales(gpu):
     assert torch.equal(got, want)
 
 
-def test_random_numbers_are_philox(gpu):
+def test_random_numbers_are_philox(device):
     # Random123's known answer for a zero counter and key, at ten rounds.
     got = apply(
         "tl.randint(0, zero)",
@@ -196,7 +196,7 @@ def control(x_ptr, y_ptr, out_ptr, n, B: tl.constexpr):
 
 
 @pytest.mark.parametrize("n", [0, 9])
-def test_loops_swap_tensors_and_pointers_and_functions_return_early(gpu, n):
+def test_loops_swap_tensors_and_pointers_and_functions_return_early(device, n):
     x, y = integers(32), integers(32, low=0)
     out = torch.zeros(2, 32, dtype=torch.int32, device="cuda")
     control[(2,)](x.cuda(), y.cuda(), out, n, B=32)
@@ -206,12 +206,12 @@ def test_loops_swap_tensors_and_pointers_and_functions_return_early(gpu, n):
     assert torch.equal(out.cpu(), torch.stack([high, torch.zeros_like(high)]))
 
 
-def test_the_largest_tile_runs(gpu):
+def test_the_largest_tile_runs(device):
     x = torch.ones(2**14 if os.environ.get("TILEWRIGHT_TEST_GPU") else 2**20)  # Slow to compile.
     assert math.isclose(apply("tl.sum(tl.exp(x - 1))", x[0], x=x).item(), x.numel())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_a_long_sum_of_halves_does_not_stall(gpu, dtype):
+def test_a_long_sum_of_halves_does_not_stall(device, dtype):
     x = torch.ones(2**14, dtype=dtype)
     assert apply("tl.sum(x)", x[0], x=x).item() == 2**14

@@ -1,76 +1,95 @@
-"""What Python and the C runtime agree on. Each enum and struct mirrors one in `runtime/`."""
+"""The interface of the C runtime, with one definition of each part.
+
+The enums and constants are defined in Python, and `c_constants` writes them as C. The structs are
+defined in `runtime/abi.h`, and `structs` has a ctypes class for each.
+"""
 
 import ctypes
-from enum import IntEnum, IntFlag
+import re
+from enum import IntEnum, IntFlag, auto
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-Status = IntEnum("Status", "DONE NEEDS_TRACING NEEDS_ORDER HUNG INTERRUPTED OUT_OF_MEMORY", start=0)
-SiteFlag = IntFlag("SiteFlag", "ACQUIRES RELEASES VOLATILE COPIES PADS BFLOAT SPREADS")
+from tilewright.ir.simplify import Action, Hint, Ordering, Update
+
+HEADER = Path(__file__).parent / "runtime" / "abi.h"
+
+CAUSE_SHIFT = 24  # See `taint_label`.
+HAS_RESULTS = 256  # Added to a Status if a worker recorded or printed anything.
+MAX_TOUCHES, MAX_FOOTPRINT_TOUCHES = 512, 16384  # The sample of addresses in one record.
+
+Status = IntEnum("Status", "DONE NEEDS_TAINT NEEDS_ORDER HUNG INTERRUPTED OUT_OF_MEMORY", start=0)
 Use = IntFlag("Use", "READS WRITES UPDATES")
-Sink = IntEnum("Sink", "STORE ADDRESS MASK BRANCH", start=0)
-Cause = IntEnum("Cause", "NOT_FINITE PADDING WRAPPED DIVIDED UNWRITTEN STRAY FAULTED")
-Style = IntEnum("Style", "NOTHING SIGNED UNSIGNED FLOATING HEXADECIMAL POINTER", start=0)
-Rounded = IntEnum("Rounded", "ADD SUB MUL DIV RCP SQRT FMA COPY SIGNED UNSIGNED", start=0)
+Sink = IntEnum("Sink", "STORE ADDRESS MASK BRANCH")
+Relation = IntEnum("Relation", "SEQUENTIAL SAME_STORE RELEASED", start=0)
+Style = IntEnum("Style", "NOTHING SIGNED UNSIGNED FLOATING HEXADECIMAL POINTER")
+Rounded = IntEnum("Rounded", "ADD SUB MUL DIV RCP SQRT FMA COPY SIGNED UNSIGNED")
 Event = IntEnum(
     "Event",
-    "OUTSIDE_STORAGE OUTSIDE_VIEW READ_UNWRITTEN REACHED RACE FAILED FALSE_HINT DEADLOCK "
+    "OUTSIDE_STORAGE OUTSIDE_VIEW READ_UNWRITTEN REACHED_SINK RACE FAILED FALSE_HINT DEADLOCK "
     "TIME_LIMIT DESCRIPTOR FOOTPRINT",
-    start=0,
 )
 
-CAUSE_SHIFT = 24
-HAS_NEWS = 256
-MAX_TOUCHES = 512
-MAX_FOOTPRINT_TOUCHES = 16384
-# Where generated code finds these in the struct Program, counted in 64-bit fields.
-FUEL, EPOCH, POLLS, CLOCK, FENCED, STAMPS = range(6)
+
+class SiteFlag(IntFlag):
+    COPIES = auto()  # A store of loaded data that was at most moved and converted.
+    PADS = auto()  # A load whose masked-off elements are undefined, and may be used.
+    BFLOAT = auto()  # Its 16-bit floats are bf16.
+    SPREADS = auto()  # A load whose elements other threads of the CTA may need.
+    TIMED = auto()  # A poll that may time out.
 
 
-def mark(cause: Cause, site: int) -> int:
+class Cause(IntEnum):
+    """Why an element is tainted, from the least severe to the most."""
+
+    NOT_FINITE = auto()
+    PADDING = auto()  # It was masked off in a load that has no `other`.
+    WRAPPED = auto()
+    DIVIDED = auto()  # By zero.
+    UNWRITTEN = auto()
+    OUT_OF_VIEW = auto()  # It was loaded from inside the storage, but outside the view.
+    FAULTED = auto()  # It follows from a fault that is already reported.
+
+
+def taint_label(cause: Cause, site: int) -> int:
+    """The taint of an element. Of two labels the larger wins: the more severe cause, and then
+    the earlier site. An untainted element has 0."""
     return cause << CAUSE_SHIFT | (1 << CAUSE_SHIFT) - 1 - site
 
 
-def _integers(names: str) -> list[tuple[str, Any]]:
-    return [(name, ctypes.c_int64) for name in names.split()]
+def c_constants() -> str:
+    """The enums, and every integer of this module, as C."""
+    enums = Action, Cause, Event, Hint, Ordering, Relation, SiteFlag, Status, Style, Update, Use
+    lines = [f"#define {name} {value}" for name, value in globals().items() if type(value) is int]
+    for enum, prefix in {**dict.fromkeys(enums, ""), Sink: "TO_", Rounded: "ROUND_"}.items():
+        members = ", ".join(f"{prefix}{member.name} = {member.value}" for member in enum)
+        lines.append(f"typedef enum {{ {members} }} {enum.__name__};")
+    return "\n".join([*lines, ""])
 
 
-def _list_of(item: Any) -> Any:
-    class List(ctypes.Structure):
-        _fields_ = (("items", ctypes.POINTER(item)), *_integers("count capacity"))
+def _read_structs() -> SimpleNamespace:
+    """A pointer to one of these structs is typed, and any other pointer is an address."""
+    found: dict[str, Any] = {}
+    scalars = {"bool": ctypes.c_bool, "i32": ctypes.c_int32, "u32": ctypes.c_uint32}
+    types: dict[str, Any] = scalars | {"i64": ctypes.c_int64, "u64": ctypes.c_uint64}
 
-    return List
+    def define(name: str, body: str) -> type:
+        fields = []
+        for base, declarators in re.findall(r"(\S+) ([^;]+);", body):
+            if base.startswith("LIST("):
+                types[base] = define(base, f"{base[5:-1]} *items; i64 count, capacity;")
+            for stars, field, length in re.findall(r"(\**)(\w+)(?:\[(\d+)\])?", declarators):
+                pointer = ctypes.POINTER(found[base]) if base in found else ctypes.c_void_p
+                kind = pointer if stars else types[base]
+                fields.append((field, kind * int(length) if length else kind))
+        # With no slots, setting a field that the struct lacks is an error.
+        return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
 
-
-class Touch(ctypes.Structure):
-    _fields_ = _integers("program region address count")
-
-
-class Record(ctypes.Structure):
-    _fields_ = (
-        *_integers("event site other variant program lane region address count"),
-        ("values", ctypes.c_int64 * 12),
-        ("touches", _list_of(Touch)),
-    )
-
-
-class Printed(ctypes.Structure):
-    _fields_ = _integers("program start bytes")
-
-
-class Hazard(ctypes.Structure):
-    _fields_ = (
-        *_integers("first second relation program region pair_count"),
-        *((name, ctypes.c_void_p) for name in ("pairs", "passed", "shifts")),
-    )
+    text = re.sub(r"(?s)/\*.*?\*/|\bconst ", "", HEADER.read_text())
+    for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
+        found[name] = define(name, body)
+    return SimpleNamespace(**found)
 
 
-class Results(ctypes.Structure):
-    _fields_ = (
-        ("records", _list_of(Record)),
-        ("printed", _list_of(Printed)),
-        ("text", _list_of(ctypes.c_char)),
-        ("visits", ctypes.POINTER(ctypes.c_int64)),
-        ("traffic", ctypes.POINTER(ctypes.c_int64 * 3)),
-        ("hazards", _list_of(Hazard)),
-        *_integers("pair_bytes incomplete"),
-    )
+structs = _read_structs()

@@ -1,5 +1,6 @@
 """A compiled kernel as plain data, which can be cached and run without its IR."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,18 +10,23 @@ from tilewright.ir.simplify import BasicBlock
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Site:
-    """A place where generated code calls the runtime. `details` are for the report."""
+    """A place where generated code calls the runtime: see abi.h. `details` are for findings."""
 
     frames: tuple[Frame, ...]
     shape: tuple[int, ...] = ()
     action: int = 0
     item_bytes: int = 1
     update: int = 0
+    ordering: int = 0
     flags: int = 0
     depth: int = 0
     bit: int = 0
     follows: int = 0
     details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +50,9 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """The floating-point operations that a line does each time a block runs."""
+    """The floating-point operations that a line does each time a block counter is incremented."""
 
-    block: int
+    counter: int
     frames: tuple[Frame, ...]
     flops: int
 
@@ -55,12 +61,12 @@ class Work:
 class Variant:
     """How to generate code.
 
-    A `traced` kernel carries a mark beside each lane, to follow faults from where they begin to
-    where they matter. Any other only notices that something may be wrong, and asks to be run
-    again traced.
+    A kernel that `tracks_taint` carries a label beside each element, to follow a fault from its
+    source to a sink. Any other only has deoptimization guards, which ask for a rerun with taint.
+    `fuses` allows fused multiply-adds, and `flushes` has libdevice take subnormals for zero.
     """
 
-    traced: bool
+    tracks_taint: bool
     finds_nans: bool
     fuses: bool
     flushes: bool
@@ -70,13 +76,13 @@ class Variant:
 class Compiled:
     """`rebuilt_usage` is what is done through pointers made from integers, if there are any."""
 
-    traced: bool
+    tracks_taint: bool
     synchronizes: bool
     parameters: tuple[Parameter, ...]
     rebuilt_usage: Usage | None
     sites: tuple[Site, ...]
     work: tuple[Work, ...]
-    stretches: tuple[BasicBlock, ...]
-    block_count: int
+    basic_blocks: tuple[BasicBlock, ...]
+    counter_count: int
     scratch_bytes: int
     optimized: bool = False

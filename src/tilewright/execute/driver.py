@@ -1,4 +1,4 @@
-"""Runs one launch: quickly if nothing is amiss, and again with more care if something may be."""
+"""Runs one launch on the fast path, and again with taint or in order if the runtime asks."""
 
 import math
 import os
@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from tilewright.errors import Unsupported
 from tilewright.execute import abi, library, native, results
 from tilewright.execute.abi import Status
-from tilewright.execute.explain import Scene, explain, hazard
-from tilewright.execute.layout import Layout
+from tilewright.execute.arguments import ArgumentPack
+from tilewright.execute.explain import DiagnosticContext, conflict, explain
 from tilewright.execute.profile import profile
 from tilewright.finding import Outcome, ProgramId, Unchecked, user_frames
 from tilewright.launch import Launch, Storage
@@ -28,8 +28,11 @@ _lock = threading.RLock()
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """`hang_seconds` is the processor time that may pass with no program ending. `programs` runs
-    just those of the grid. `conflicts` asks for the pairs of accesses that may need a barrier."""
+    """How to run a launch.
+
+    `hang_seconds` is the processor time that may pass with no program ending. `programs` runs
+    just those of the grid. `conflicts` asks for the pairs of accesses that may need a barrier.
+    """
 
     threads: int | None = None
     nan: bool = False
@@ -64,20 +67,20 @@ def run(launch: Launch, options: Options = _DEFAULTS) -> Outcome:
 
 
 def _run(launch: Launch, options: Options) -> Outcome:
-    code = native.load(launch, traced=options.nan, finds_nans=options.nan)
-    layout = Layout(launch, code.compiled)
+    code = native.load(launch, tracks_taint=options.nan, finds_nans=options.nan)
+    arguments = ArgumentPack(launch, code.compiled)
     while True:
         started = time.thread_time()
-        answer = _attempt(launch, options, code, layout)
+        answer = _attempt(launch, options, code, arguments)
         code.seconds += time.thread_time() - started
         if answer == Status.DONE and not options.profile:
-            _drop_full_maps(layout.changed())
+            _drop_full_maps(arguments.changed())
             return _NOTHING
-        status = answer & ~abi.HAS_NEWS
+        status = answer & ~abi.HAS_RESULTS
         if status == Status.NEEDS_ORDER:
             code.ordered = True
-        elif status == Status.NEEDS_TRACING:
-            ordered, code = code.ordered, native.load(launch, traced=True, finds_nans=False)
+        elif status == Status.NEEDS_TAINT:
+            ordered, code = code.ordered, native.load(launch, tracks_taint=True, finds_nans=False)
             code.ordered |= ordered
             native.prefer(launch.kernel, code)
         elif status == Status.OUT_OF_MEMORY:
@@ -87,42 +90,57 @@ def _run(launch: Launch, options: Options) -> Outcome:
 
     if text := results.printed():
         sys.stdout.write(text)
-    scene = Scene(launch, code.compiled, layout.tensors, options.hang_seconds)
-    records = results.records()
-    outcome = replace(explain(scene, records), interrupted=status == Status.INTERRUPTED)
+    context = DiagnosticContext(launch, code.compiled, arguments.tensors, options.hang_seconds)
+    records = list(results.records())
+    outcome = replace(explain(context, records), interrupted=status == Status.INTERRUPTED)
     if any(finding.severity == "error" for finding in outcome.findings):
-        # What a faulty launch leaves unwritten is a consequence, and no second finding.
-        for storage in layout.changed():
+        # What a faulty launch leaves unwritten is a consequence of that fault, not a new one.
+        for storage in arguments.changed():
             storage.written.flags = None
     elif options.conflicts:
-        meetings, more = results.meetings(code.compiled)
-        found = tuple(hazard(scene, meeting) for meeting in meetings)
+        found = tuple(conflict(context, each) for each in results.conflicts(code.compiled))
+        more = any(worker.incomplete for worker in results.workers())
         outcome = replace(outcome, conflicts=found, more_conflicts=more)
-    _drop_full_maps(layout.changed())
-    return replace(outcome, profile=profile(scene, records)) if options.profile else outcome
+    _drop_full_maps(arguments.changed())
+    return replace(outcome, profile=profile(context, records)) if options.profile else outcome
 
 
-def _attempt(launch: Launch, options: Options, code: native.Native, layout: Layout) -> int:
+def _attempt(
+    launch: Launch, options: Options, code: native.LoadedKernel, arguments: ArgumentPack
+) -> int:
     scratch_bytes = code.compiled.scratch_bytes
     if scratch_bytes > _MAX_SCRATCH_BYTES:
         raise Unsupported(f"tiles that take {scratch_bytes >> 30} GiB in each program")
-    if code.compiled.traced and any(site.flags & _COPIES for site in code.compiled.sites):
-        layout.track_copies()
+    if code.compiled.tracks_taint and any(site.flags & _COPIES for site in code.compiled.sites):
+        arguments.track_copies()
     threads = min(options.threads or _CORES, _MAX_SCRATCH_BYTES // scratch_bytes)
     if options.threads is None and threads > 1:
-        threads = -threads & (1 << 64) - 1
-    chosen, count = 0, math.prod(launch.grid)
+        threads = -threads
+    (width, height, depth), chosen, count = launch.grid, 0, math.prod(launch.grid)
     if count >> 60 or max(launch.grid) >> 31:
         raise Unsupported(f"a grid of {count:,} programs")
     if options.programs is not None:
-        width, height, _ = launch.grid
         indices = array("q", sorted({x + width * (y + height * z) for x, y, z in options.programs}))
         chosen, count = indices.buffer_info()
-    limit_ns = int(min(options.hang_seconds, _LONGEST_LIMIT_SECONDS) * 1e9)
     block = launch.kernel.options
-    lanes = options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64)
-    settings = chosen, count, threads, code.ordered, options.profile, limit_ns, lanes
-    return int(library.load().tw_run(layout.pack((*code.header, *launch.grid, *settings))))
+    header = abi.structs.Launch(
+        kernel=code.pointer,
+        grid_x=width,
+        grid_y=height,
+        grid_z=depth,
+        chosen=chosen,
+        threads=threads,
+        cta_threads=options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64),
+        program_count=count,
+        ordered=code.ordered,
+        profile=options.profile,
+        limit_ns=int(min(options.hang_seconds, _LONGEST_LIMIT_SECONDS) * 1e9),
+        argument_count=len(arguments.values),
+        buffer_count=len(arguments.tensors),
+        first_allocation=arguments.first_allocation,
+        storage_count=len(arguments.storages),
+    )
+    return int(library.load().tw_run(arguments.pack(header)))
 
 
 def _drop_full_maps(storages: list[Storage]) -> None:

@@ -10,6 +10,8 @@ from functools import cache as once
 from hashlib import sha256
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
 from tilewright.errors import UsageError
 from tilewright.execute import abi
 from tilewright.support import cache
@@ -17,39 +19,37 @@ from tilewright.support import cache
 _PACKAGE = Path(__file__).parent
 _CLOSE_ON_EXEC = 1
 _FLAGS = (
-    "-std=gnu11 -O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -fno-trapping-math "
-    "-fno-strict-aliasing -fwrapv -fPIC -shared -pthread"
+    "-std=gnu11 -O2 -ftree-vectorize -fno-fast-math -ffp-contract=fast -fno-math-errno "
+    "-fno-trapping-math -fno-strict-aliasing -fwrapv -fPIC -shared -pthread -D_GNU_SOURCE "
+    "-U_FORTIFY_SOURCE "  # Its longjmp refuses to leave a fiber's stack.
+    + ("-mcpu=native" if os.uname().machine == "aarch64" else "-march=native -mtune=native")
 )
 
 
 @once
 def fingerprint() -> str:
-    """Identify all that native code depends on: our sources, LLVM and the processor."""
-    import llvmlite.binding as llvm
-
-    digest = sha256(repr((llvm.llvm_version_info, llvm.get_host_cpu_name())).encode())
-    digest.update(llvm.get_host_cpu_features().flatten().encode())
+    """Identify all that a compiled kernel depends on: our sources, LLVM and the processor."""
+    digest = sha256(f"{llvm.llvm_version_info} {_processor()}".encode() + _runtime_source())
     for source in sorted([*_PACKAGE.rglob("*.py"), *(_PACKAGE.parent / "ir").rglob("*.py")]):
         digest.update(source.read_bytes())
-    digest.update(_runtime_source())
     return digest.hexdigest()[:24]
+
+
+def _processor() -> str:
+    return f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}"
 
 
 @once
 def _runtime_source() -> bytes:
-    folder = _PACKAGE / "runtime"
-    sources = [folder / "runtime.h", *sorted(folder.glob("*.c"))]
-    return b"".join(
-        b'#line 1 "%s"\n%s' % (path.name.encode(), path.read_bytes()) for path in sources
-    )
+    paths = [abi.HEADER, abi.HEADER.with_name("runtime.h"), *sorted(abi.HEADER.parent.glob("*.c"))]
+    files = (b'#line 1 "%s"\n%s' % (path.name.encode(), path.read_bytes()) for path in paths)
+    return abi.c_constants().encode() + b"".join(files)
 
 
 @once
 def load() -> ctypes.CDLL:
-    import llvmlite.binding as llvm
-
-    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    key = sha256(_runtime_source() + (_FLAGS + processor).encode()).hexdigest()[:24]
+    settings = f"{os.environ.get('CC')} {_flags()} {_processor()}"
+    key = sha256(_runtime_source() + os.fsencode(settings)).hexdigest()[:24]
     entry = cache.directory("runtime") / key
     image = cache.read(entry)
     if image is None:
@@ -63,8 +63,13 @@ def load() -> ctypes.CDLL:
     library.tw_run.argtypes = [ctypes.c_char_p]
     library.tw_is_full.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     library.tw_results.argtypes = [ctypes.c_int64]
-    library.tw_results.restype = ctypes.POINTER(abi.Results)
+    library.tw_results.restype = ctypes.POINTER(abi.structs.Results)
     return library
+
+
+def _flags() -> str:
+    """Ours come last, and win: conda's CFLAGS, for one, name a processor of 2004."""
+    return f"{os.environ.get('CFLAGS', '')} {_FLAGS}"
 
 
 def _build() -> bytes:
@@ -73,21 +78,9 @@ def _build() -> bytes:
     if not compiler or not shutil.which(compiler[0]):
         missing = f"CC names {chosen[0]!r}, which was not found" if chosen else "none is on PATH"
         raise UsageError(f"the first run needs a C compiler (gcc or clang), but {missing}")
-    native = "-mcpu=native" if os.uname().machine == "aarch64" else "-march=native"
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "runtime.so"
-        command = [
-            *compiler,
-            *_FLAGS.split(),
-            native,
-            "-x",
-            "c",
-            "-",
-            "-lm",
-            "-ldl",
-            "-o",
-            str(output),
-        ]
+        command = [*compiler, *shlex.split(_flags()), "-xc", "-", "-lm", "-ldl", "-o", str(output)]
         done = subprocess.run(command, input=_runtime_source(), capture_output=True, check=False)
         if done.returncode:
             message = done.stderr.decode(errors="replace").strip()

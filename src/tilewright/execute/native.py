@@ -1,10 +1,10 @@
 """Compiles kernels to machine code with LLVM, and caches them in memory and on disk."""
 
+import ctypes
 import itertools
-import json
 import math
-from array import array
-from dataclasses import asdict, dataclass, replace
+import pickle
+from dataclasses import dataclass, replace
 from functools import cache as once
 from hashlib import sha256
 from typing import Any
@@ -15,35 +15,33 @@ import llvmlite.binding as llvm
 from tilewright import ir
 from tilewright.errors import Unsupported
 from tilewright.execute import library
+from tilewright.execute.abi import structs
 from tilewright.execute.codegen import generate
-from tilewright.execute.compiled import Compiled, Parameter, Site, Usage, Variant, Work
-from tilewright.finding import Frame
-from tilewright.ir.simplify import BasicBlock
+from tilewright.execute.compiled import Compiled, Variant
 from tilewright.launch import Descriptor, Kernel, Launch, Tensor
 from tilewright.support import cache
 
 # Unoptimized code compiles three times sooner and runs about as much slower. A long kernel on
 # small tensors gets it, until it has run for long enough to repay a second compile.
-_LONG_LINES, _SMALL_ELEMENTS, _PATIENCE_SECONDS = 2500, 1 << 21, 0.5
+_LONG_LINES, _SMALL_ELEMENTS, _PATIENCE_SECONDS = 2700, 1 << 21, 0.5
 # It also gives values stack slots of their own, which beyond this might not fit in 8 MiB.
 _STACK_LIMIT_LINES = 50_000
 
-_loaded: WeakKeyDictionary[Kernel, dict[tuple[bool, bool], "Native | Unsupported"]] = (
-    WeakKeyDictionary()
-)
-_serial_numbers = itertools.count()
-
 
 @dataclass(eq=False, slots=True)
-class Native:
+class LoadedKernel:
     """A kernel that is ready to call. It remembers if it needed the fixed schedule, and for how
-    many `seconds` it has run."""
+    many `seconds` it has run. `pointer` is to its struct Kernel, and `library` owns its code."""
 
     compiled: Compiled
-    header: tuple[int, ...]
-    owns: tuple[object, ...]
+    pointer: Any
+    library: object
     ordered: bool
     seconds: float = 0.0
+
+
+_loaded = WeakKeyDictionary[Kernel, dict[tuple[bool, bool], LoadedKernel | Unsupported]]()
+_library_numbers = itertools.count()
 
 
 @once
@@ -68,25 +66,25 @@ def linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def load(launch: Launch, *, traced: bool, finds_nans: bool) -> Native:
-    kernel, key = launch.kernel, (traced, finds_nans)
+def load(launch: Launch, *, tracks_taint: bool, finds_nans: bool) -> LoadedKernel:
+    kernel, key = launch.kernel, (tracks_taint, finds_nans)
     variants = _loaded.get(kernel) or _loaded.setdefault(kernel, {})
     found = variants.get(key)
     if isinstance(found, Unsupported):
         raise Unsupported(str(found), found.frames)
     if found and found.compiled.optimized:
         return found
-    hurries = _is_small(launch) and (found is None or found.seconds < _PATIENCE_SECONDS)
-    if found and hurries:
+    quickly = _is_small(launch) and (found is None or found.seconds < _PATIENCE_SECONDS)
+    if found and quickly:
         return found
     variant = Variant(
-        traced=found.compiled.traced if found else traced,
+        tracks_taint=found.compiled.tracks_taint if found else tracks_taint,
         finds_nans=finds_nans,
         fuses=bool(kernel.options.get("enable_fp_fusion", True)),
         flushes=bool(kernel.options.get("enable_reflect_ftz", False)),
     )
     try:
-        fresh = variants[key] = _link(*_build(kernel, variant, hurries=hurries))
+        fresh = variants[key] = _link(*_build(kernel, variant, quickly=quickly))
     except Unsupported as error:
         variants[key] = Unsupported(str(error), error.frames)
         raise
@@ -98,23 +96,22 @@ def _is_small(launch: Launch) -> bool:
     return sum(math.prod(x.shape) for x in tensors if isinstance(x, Tensor)) < _SMALL_ELEMENTS
 
 
-def prefer(kernel: Kernel, native: Native) -> None:
-    """Start with a traced variant from now on: a kernel that needed it once usually does again."""
+def prefer(kernel: Kernel, native: LoadedKernel) -> None:
+    """Start with this taint-tracking variant: a kernel that needed it once usually does again."""
     _loaded[kernel][False, False] = native
 
 
-def _build(kernel: Kernel, variant: Variant, *, hurries: bool) -> tuple[Compiled, bytes]:
+def _build(kernel: Kernel, variant: Variant, *, quickly: bool) -> tuple[Compiled, bytes]:
     key = sha256(f"{library.fingerprint()} {variant} {kernel.digest}".encode()).hexdigest()
     entry = cache.directory("kernels") / key[:2] / key[2:34]
     if stored := cache.read(entry):
-        description, _, code = stored.partition(b"\n")
-        compiled = _restore(json.loads(description))
-        if compiled.optimized or hurries:
+        compiled, code = pickle.loads(stored)
+        if compiled.optimized or quickly:
             return compiled, code
     try:
         text, compiled = generate(kernel.module, variant)
-        hurries &= _LONG_LINES <= text.count("\n") < _STACK_LIMIT_LINES
-        compiled = replace(compiled, optimized=not hurries)
+        quickly &= _LONG_LINES <= text.count("\n") < _STACK_LIMIT_LINES
+        compiled = replace(compiled, optimized=not quickly)
         code = _assemble(text, _machine(compiled.optimized))
     except ir.ParseError as error:
         raise Unsupported(f"IR of an unknown form ({error})") from error
@@ -122,7 +119,7 @@ def _build(kernel: Kernel, variant: Variant, *, hurries: bool) -> tuple[Compiled
         raise
     except Exception as error:  # A fault of ours must not end the user's run, nor pass for clean.
         raise Unsupported(f"something that trips its code generator ({error!r:.300})") from error
-    cache.write(entry, json.dumps(asdict(compiled)).encode() + b"\n" + code)
+    cache.write(entry, pickle.dumps((compiled, code)))
     return compiled, code
 
 
@@ -139,55 +136,21 @@ def _assemble(text: str, machine: Any) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def _link(compiled: Compiled, code: bytes) -> Native:
-    builder = (
-        llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("kernel")
+def _link(compiled: Compiled, code: bytes) -> LoadedKernel:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    linked = builder.export_symbol("kernel").link(linker(), f"kernel{next(_library_numbers)}")
+    sites = (structs.Site * len(compiled.sites))()
+    for target, site in zip(sites, compiled.sites, strict=True):
+        for name, _ in structs.Site._fields_:
+            setattr(target, name, getattr(site, name))
+    kernel = structs.Kernel(
+        entry=linked["kernel"],
+        sites=sites,
+        scratch_bytes=compiled.scratch_bytes,
+        site_count=len(sites),
+        counter_count=compiled.counter_count,
+        basic_block_count=len(compiled.basic_blocks),
+        tracks_taint=compiled.tracks_taint,
+        synchronizes=compiled.synchronizes,
     )
-    linked = builder.link(linker(), f"kernel{next(_serial_numbers)}")
-    sites, program_ns = array("q"), array("q", [0])
-    for site in compiled.sites:
-        sites.extend(
-            (
-                site.action,
-                site.item_bytes,
-                math.prod(site.shape),
-                site.update,
-                site.flags,
-                site.depth,
-                site.bit,
-                site.follows,
-            )
-        )
-    header = (
-        linked["kernel"],
-        compiled.scratch_bytes,
-        sites.buffer_info()[0],
-        len(compiled.sites),
-        compiled.block_count,
-        len(compiled.stretches),
-        compiled.traced,
-        compiled.synchronizes,
-        program_ns.buffer_info()[0],
-    )
-    return Native(compiled, header, (linked, sites, program_ns), compiled.synchronizes)
-
-
-def _restore(fields: dict[str, Any]) -> Compiled:
-    def located(each: dict[str, Any], **others: Any) -> dict[str, Any]:
-        return each | others | {"frames": tuple(Frame(**frame) for frame in each["frames"])}
-
-    def usage(each: dict[str, int] | None) -> Usage | None:
-        return Usage(**each) if each else None
-
-    restored: dict[str, Any] = {
-        "parameters": tuple(
-            Parameter(each["element"], usage(each["usage"])) for each in fields["parameters"]
-        ),
-        "rebuilt_usage": usage(fields["rebuilt_usage"]),
-        "sites": tuple(
-            Site(**located(each, shape=tuple(each["shape"]))) for each in fields["sites"]
-        ),
-        "stretches": tuple(BasicBlock(**each) for each in fields["stretches"]),
-        "work": tuple(Work(**located(each)) for each in fields["work"]),
-    }
-    return Compiled(**fields | restored)
+    return LoadedKernel(compiled, ctypes.pointer(kernel), linked, compiled.synchronizes)

@@ -1,4 +1,4 @@
-"""What each lane-wise operation computes from one vector of each operand."""
+"""What each elementwise operation computes from one vector of each operand."""
 
 import re
 from collections.abc import Callable
@@ -19,29 +19,10 @@ from tilewright.execute.codegen.functions import (
     shift,
 )
 from tilewright.execute.compiled import Variant
-from tilewright.ir import Op
+from tilewright.ir import Op, Trait
+from tilewright.ir.enums import RoundingMode
 
 COSTLY = 24
-_INTEGER_PREDICATES = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
-_FLOAT_PREDICATES = [
-    "false",
-    "oeq",
-    "ogt",
-    "oge",
-    "olt",
-    "ole",
-    "one",
-    "ord",
-    "ueq",
-    "ugt",
-    "uge",
-    "ult",
-    "ule",
-    "une",
-    "uno",
-    "true",
-]
-_TOWARD_ZERO = 0
 # Triton links NVIDIA's libdevice in the mode where these take subnormal floats for zero.
 _FLUSHING = re.compile(
     r"(math\.|__nv_)(floor|ceil|r?sqrt|exp2|erf|sin|tanh|log1p|expm1|nextafter)f?"
@@ -50,26 +31,25 @@ _FLUSHING = re.compile(
 
 
 class Rule(NamedTuple):
-    """`function(builder, *operands)` sees floats widened, unless it works on their `raw` bits."""
+    """How to compute an operation. `function` gets floats widened, unless it takes `raw` bits."""
 
     function: Function
     cost: int = 1
     raw: bool = False
 
 
-def predicate(op: Op) -> str:
-    names = _INTEGER_PREDICATES if op.name == "arith.cmpi" else _FLOAT_PREDICATES
-    return str(names[op.attributes["predicate"]])
+def _compare(op: Op) -> Rule:
+    return Rule(lambda b, x, y: b.compare(op.predicate.name.lower(), x, y))
 
 
 def _clamp(op: Op) -> Rule:
-    low, high = ("maximum", "minimum") if op.attributes["propagateNan"] else ("maxnum", "minnum")
+    low, high = ("maximum", "minimum") if op.propagateNan else ("maxnum", "minnum")
     return Rule(lambda b, x, least, most: b.intrinsic(high, b.intrinsic(low, x, least), most), 6)
 
 
 def _convert_float(op: Op) -> Rule:
-    source, target = op.operands[0].type.element, op.result.type.element
-    toward_zero = op.attributes.get("rounding") == _TOWARD_ZERO
+    source, target = op.src.type.element, op.result.type.element
+    toward_zero = op.attributes.get("rounding") == RoundingMode.RTZ
 
     def convert(b: Builder, x: Reg) -> Reg:
         return floats.narrow(b, floats.widen(b, x, source), target, toward_zero=toward_zero)
@@ -78,7 +58,7 @@ def _convert_float(op: Op) -> Rule:
 
 
 def _external(op: Op) -> Rule:
-    function, kind = libdevice.find(op.attributes["symbol"]), op.result.type
+    function, kind = libdevice.find(op.symbol), op.result.type
     if function is None:
         raise Unsupported(f"the external function {op.attributes['symbol']}")
     if kind.is_float:
@@ -98,16 +78,13 @@ def _cast(name: str) -> Callable[[Op], Rule]:
 
 
 def _from_integer(op: Op) -> Rule:
-    signed = op.name == "arith.sitofp"
-    return Rule(
-        partial(floats.from_integer, element=op.result.type.element, signed=signed), 2, raw=True
-    )
+    element, signed = op.result.type.element, op.has(Trait.SIGNED)
+    return Rule(partial(floats.from_integer, element=element, signed=signed), 2, raw=True)
 
 
 def _to_integer(op: Op) -> Rule:
-    return Rule(
-        partial(floats.to_integer, bits=op.result.type.bits, signed=op.name == "arith.fptosi"), 8
-    )
+    signed = op.name == "arith.fptosi"
+    return Rule(partial(floats.to_integer, bits=op.result.type.bits, signed=signed), 8)
 
 
 def _absolute(op: Op) -> Rule:
@@ -147,8 +124,8 @@ _RULES: dict[str, Rule | Callable[[Op], Rule]] = {
     },
     **dict.fromkeys(("arith.extf", "arith.truncf", "tt.fp_to_fp"), _convert_float),
     "arith.ceildivsi": Rule(partial(divide_rounding, up=True), COSTLY),
-    "arith.cmpf": lambda op: Rule(lambda b, x, y: b.compare(predicate(op), x, y)),
-    "arith.cmpi": lambda op: Rule(lambda b, x, y: b.compare(predicate(op), x, y)),
+    "arith.cmpf": _compare,
+    "arith.cmpi": _compare,
     "arith.divsi": Rule(partial(divide, signed=True, remainder=False), COSTLY),
     "arith.divui": Rule(partial(divide, signed=False, remainder=False), COSTLY),
     "arith.extsi": _cast("sext"),
@@ -180,10 +157,8 @@ NAMES = frozenset(_RULES)
 
 
 def _conversion_cost(op: Op) -> int:
-    kinds = [
-        value.type for value in (*op.operands, op.result) if value.type.element in floats.FORMATS
-    ]
-    return sum(1 if kind.bits == 16 else 10 for kind in kinds)
+    kinds = [value.type for value in (*op.operands, op.result)]
+    return sum(1 if kind.bits == 16 else 10 for kind in kinds if kind.element in floats.FORMATS)
 
 
 def rule_for(op: Op, variant: Variant) -> Rule:

@@ -1,5 +1,6 @@
 """Writes one LLVM function as text, which is several times quicker than llvmlite's objects."""
 
+import ctypes
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,23 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 T = TypeVar("T")
-_BYTES = {
-    "i1": 1,
-    "i8": 1,
-    "i16": 2,
-    "half": 2,
-    "i32": 4,
-    "i64": 8,
-    "float": 4,
-    "double": 8,
-    "ptr": 8,
-}
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
+_BYTES |= {"half": 2, "float": 4, "double": 8, "ptr": 8}
 _NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "lshr": 0, "mul": 1, "and": -1}
 _CACHE_LINE = 64
 
 
 class Reg(NamedTuple):
-    """An LLVM value: a scalar, or a vector of `width` lanes. `known` is a constant's value."""
+    """An LLVM scalar, or a vector of `width` SIMD lanes. `known` is a constant's value."""
 
     text: str
     type: str
@@ -73,7 +65,10 @@ TRUE, FALSE, NULL = constant(1, "i1"), constant(0, "i1"), Reg("null", "ptr")
 
 
 class Builder:
-    """Operands of unequal width are splat, and a Python number takes its neighbour's type."""
+    """An LLVM function under construction, with common subexpressions merged.
+
+    Operands of unequal width are splat, and a Python number takes the type of the other operand.
+    """
 
     def __init__(self) -> None:
         self.scratch_bytes = 0
@@ -86,6 +81,7 @@ class Builder:
         self._names = 0
         self._known: dict[Hashable, Any] = {}
         self._temporaries: dict[Hashable, Reg] = {}
+        self._fields: dict[tuple[Reg, int], Reg] = {}
 
     def finish(self, header: str) -> str:
         body = [*self._entry, *self._body, "ret void", *self._exits.values(), "}"]
@@ -191,20 +187,15 @@ class Builder:
     def intrinsic(self, name: str, *operands: Operand, flags: Sequence[Reg] = ()) -> Reg:
         regs = self.alike(*operands)
         kind, width = regs[0].type, regs[0].width
-        text = self._callee(
-            f"llvm.{name}.{_suffix(kind, width)}", vector(kind, width), [*regs, *flags]
-        )
-        return self.pure(text, kind, width)
+        name = f"llvm.{name}.{_suffix(kind, width)}"
+        return self.pure(self._callee(name, vector(kind, width), [*regs, *flags]), kind, width)
 
     def overflowing(self, name: str, left: Reg, right: Reg) -> tuple[Reg, Reg]:
         """The result of `sadd`, `umul` or the like on scalars, and whether it wrapped."""
         pair = f"{{{left.type}, i1}}"
-        both = self.pure(
-            self._callee(f"llvm.{name}.with.overflow.{left.type}", pair, [left, right]), pair
-        )
-        return self.pure(f"extractvalue {both}, 0", left.type), self.pure(
-            f"extractvalue {both}, 1", "i1"
-        )
+        call = self._callee(f"llvm.{name}.with.overflow.{left.type}", pair, [left, right])
+        extract = f"extractvalue {self.pure(call, pair)}"
+        return self.pure(f"{extract}, 0", left.type), self.pure(f"{extract}, 1", "i1")
 
     def call(self, name: str, *arguments: Reg | int, returns: str = "void") -> Reg:
         """Call the runtime or the C library. A Python integer is passed as an i64."""
@@ -237,28 +228,41 @@ class Builder:
             return self.load(self.at(base, kind, indices), kind)
         stored, width = _stored(kind), indices.width
         name = f"llvm.masked.gather.{_suffix(stored, width)}.v{width}p0"
-        rest = [
-            constant(size_of(kind), "i32"),
-            self.splat(TRUE, width),
-            Reg("poison", stored, width),
-        ]
+        align, mask = constant(size_of(kind), "i32"), self.splat(TRUE, width)
+        rest = [align, mask, Reg("poison", stored, width)]
         text = self._callee(name, vector(stored, width), [self.at(base, kind, indices), *rest])
         loaded = self._define(text, stored, width, self._body)
         return self.compare("ne", loaded, 0) if kind == "i1" else loaded
 
-    def buffer(self, kind: str, lanes: int) -> Reg:
+    def field(self, base: Reg, offset: int) -> Reg:
+        """An address at a fixed offset from one that is defined in the entry block."""
+        if (base, offset) not in self._fields:
+            text = f"getelementptr i8, {base}, i64 {offset}"
+            self._fields[base, offset] = self._define(text, "ptr", 1, self._entry)
+        return self._fields[base, offset]
+
+    def fill(self, shared: Any, **fields: Reg) -> Reg:
+        """Set fields of a struct of abi.h, and return its address. Each type has one instance."""
+        if shared not in self._temporaries:
+            text = f"alloca [{ctypes.sizeof(shared)} x i8], align 8"
+            self._temporaries[shared] = self._define(text, "ptr", 1, self._entry)
+        for name, value in fields.items():
+            member = getattr(shared, name)
+            assert member.size == size_of(value.type), name
+            self.store(self.field(self._temporaries[shared], member.offset), value)
+        return self._temporaries[shared]
+
+    def buffer(self, kind: str, numel: int) -> Reg:
         """Set aside scratch memory. The spare line keeps equal buffers in different cache sets."""
-        address = self._define(
-            f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}", "ptr", 1, self._entry
-        )
-        self.scratch_bytes += (lanes * size_of(kind) // _CACHE_LINE + 1) * _CACHE_LINE
+        address = self.field(Reg("%scratch", "ptr"), self.scratch_bytes)
+        self.scratch_bytes += (numel * size_of(kind) // _CACHE_LINE + 1) * _CACHE_LINE
         return address
 
-    def temporary(self, purpose: str, kind: str, lanes: int) -> Reg:
+    def temporary(self, purpose: str, kind: str, numel: int) -> Reg:
         """A buffer whose contents last only until the next operation that has this purpose."""
-        key = purpose, lanes * size_of(kind)
+        key = purpose, numel * size_of(kind)
         if key not in self._temporaries:
-            self._temporaries[key] = self.buffer(kind, lanes)
+            self._temporaries[key] = self.buffer(kind, numel)
         return self._temporaries[key]
 
     def data(self, contents: bytes) -> Reg:
@@ -277,9 +281,8 @@ class Builder:
 
     def read(self, variable: "Variable") -> Reg:
         kind, width = variable.type, variable.width
-        return self._define(
-            f"load {vector(kind, width)}, {variable.address}", kind, width, self._body
-        )
+        text = f"load {vector(kind, width)}, {variable.address}"
+        return self._define(text, kind, width, self._body)
 
     # Control flow
 
@@ -298,9 +301,8 @@ class Builder:
 
     def leave_if(self, condition: Reg, function: str) -> None:
         """Call a function that never returns. All such branches to it share one block."""
-        self._exits[function] = (
-            f"{function}:\n{self._callee(function, 'void', [])} cold\nunreachable"
-        )
+        call = self._callee(function, "void", [])
+        self._exits[function] = f"{function}:\n{call} cold\nunreachable"
         self.branch(condition, function, onward := self.label())
         self.place(onward)
 

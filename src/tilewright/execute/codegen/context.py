@@ -1,4 +1,4 @@
-"""The state that the rules for operations share while one kernel is generated."""
+"""The state that the lowerings share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -6,99 +6,114 @@ from typing import Any
 
 from tilewright.errors import Unsupported
 from tilewright.execute import abi
-from tilewright.execute.alignment import Alignment
+from tilewright.execute.axis_info import AxisInfoBound
 from tilewright.execute.codegen import tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg, constant
-from tilewright.execute.codegen.items import Item, Marks, keep_marks
+from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint
+from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.compiled import Site, Variant, Work
-from tilewright.execute.plan import Plan
+from tilewright.execute.facts import KernelFacts
 from tilewright.ir import Op, Value
 from tilewright.ir.simplify import BasicBlock
 
 PROGRAM = Reg("%program", "ptr")
-Lowering = Callable[["Context", Op, list[Item]], Sequence[Item]]
+Lowering = Callable[["Context", Op, list[Lowered]], Sequence[Lowered]]
 
 # A tile is computed into a buffer when reading it costs this much: more than once, or at all.
 _COST_TO_SHARE, _COST_TO_CUT = 6, 160
 
 
 class Context:
+    """The builder, the facts and the lowered values of the kernel being generated."""
+
     def __init__(
-        self, plan: Plan, alignment: Alignment, variant: Variant, lowerings: Mapping[str, Lowering]
+        self,
+        facts: KernelFacts,
+        axis_info: AxisInfoBound,
+        variant: Variant,
+        lowerings: Mapping[str, Lowering],
     ) -> None:
         self.b = Builder()
-        self.plan, self.alignment = plan, alignment
+        self.facts, self.axis_info = facts, axis_info
         self.variant = variant
-        self.items: dict[Value, Item] = {}
+        self.lowered: dict[Value, Lowered] = {}
         self.sites: list[Site] = []
         self.work: list[Work] = []
-        self.stretches: list[BasicBlock] = []
-        self.block = self.block_count = self.loop_depth = 0
+        self.basic_blocks: list[BasicBlock] = []
+        self.counter = self.counter_count = self.loop_depth = 0
         self._lowerings = lowerings
-        self._doubt = FALSE
+        self._deoptimizes = FALSE
 
     def lower(self, ops: Sequence[Op]) -> None:
         for op in ops:
             try:
                 if op.name not in self._lowerings:
                     raise Unsupported(f"the operation {op.name}")
-                results = self._lowerings[op.name](self, op, [self.items[x] for x in op.operands])
+                results = self._lowerings[op.name](self, op, [self.lowered[x] for x in op.operands])
             except Unsupported as error:
                 error.frames = error.frames or op.frames
                 raise
-            for value, item in zip(op.results, results, strict=True):
-                self.items[value] = self._settle(value, item)
-        self.check_doubts()
+            for value, lowered in zip(op.results, results, strict=True):
+                self.lowered[value] = self._settle(value, lowered)
+        self.emit_guard()
 
-    def _settle(self, value: Value, item: Item) -> Item:
-        """Decide what stays lazy. Of addresses and masks, few lanes are ever computed."""
-        data, marks = item.data, item.marks
-        shared = self.plan.reads[value] > 1 and value not in self.plan.indexing
-        if data.cost >= (_COST_TO_SHARE if shared else _COST_TO_CUT):
+    def _settle(self, value: Value, lowered: Lowered) -> Lowered:
+        """Decide what stays lazy. Few elements of an address or a mask are ever computed."""
+        data, taint = lowered.data, lowered.taint
+        indexing = value in self.facts.indexing
+        shared = data.cost >= _COST_TO_SHARE and not indexing and self.facts.is_reused(value)
+        if shared or data.cost >= _COST_TO_CUT:
             data = tiles.kept(self.b, data)
         elif not value.type.shape and data.uniform is None:
             data = tiles.uniform(data.at(self.b, ()))
-        if marks and marks.tile.cost >= _COST_TO_CUT:
-            marks = keep_marks(self.b, marks)
-        return (
-            item
-            if data is item.data and marks is item.marks
-            else replace(item, data=data, marks=marks)
-        )
+        if taint and taint.tile.cost >= _COST_TO_CUT:
+            taint = keep_taint(self.b, taint, taint.tile.bits)
+        unchanged = data is lowered.data and taint is lowered.taint
+        return lowered if unchanged else replace(lowered, data=data, taint=taint)
+
+    def field(self, name: str) -> Reg:
+        """The address of a field of the struct Program."""
+        return self.b.field(PROGRAM, getattr(abi.structs.Program, name).offset)
 
     def site(self, op: Op, **fields: Any) -> int:
         self.sites.append(Site(frames=op.frames, depth=self.loop_depth, **fields))
         return len(self.sites) - 1
 
-    def mark(self, cause: abi.Cause, site: int) -> Reg:
-        return constant(abi.mark(cause, site), "i32")
+    def taint_label(self, cause: abi.Cause, site: int) -> Reg:
+        return constant(abi.taint_label(cause, site), "i32")
 
     def count_flops(self, op: Op, flops: int) -> None:
-        self.work.append(Work(self.block, op.frames, flops))
+        self.work.append(Work(self.counter, op.frames, flops))
 
-    def doubt(self, flag: Reg) -> None:
-        """Have the launch run again, traced, if `flag` is true."""
-        self._doubt = self.b.op("or", self._doubt, flag)
+    def deoptimize_if(self, flag: Reg) -> None:
+        """Have the launch run again with taint if `flag` is true, from the next guard."""
+        self._deoptimizes = self.b.op("or", self._deoptimizes, flag)
 
-    def check_doubts(self) -> None:
-        """Act on the doubts so far. This must precede every effect and every branch."""
-        doubt, self._doubt = self._doubt, FALSE
-        if doubt != FALSE:
-            self.b.leave_if(doubt, "tw_trace")
+    def emit_guard(self) -> None:
+        """Emit the pending deoptimization guard. It must precede every effect and every branch."""
+        condition, self._deoptimizes = self._deoptimizes, FALSE
+        if condition != FALSE:
+            self.b.leave_if(condition, "tw_deoptimize")
 
-    def marks_in_memory(self, marks: Marks | None, purpose: str) -> Reg:
-        """The address of marks for the runtime to read, which is null if there are none."""
-        if marks is None:
+    def taint_in_memory(self, taint: Taint | None, purpose: str) -> Reg:
+        """The address of taint labels for the runtime to read, which is null if there are none."""
+        if taint is None:
             return NULL
-        address = self.b.temporary(purpose, "i32", marks.tile.lanes)
-        with self.b.when(marks.possible):
-            tiles.write(self.b, marks.tile, address)
-        return self.b.select(marks.possible, address, NULL)
+        address = self.b.temporary(purpose, "i32", taint.tile.numel)
+        with self.b.when(taint.possible):
+            tiles.write(self.b, taint.tile, address)
+        return self.b.select(taint.possible, address, NULL)
 
-    def branch_on(self, op: Op, item: Item) -> Reg:
-        """Return a scalar that steers control flow, after reporting any mark on it."""
-        self.check_doubts()
-        if item.marks:
-            with self.b.when(item.marks.possible):
-                self.b.call("tw_branch", PROGRAM, self.site(op), item.marks.tile.at(self.b, ()))
-        return item.scalar
+    def require(self, site: int, holds: Tile, taint: Taint | None, *, asserts: bool) -> None:
+        """Report the false elements of a condition."""
+        address = tiles.in_memory(self.b, holds, "condition")
+        labels = self.taint_in_memory(taint, "condition taint")
+        self.b.call("tw_require", PROGRAM, site, address, labels, int(asserts))
+
+    def branch_on(self, op: Op, lowered: Lowered) -> Reg:
+        """Return a scalar that steers control flow, after reporting any taint on it."""
+        self.emit_guard()
+        if lowered.taint:
+            with self.b.when(lowered.taint.possible):
+                self.b.call("tw_branch", PROGRAM, self.site(op), lowered.taint.tile.at(self.b, ()))
+        return lowered.scalar

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.errors import Unsupported
-from tilewright.execute.codegen import floats, folds, marks, shapes, tiles
+from tilewright.execute.codegen import floats, folds, shapes, taints, tiles
 from tilewright.execute.codegen.builder import Builder, Reg
 from tilewright.execute.codegen.context import Context, Lowering
-from tilewright.execute.codegen.items import Item, worst
-from tilewright.execute.codegen.regions import spread_marks
+from tilewright.execute.codegen.lowered import Lowered, keep_taint, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.ir import Op, Type
+from tilewright.ir.enums import InputPrecision
 
-_TF32, _E2M1 = 0, 4
-_SCALED_FORMATS = {0: "f8E4M3FN", 1: "f8E5M2", _E2M1: "f4E2M1FN", 5: "bf16", 6: "f16"}
+_SCALED_FORMATS = {"E4M3": "f8E4M3FN", "E5M2": "f8E5M2", "E2M1": "f4E2M1FN"}
+_SCALED_FORMATS |= {"BF16": "bf16", "FP16": "f16"}
 Convert = Callable[[Reg], Reg]
 
 
@@ -22,31 +22,33 @@ def _converted(b: Builder, tile: Tile, kind: str, convert: Convert | None) -> Ti
 
 
 def _multiply(
-    context: Context, op: Op, operands: list[Item], depth: int, converts: list[Convert | None]
+    context: Context, op: Op, operands: list[Lowered], depth: int, converts: list[Convert | None]
 ) -> Tile:
     b, result = context.b, op.result.type
     kind = "i32" if result.is_integer else "double" if result.element == "f64" else "float"
     *_, m, n = result.shape
     matrices = []
-    for name, item, convert, (rows, columns) in zip(
+    for name, matrix, convert, (rows, columns) in zip(
         "ab", operands, converts, ((m, depth), (depth, n)), strict=False
     ):
         address = tiles.in_memory(
-            b, _converted(b, (item.flipped or item).data, kind, convert), name
+            b, _converted(b, (matrix.transposed or matrix).data, kind, convert), name
         )
-        matrices.append((address, rows * columns, *((1, rows) if item.flipped else (columns, 1))))
+        matrices.append(
+            (address, rows * columns, *((1, rows) if matrix.transposed else (columns, 1)))
+        )
     narrow = result.element in floats.FORMATS
     widen = partial(floats.widen, b, element=result.element) if narrow else None
     c = tiles.in_memory(b, _converted(b, operands[2].data, kind, widen), "c")
     out = b.buffer(kind, result.numel)
     with b.repeat(result.numel // (m * n)) as batch:
 
-        def nth(address: Reg, lanes: int) -> Reg:
-            return b.at(address, kind, b.op("mul", batch, lanes))
+        def nth(address: Reg, numel: int) -> Reg:
+            return b.at(address, kind, b.op("mul", batch, numel))
 
         strided: list[Reg | int] = []
-        for address, lanes, row_stride, column_stride in matrices:
-            strided += nth(address, lanes), row_stride, column_stride
+        for address, numel, row_stride, column_stride in matrices:
+            strided += nth(address, numel), row_stride, column_stride
         b.call(f"tw_dot_{kind}", *strided, nth(c, m * n), nth(out, m * n), m, n, depth)
     context.count_flops(op, 2 * result.numel * depth)
     product = tiles.stored(out, kind, tiles.log2(result.numel))
@@ -55,7 +57,7 @@ def _multiply(
 
 
 def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Tile) -> Tile:
-    """For each result, the greatest lane in its row of a (side 0) or its column of b (side 1)."""
+    """For each result, the maximum of its row of a (side 0) or its column of b (side 1)."""
     rows, columns = shapes.axis_bits(shape)[-2:]
     bits = tiles.log2(Type("", shape).numel)
     low, repeated = (len(columns), rows) if side else (0, columns)
@@ -66,66 +68,59 @@ def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Til
 def _product(
     context: Context,
     op: Op,
-    operands: list[Item],
+    operands: list[Lowered],
     kinds: list[Type],
     converts: list[Convert | None],
-) -> list[Item]:
+) -> list[Lowered]:
     b, result, depth = context.b, op.result.type, kinds[0].shape[-1]
     data = _multiply(context, op, operands, depth, converts)
     spreads = [partial(_spread, b, result.shape, depth, side) for side in (0, 1)]
-    sides = [
-        spread_marks(context, x.marks, spread, data.bits)
-        for x, spread in zip(operands, spreads, strict=False)
-    ]
-    found = worst(b, [*sides, operands[2].marks], data.bits)
+    sides = [keep_taint(b, operands[side].taint, data.bits, spreads[side]) for side in (0, 1)]
+    product = Lowered(data, worst(b, [*sides, operands[2].taint], data.bits))
     if context.variant.finds_nans and result.is_float:
-        each = [
-            marks.badness(b, x.data, kind)
-            for x, kind in zip(operands, [*kinds, result], strict=True)
-        ]
-        lines = [spreads[0](each[0]), spreads[1](each[1]), each[2]]
-        before = tiles.computed(
-            b, "i32", lambda x, y, z: b.intrinsic("smax", b.intrinsic("smax", x, y), z), lines
-        )
-        found = marks.follow_nans(context, op, data, result, found, before)
-    return [Item(data, found)]
+        pairs = zip(operands, [*kinds, result], strict=True)
+        x, y, z = (taints.float_class(b, operand.data, kind) for operand, kind in pairs)
+        before = taints.worst_class(b, [spreads[0](x), spreads[1](y), z])
+        product = taints.follow_nans(context, op, product, result, before)
+    return [product]
 
 
-def _dot(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, kinds = context.b, [value.type for value in op.operands[:2]]
+def _dot(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, kinds = context.b, [value.type for value in (op.a, op.b)]
 
     def conversion(kind: Type) -> Convert | None:
         if kind.is_integer:
             return lambda x: b.cast("sext", x, "i32")
-        if kind.element == "f32" and op.attributes.get("inputPrecision") == _TF32:
+        if kind.element == "f32" and op.inputPrecision == InputPrecision.TF32:
             return partial(floats.to_tf32, b, rounding="zero")  # Matrix units ignore the low bits.
-        return (
-            partial(floats.widen, b, element=kind.element)
-            if kind.element in floats.FORMATS
-            else None
-        )
+        narrow = kind.element in floats.FORMATS
+        return partial(floats.widen, b, element=kind.element) if narrow else None
 
     return _product(context, op, operands, kinds, list(map(conversion, kinds)))
 
 
-def _decode(b: Builder, item: Item, shape: list[int], form: int, packed_axis: int) -> Item:
+def _decode(b: Builder, matrix: Lowered, shape: list[int], form: str, packed_axis: int) -> Lowered:
     """An operand of a scaled product as floats. `shape` is doubled where two share a byte."""
     if form not in _SCALED_FORMATS:
         raise Unsupported("a scaled dot of 6-bit floats")
-    if form == _E2M1:
-        high = Item(tiles.computed(b, "i8", lambda x: b.op("lshr", x, 4), [item.data]), item.marks)
-        item = shapes.join(b, item, high, shapes.axis_bits(shape)[packed_axis].start)
+    if form == "E2M1":
+        high = Lowered(
+            tiles.computed(b, "i8", lambda x: b.op("lshr", x, 4), [matrix.data]), matrix.taint
+        )
+        matrix = shapes.join(b, matrix, high, shapes.axis_bits(shape)[packed_axis].start)
         shape[packed_axis] *= 2
     widen = partial(floats.widen, b, element=_SCALED_FORMATS[form])
-    return Item(tiles.computed(b, "float", widen, [item.data], 10), item.marks)
+    return Lowered(tiles.computed(b, "float", widen, [matrix.data], 10), matrix.taint)
 
 
-def _scale(b: Builder, item: Item, shape: list[int], scale: Item, kind: Type, side: int) -> Item:
+def _scale(
+    b: Builder, matrix: Lowered, shape: list[int], scale: Lowered, kind: Type, side: int
+) -> Lowered:
     """Multiply by scales, which have a row for each row of a, or each column of b."""
     *_, rows, columns = shapes.axis_bits(shape)
     deep, wide = (rows, columns) if side else (columns, rows)
     groups = deep[len(deep) - tiles.log2(kind.shape[-1]) :]
-    origins = [*groups, *wide, *range(rows.stop, item.data.bits)][: scale.data.bits]
+    origins = [*groups, *wide, *range(rows.stop, matrix.data.bits)][: scale.data.bits]
 
     def factor(bits: Reg) -> Reg:
         if kind.is_float:
@@ -133,22 +128,24 @@ def _scale(b: Builder, item: Item, shape: list[int], scale: Item, kind: Type, si
         power = b.intrinsic("umax", b.op("shl", b.cast("zext", bits, "i32"), 23), 1 << 22)
         return b.select(b.compare("eq", bits, -1), float("nan"), b.cast("bitcast", power, "float"))
 
-    factors = Item(tiles.kept(b, tiles.computed(b, "float", factor, [scale.data])), scale.marks)
-    factors = shapes.move(factors, item.data.bits, origins)
-    data = tiles.computed(b, "float", partial(b.op, "fmul"), [item.data, factors.data])
-    return Item(data, worst(b, [item.marks, factors.marks], data.bits))
+    factors = Lowered(tiles.kept(b, tiles.computed(b, "float", factor, [scale.data])), scale.taint)
+    factors = shapes.move(factors, matrix.data.bits, origins)
+    data = tiles.computed(b, "float", partial(b.op, "fmul"), [matrix.data, factors.data])
+    return Lowered(data, worst(b, [matrix.taint, factors.taint], data.bits))
 
 
-def _dot_scaled(context: Context, op: Op, operands: list[Item]) -> list[Item]:
+def _dot_scaled(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     b, decoded, kinds = context.b, [], []
     for side, (name, hand) in enumerate((("a", "lhs"), ("b", "rhs"))):
         shape = list(op.operands[side].type.shape)
         along_depth = op.attributes.get(f"{hand}_k_pack", True)
         packed_axis = -1 if along_depth != side else -2
-        item = _decode(b, operands[side], shape, op.attributes[f"{name}_elem_type"], packed_axis)
-        for scale in op.segments()[3 + side]:
-            item = _scale(b, item, shape, context.items[scale], scale.type, side)
-        decoded.append(item)
+        matrix = _decode(
+            b, operands[side], shape, getattr(op, f"{name}_elem_type").name, packed_axis
+        )
+        if scale := getattr(op, f"{name}_scale"):
+            matrix = _scale(b, matrix, shape, context.lowered[scale], scale.type, side)
+        decoded.append(matrix)
         kinds.append(Type("f32", tuple(shape)))
     return _product(context, op, [*decoded, operands[2]], kinds, [None, None])
 

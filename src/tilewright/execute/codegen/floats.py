@@ -42,7 +42,7 @@ FORMATS = {
 
 
 def held_as(kind: Type) -> str:
-    """The LLVM type of one lane."""
+    """The LLVM type of one element."""
     if kind.element in ("f32", "f64"):
         return "float" if kind.element == "f32" else "double"
     if kind.is_pointer or kind.is_integer or kind.element in FORMATS:

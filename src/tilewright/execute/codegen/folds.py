@@ -30,7 +30,7 @@ def reduce(
     combine: Combine,
     vector_bits: int = VECTOR_BITS,
 ) -> list[Tile]:
-    """Vectors are combined whole along the axis, and then halved along the part of it they hold."""
+    """Combine whole vectors along the axis, and then the lanes of the result, by halves."""
     bits = inputs[0].bits
     inside, left = min(bits, vector_bits), bits - len(axis)
     along = [bit for bit in axis if bit >= inside]
@@ -51,10 +51,7 @@ def reduce(
             width //= 2
         for output, value in zip(outputs, values, strict=True):
             b.store(b.at(output, value.type, b.op("mul", outer, width)), b.splat(value, width))
-    return [
-        tiles.stored(output, tile.type, left) if left else tiles.uniform(b.load(output, tile.type))
-        for output, tile in zip(outputs, inputs, strict=True)
-    ]
+    return [tiles.loaded(b, at, x.type, left) for at, x in zip(outputs, inputs, strict=True)]
 
 
 def scan(
@@ -68,7 +65,7 @@ def scan(
 ) -> list[Tile]:
     """Walks the axis in order, with the axes after it in the lanes of a vector."""
     bits, inside = inputs[0].bits, min(axis.start, vector_bits)
-    outputs = [b.buffer(tile.type, tile.lanes) for tile in inputs]
+    outputs = [b.buffer(tile.type, tile.numel) for tile in inputs]
     totals = [b.variable(tile.type, 1 << inside) for tile in inputs]
     with tiles.sweep(b, bits - len(axis), inside) as others, b.repeat(1 << len(axis)) as step:
         position = b.op("sub", (1 << len(axis)) - 1, step) if reverse else step
@@ -76,9 +73,7 @@ def scan(
         _accumulate(b, totals, step, [tile.at(b, point) for tile in inputs], combine)
         for output, total in zip(outputs, totals, strict=True):
             tiles.put(b, output, point, total.get())
-    return [
-        tiles.stored(output, tile.type, bits) for output, tile in zip(outputs, inputs, strict=True)
-    ]
+    return [tiles.stored(at, x.type, bits) for at, x in zip(outputs, inputs, strict=True)]
 
 
 def greatest(b: Builder) -> Combine:

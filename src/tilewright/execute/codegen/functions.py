@@ -1,4 +1,4 @@
-"""Mathematical functions on `float` and `double` lanes, and integer arithmetic as a GPU does it."""
+"""Mathematical functions on vectors of floats, and integer arithmetic as a GPU does it."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
     """Split x into n + f, so that the result is 2^n * 2^f. The clamps let a NaN through."""
     low, high = (-105.0, 89.0) if natural else (-152.0, 129.0)
     vanishes = b.compare("olt", x, low)
-    # Underflow is slow on many processors, and masked lanes of -inf are common.
+    # Underflow is slow on many processors, and masked elements of -inf are common.
     x = b.select(vanishes, 0, b.select(b.compare("ogt", x, high), high, x))
     scale = _LOG2_E_HEAD if natural else 1.0
     rounded = multiply_add(b, x, scale, _ROUNDER)
@@ -48,7 +48,7 @@ def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
 
 
 def per_lane(b: Builder, name: str, returns: str, *arguments: Reg | int) -> Reg:
-    """Call a scalar C function on each lane."""
+    """Call a scalar C function on each SIMD lane."""
     width = max(value.width for value in arguments if isinstance(value, Reg))
     if width == 1:
         return b.call(name, *arguments, returns=returns)

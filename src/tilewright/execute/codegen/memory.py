@@ -1,85 +1,78 @@
 """Memory operations: the addresses, the mask and the data are laid out for `tw_access`."""
 
-from tilewright.execute.abi import SiteFlag
-from tilewright.execute.codegen import floats, marks, spans, strides, tiles
+from tilewright.execute.abi import SiteFlag, structs
+from tilewright.execute.codegen import floats, intervals, strides, taints, tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, TRUE, Builder, Reg, constant
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
-from tilewright.execute.codegen.items import Item, marks_at, worst
+from tilewright.execute.codegen.lowered import Lowered, if_possible, worst
 from tilewright.execute.codegen.tiles import Tile
-from tilewright.execute.plan import Plan
-from tilewright.ir import Op
-from tilewright.ir.simplify import Access, Action, Operands
+from tilewright.execute.facts import KernelFacts
+from tilewright.ir import Op, closure
+from tilewright.ir.simplify import Action
 
 
 def _site(context: Context, op: Op) -> int:
-    transfer: Access = op.attributes["access"]
-    values, plan, flags = Operands.of(op), context.plan, SiteFlag(transfer.flags)
-    pointee = values.pointer.type.pointee
-    assert pointee is not None
-    if transfer.action == Action.STORE and values.data and plan.is_copy(values.data):
-        flags |= SiteFlag.COPIES
-    if pads(plan, op):
-        flags |= SiteFlag.PADS
-    if pointee.element == "bf16":
-        flags |= SiteFlag.BFLOAT
-    consumers = plan.consumers(op.result) if transfer.action == Action.LOAD else None
-    if consumers is None or any(
-        each.operands[0].type.shape != values.pointer.type.shape for each in consumers
-    ):
-        flags |= SiteFlag.SPREADS
-    stores = transfer.action == Action.STORE
-    followed = plan.loads_behind([values.data], lanewise=True) if stores and values.data else []
-    details = {
-        "through": transfer.through,
-        "masked": values.mask is not None,
-        "serial": op.id,
-        "waits for": [load.id for load in plan.loads_behind(op.operands if stores else ())],
-        "consumers": None if consumers is None else [each.id for each in consumers],
+    access, facts, kind = op.access, context.facts, op.ptr.type
+    consumers = facts.consumers(op.result) if access.action == Action.LOAD else None
+    spreads = consumers is None or any(each.ptr.type.shape != kind.shape for each in consumers)
+    stores, awaited, followed = access.action == Action.STORE, [], []
+    if stores:
+        awaited = facts.accesses_among(facts.backward_slice(op.operands))
+        followed = facts.accesses_among(closure([op.value], facts.elementwise_inputs))
+    flags = {
+        SiteFlag.COPIES: stores and facts.is_copy(op.value),
+        SiteFlag.PADS: facts.padding_may_escape(op),
+        SiteFlag.BFLOAT: kind.pointee.element == "bf16",
+        SiteFlag.SPREADS: spreads,
+        SiteFlag.TIMED: access.timed,
     }
     return context.site(
         op,
-        shape=values.pointer.type.shape,
-        action=transfer.action,
-        item_bytes=pointee.item_bytes,
-        update=transfer.update or 0,
-        flags=flags,
-        bit=_bit(plan, op),
-        follows=sum(_bit(plan, load) for load in followed),
-        details=details,
+        shape=kind.shape,
+        action=access.action,
+        item_bytes=kind.pointee.item_bytes,
+        update=access.update or 0,
+        ordering=access.flags,
+        flags=sum(flag for flag, holds in flags.items() if holds),
+        bit=_bit(facts, op),
+        follows=sum(_bit(facts, load) for load in followed),
+        details={
+            "through": access.through,
+            "masked": op.mask is not None,
+            "op_id": op.id,
+            "waits for": [load.id for load in awaited],
+            "consumers": None if consumers is None else tuple(each.id for each in consumers),
+        },
     )
 
 
-def _bit(plan: Plan, access: Op) -> int:
-    """Only the first accesses get one; the others just miss a shortcut."""
-    return (1 << plan.accesses.index(access)) % (1 << 63)
+def _bit(facts: KernelFacts, access: Op) -> int:
+    """Only the first 63 accesses get one. For the others, conflicts.c takes its slower path."""
+    return (1 << facts.accesses.index(access)) % (1 << 63)
 
 
-def pads(plan: Plan, op: Op) -> bool:
-    return op.attributes["access"].action == Action.LOAD and plan.padding_may_escape(op)
-
-
-def _addresses(b: Builder, pointer: Item, suspect: Reg) -> list[Reg]:
-    """The rows, their width and step, and the regions. `suspect` lanes get an address each."""
-    assert pointer.region is not None
-    data, region = pointer.data, pointer.region
-    bits, step = strides.rows(b, pointer) if region.uniform is not None else (0, constant(0, "i64"))
+def _addresses(b: Builder, pointer: Lowered, tainted: Reg) -> dict[str, Reg]:
+    """The fields of an Access that say where it goes. If `tainted`, a row is one element."""
+    assert pointer.buffer_id is not None
+    data, ids = pointer.data, pointer.buffer_id
+    bits, step = strides.rows(b, pointer) if ids.uniform is not None else (0, constant(0, "i64"))
     firsts = tiles.moved(data, data.bits - bits, [*[tiles.ZERO] * bits, *range(data.bits - bits)])
     rows, width = tiles.in_memory(b, firsts, "rows"), constant(1 << bits, "i64")
-    if bits and suspect != FALSE:
-        each = b.temporary("addresses", "i64", data.lanes)
-        with b.when(suspect):
+    if bits and tainted != FALSE:
+        each = b.temporary("addresses", "i64", data.numel)
+        with b.when(tainted):
             tiles.write(b, data, each)
-        rows, width = b.select(suspect, each, rows), b.select(suspect, 1, width)
-    if region.uniform is not None:
-        return [rows, width, step, region.uniform, NULL]
-    return [rows, width, step, constant(0, "i32"), tiles.in_memory(b, region, "regions")]
+        rows, width = b.select(tainted, each, rows), b.select(tainted, 1, width)
+    buffer = ids.uniform or constant(0, "i32")
+    buffers = NULL if ids.uniform else tiles.in_memory(b, ids, "buffers")
+    return {"rows": rows, "width": width, "step": step, "buffer": buffer, "buffers": buffers}
 
 
 def _mask(b: Builder, mask: Tile, needed: Reg, result: Reg, fill: Tile | None) -> Reg:
-    """Lay out the mask, and fill the result for the lanes it switches off, only if `needed`."""
+    """If `needed`, write the mask to memory, and `fill` to the result for masked-off elements."""
     if needed.known == 0:
         return NULL
-    address = b.temporary("mask", "i1", mask.lanes)
+    address = b.temporary("mask", "i1", mask.numel)
     with b.when(needed), tiles.sweep(b, mask.bits) as point:
         tiles.put(b, address, point, mask.at(b, point))
         if fill is not None:
@@ -87,51 +80,44 @@ def _mask(b: Builder, mask: Tile, needed: Reg, result: Reg, fill: Tile | None) -
     return b.select(needed, address, NULL)
 
 
-def _access(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, given = context.b, dict(zip(op.attributes["roles"], operands, strict=True))
-    pointer, other, data = given["pointer"], given.get("other"), given.get("data")
-    bits, lanes = pointer.data.bits, pointer.data.lanes
-    mask = given.get("mask") or Item(tiles.uniform(TRUE, bits))
-    context.check_doubts()
+def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, given = context.b, op.named(operands)
+    pointer, other, bits, numel = given.ptr, given.other, given.ptr.data.bits, given.ptr.data.numel
+    mask = given.mask or Lowered(tiles.uniform(TRUE, bits))
+    context.emit_guard()
 
-    result, result_marks, fill = NULL, NULL, None
+    result, result_taint, fill = NULL, NULL, None
     if op.results:
         kind = floats.held_as(op.result.type)
-        result = b.buffer(kind, lanes)
-        result_marks = b.buffer("i32", lanes) if context.variant.traced else NULL
+        result = b.buffer(kind, numel)
+        result_taint = b.buffer("i32", numel) if context.variant.tracks_taint else NULL
         fill = other.data if other else tiles.uniform(constant(0, kind), bits)
-    suspect = b.any_of(*(item.marks.possible for item in (pointer, mask) if item.marks))
-    needs_mask = b.op("or", b.invert(spans.all_true(mask)), suspect)
-    inputs = [given.get("compare"), data]
-    marked = b.call(
-        "tw_access",
-        PROGRAM,
-        _site(context, op),
-        *_addresses(b, pointer, suspect),
-        _mask(b, mask.data, needs_mask, result, fill),
-        result,
-        *(
-            tiles.in_memory(b, given[role].data, role) if role in given else NULL
-            for role in ("data", "compare")
-        ),
-        int(op.attributes["access"].timed),
-        context.marks_in_memory(pointer.marks, "address marks"),
-        context.marks_in_memory(mask.marks, "mask marks"),
-        context.marks_in_memory(worst(b, (x.marks for x in inputs if x), bits), "data marks"),
-        result_marks,
-        returns="i64",
+    tainted = b.any_of(*(x.taint.possible for x in (pointer, mask) if x.taint))
+    needs_mask = b.op("or", b.invert(intervals.all_true(mask)), tainted)
+    inputs = [x.taint for x in (given.cmp, given.value) if x]
+    access = b.fill(
+        structs.Access,
+        **_addresses(b, pointer, tainted),
+        mask=_mask(b, mask.data, needs_mask, result, fill),
+        result=result,
+        data=tiles.in_memory(b, given.value.data, "data") if given.value else NULL,
+        compare=tiles.in_memory(b, given.cmp.data, "compare") if given.cmp else NULL,
+        address_taint=context.taint_in_memory(pointer.taint, "address taint"),
+        mask_taint=context.taint_in_memory(mask.taint, "mask taint"),
+        data_taint=context.taint_in_memory(worst(b, inputs, bits), "data taint"),
+        result_taint=result_taint,
     )
+    wrote_taint = b.call("tw_access", PROGRAM, _site(context, op), access, returns="i64")
     if not op.results:
         return []
-    tile = tiles.stored(result, kind, bits) if bits else tiles.uniform(b.load(result, kind))
-    if not context.variant.traced:
-        return [Item(tile)]
-    found = [marks_at(b, b.compare("ne", marked, 0), result_marks, bits)]
-    if other and other.marks:
-        found.append(
-            marks.derived(b, other.marks, lambda mark, on: b.select(on, 0, mark), mask.data)
-        )
-    return [Item(tile, worst(b, found, bits))]
+    tile = tiles.loaded(b, result, kind, bits)
+    if not context.variant.tracks_taint:
+        return [Lowered(tile)]
+    possible = b.compare("ne", wrote_taint, 0)
+    found = [if_possible(b, possible, tiles.loaded(b, result_taint, "i32", bits))]
+    if other and other.taint:
+        found.append(taints.derived(b, other.taint, lambda x, on: b.select(on, 0, x), mask.data))
+    return [Lowered(tile, worst(b, found, bits))]
 
 
 LOWERINGS: dict[str, Lowering] = {"tw.access": _access}

@@ -1,7 +1,6 @@
 """Operations that apply a function of the user's: reduce, scan and map; and the histogram."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from tilewright.execute.abi import Cause
@@ -10,117 +9,90 @@ from tilewright.execute.codegen import (
     control,
     floats,
     folds,
-    marks,
+    intervals,
     shapes,
-    spans,
+    taints,
     tiles,
 )
-from tilewright.execute.codegen.builder import NULL, Builder, Reg, constant
+from tilewright.execute.codegen.builder import NULL, Builder, Reg
 from tilewright.execute.codegen.context import Context, Lowering
-from tilewright.execute.codegen.items import Item, Marks, marks_at, tile_of, worst
-from tilewright.execute.codegen.lanewise import locate
+from tilewright.execute.codegen.elementwise import locate
+from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint, worst
 from tilewright.execute.codegen.tiles import VECTOR_BITS, Tile
-from tilewright.execute.plan import follows_wraps
+from tilewright.execute.facts import follows_wraps
 from tilewright.ir import Op, Region, Value
 
 
-def _is_straight(region: Region) -> bool:
+def _is_straight_line(region: Region) -> bool:
     """Whether a function is plain arithmetic, which can be applied to whole vectors."""
     names = {op.name for op in region[0].ops[:-1]}
     return len(region) == 1 and names <= arithmetic.NAMES | {"arith.constant"}
 
 
-def _item(context: Context, value: Value, tile: Tile, found: Marks | None = None) -> Item:
-    return Item(tile, found, region=locate(context.b, tile) if value.type.is_pointer else None)
+def _result(context: Context, value: Value, tile: Tile, found: Taint | None = None) -> Lowered:
+    buffer_id = locate(context.b, tile) if value.type.is_pointer else None
+    return Lowered(tile, found, buffer_id=buffer_id)
 
 
 def _apply(context: Context, op: Op, arguments: list[Reg]) -> list[Reg]:
-    """Call an operation's function: on vectors if it is straight, and otherwise on scalars."""
+    """Call an operation's function: on vectors if it is straight-line, and otherwise on scalars."""
     b, (region,) = context.b, op.regions
-    if not _is_straight(region):
+    if not _is_straight_line(region):
         for value, argument in zip(region[0].arguments, arguments, strict=True):
-            context.items[value] = _item(context, value, tiles.uniform(argument))
-        returned = next(block.ops[-1] for block in region if block.ops[-1].name.endswith("return"))
-        return [item.scalar for item in control.run_region(context, region, returned.operands)]
+            context.lowered[value] = _result(context, value, tiles.uniform(argument))
+        end = next(each.terminator for each in region if each.terminator.name.endswith("return"))
+        return [x.scalar for x in control.run_region(context, region, end.operands)]
     known = dict(zip(region[0].arguments, arguments, strict=True))
 
     def find(value: Value) -> Reg:
-        return known[value] if value in known else context.items[value].scalar
+        return known[value] if value in known else context.lowered[value].scalar
 
     *body, end = region[0].ops
     for inner in body:
         if inner.name == "arith.constant":
-            known[inner.result] = floats.literal(b, inner.attributes["value"], inner.result.type)
+            known[inner.result] = floats.literal(b, inner.value, inner.result.type)
         else:
-            known[inner.result] = arithmetic.rule_for(inner, context.variant).function(
-                b, *map(find, inner.operands)
-            )
+            rule = arithmetic.rule_for(inner, context.variant)
+            known[inner.result] = rule.function(b, *map(find, inner.operands))
     return list(map(find, end.operands))
 
 
-def spread_marks(
-    context: Context, found: Marks | None, spread: Callable[[Tile], Tile], bits: int
-) -> Marks | None:
-    """Take marks through a loop that runs only if there are any."""
-    if found is None:
-        return None
-    b = context.b
-    address = b.buffer("i32", 1 << bits)
-    with b.when(found.possible):
-        tiles.write(b, spread(found.tile), address)
-    return marks_at(b, found.possible, address, bits)
-
-
-def _fold(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, kind = context.b, op.operands[0].type
-    axis = shapes.axis_bits(kind.shape)[op.attributes["axis"]]
-    loop = (
-        folds.reduce
-        if op.name == "tt.reduce"
-        else partial(folds.scan, reverse=op.attributes["reverse"])
-    )
-    context.check_doubts()
-    steps = [inner.name for inner in op.regions[0][0].ops[:-1]]
+def _fold(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, kind, body = context.b, op.srcs[0].type, op.combine_op[0].ops
+    fold = folds.reduce if op.name == "tt.reduce" else partial(folds.scan, reverse=op.reverse)
+    loop = partial(fold, b, axis=shapes.axis_bits(kind.shape)[op.axis])
+    context.emit_guard()
+    steps = [inner.name for inner in body[:-1]]
     if steps == ["arith.addf"] and kind.element in floats.FORMATS:
-        results = [_narrow_sums(b, operands[0].data, kind.element, partial(loop, b, axis=axis))]
+        results = [_narrow_sums(b, operands[0].data, kind.element, loop)]
     else:
-        vector_bits = VECTOR_BITS if _is_straight(op.regions[0]) else 0
-        lanes = [operand.data for operand in operands]
-        results = loop(b, lanes, axis, lambda x, y: _apply(context, op, x + y), vector_bits)
+        vector_bits = VECTOR_BITS if _is_straight_line(op.combine_op) else 0
+        inputs = [operand.data for operand in operands]
+        results = loop(
+            inputs, combine=lambda x, y: _apply(context, op, x + y), vector_bits=vector_bits
+        )
     if kind.is_float:
         context.count_flops(op, kind.numel)
 
     def spread(tile: Tile) -> Tile:
-        return loop(b, [tile], axis, folds.greatest(b))[0]
+        return loop([tile], combine=folds.greatest(b))[0]
 
-    given = worst(b, (operand.marks for operand in operands), operands[0].data.bits)
-    if given and not all(follows_wraps(inner) for inner in op.regions[0][0].ops if inner.results):
-        given = marks.without_wraps(b, given)
-    found = spread_marks(context, given, spread, results[0].bits)
-    if steps == ["arith.addi"] and kind.bits < 64 and context.plan.indexing.get(op.result):
-        wrapped = _wrapped_sums(context, op, operands[0], results[0], partial(loop, b, axis=axis))
-        found = marks.first_only(b, found, wrapped) if wrapped else found
-    items = [
-        _item(context, value, tile, found) for value, tile in zip(op.results, results, strict=True)
+    given = worst(b, (operand.taint for operand in operands), operands[0].data.bits)
+    if given and not all(follows_wraps(inner) for inner in body if inner.results):
+        given = taints.without_wraps(b, given)
+    found = keep_taint(b, given, results[0].bits, spread)
+    if steps == ["arith.addi"] and kind.bits < 64 and context.facts.indexing.get(op.result):
+        wrapped = _wrapped_sums(context, op, operands[0], results[0], loop)
+        found = taints.first_only(b, found, wrapped) if wrapped else found
+    folded = [_result(context, *pair, found) for pair in zip(op.results, results, strict=True)]
+    if not context.variant.finds_nans:
+        return folded
+    classes = [taints.float_class(b, context.lowered[x].data, x.type) for x in op.srcs]
+    before = spread(taints.worst_class(b, classes))
+    return [
+        taints.follow_nans(context, op, x, value.type, before)
+        for x, value in zip(folded, op.results, strict=True)
     ]
-    if context.variant.finds_nans:
-        each = (
-            marks.badness(b, x.data, value.type)
-            for x, value in zip(operands, op.operands, strict=True)
-        )
-        before = spread(
-            tile_of(
-                worst(b, (Marks(constant(1, "i1"), tile) for tile in each), operands[0].data.bits),
-                0,
-            )
-        )
-        return [
-            replace(
-                item, marks=marks.follow_nans(context, op, item.data, value.type, found, before)
-            )
-            for item, value in zip(items, op.results, strict=True)
-        ]
-    return items
 
 
 def _narrow_sums(b: Builder, terms: Tile, element: str, loop: Callable[..., list[Tile]]) -> Tile:
@@ -131,18 +103,16 @@ def _narrow_sums(b: Builder, terms: Tile, element: str, loop: Callable[..., list
 
 
 def _wrapped_sums(
-    context: Context, op: Op, terms: Item, sums: Tile, loop: Callable[..., list[Tile]]
-) -> Marks | None:
+    context: Context, op: Op, terms: Lowered, sums: Tile, loop: Callable[..., list[Tile]]
+) -> Taint | None:
     """Where sums that become an index could wrap, add them up again in 64 bits and compare."""
-    b, kind = context.b, op.operands[0].type
-    ends = [
-        b.op("mul", b.cast("sext", end, "i64"), kind.shape[op.attributes["axis"]])
-        for end in spans.span_of(b, terms)
-    ]
+    b, kind = context.b, op.srcs[0].type
+    interval = intervals.interval_of(b, terms)
+    ends = [b.op("mul", b.cast("sext", end, "i64"), kind.shape[op.axis]) for end in interval]
     limit = 1 << kind.bits - 1
     possible = b.op("or", b.compare("slt", ends[0], -limit), b.compare("sge", ends[1], limit))
-    if not context.variant.traced:
-        context.doubt(possible)
+    if not context.variant.tracks_taint:
+        context.deoptimize_if(possible)
         return None
     site = context.site(op, details={"op": "arith.addi", "bits": kind.bits, "signed": True})
 
@@ -152,36 +122,36 @@ def _wrapped_sums(
         differs = tiles.computed(
             b, "i1", lambda x, y: b.compare("ne", b.cast("sext", x, "i64"), y), [sums, exact]
         )
-        return marks.where(b, possible, differs, context.mark(Cause.WRAPPED, site)).tile
+        return taints.where(b, possible, differs, context.taint_label(Cause.WRAPPED, site)).tile
 
-    return spread_marks(context, Marks(possible, terms.data), compare, sums.bits)
+    return keep_taint(b, Taint(possible, terms.data), sums.bits, compare)
 
 
 def map_packs(
     context: Context,
     op: Op,
-    operands: list[Item],
+    operands: list[Lowered],
     pack: int,
     function: Callable[[list[Reg]], list[Reg]],
     vector_bits: int = VECTOR_BITS,
-) -> list[Item]:
-    """Apply a function that takes `pack` adjacent lanes of each operand, and gives as many of each
-    result. A tile of fewer lanes is padded with repeats."""
+) -> list[Lowered]:
+    """Apply a function that takes `pack` adjacent elements of each operand, and gives as many of
+    each result. A tile of fewer elements is padded with repeats."""
     b, bits, low = context.b, tiles.log2(op.results[0].type.numel), tiles.log2(pack)
     packs = max(0, bits - low)
     padded = [x if bits >= low else shapes.move(x, low, range(bits)) for x in operands]
     kinds = [floats.held_as(value.type) for value in op.results for _ in range(pack)]
     outputs = [b.buffer(kind, 1 << packs) for kind in kinds]
-    context.check_doubts()
+    context.emit_guard()
     with tiles.sweep(b, packs, vector_bits) as point:
-        lanes = [
+        elements = [
             shapes.part(x, index, pack).data.at(b, point) for x in padded for index in range(pack)
         ]
-        for output, result in zip(outputs, function(lanes), strict=True):
+        for output, result in zip(outputs, function(elements), strict=True):
             tiles.put(b, output, point, result)
 
-    given = worst(b, (operand.marks for operand in operands), bits)
-    found = given and marks.without_wraps(b, given)
+    given = worst(b, (operand.taint for operand in operands), bits)
+    found = given and taints.without_wraps(b, given)
     results = []
     for index, value in enumerate(op.results):
         parts = [
@@ -193,36 +163,31 @@ def map_packs(
             parts = [
                 tiles.interleaved(x, y, 0) for x, y in zip(parts[:half], parts[half:], strict=True)
             ]
-        results.append(_item(context, value, parts[0], found))
+        results.append(_result(context, value, parts[0], found))
     return results
 
 
-def _map(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    vector_bits = VECTOR_BITS if _is_straight(op.regions[0]) else 0
-    return map_packs(
-        context, op, operands, op.attributes["pack"], partial(_apply, context, op), vector_bits
-    )
+def _map(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    vector_bits = VECTOR_BITS if _is_straight_line(op.scalar_op) else 0
+    return map_packs(context, op, operands, op.pack, partial(_apply, context, op), vector_bits)
 
 
-def _histogram(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, (values, *mask), count = context.b, operands, op.result.type.numel
-    wide = tiles.computed(b, "i64", lambda x: b.cast("zext", x, "i64"), [values.data])
-    bins, bits = b.buffer("i32", count), tiles.log2(count)
-    active = tiles.in_memory(b, mask[0].data, "mask") if mask else NULL
-    b.call("tw_histogram", tiles.in_memory(b, wide, "values"), active, wide.lanes, bins, count)
-    given = values.marks
+def _histogram(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, named, count = context.b, op.named(operands), op.result.type.numel
+    wide = tiles.computed(b, "i64", lambda x: b.cast("zext", x, "i64"), [named.src.data])
+    bins, bits, mask = b.buffer("i32", count), tiles.log2(count), named.mask
+    active = tiles.in_memory(b, mask.data, "mask") if mask else NULL
+    b.call("tw_histogram", tiles.in_memory(b, wide, "values"), active, wide.numel, bins, count)
+    given = named.src.taint
     if given and mask:
-        given = marks.derived(b, given, lambda mark, on: b.select(on, mark, 0), mask[0].data)
+        given = taints.derived(b, given, lambda label, on: b.select(on, label, 0), mask.data)
 
     def spread(tile: Tile) -> Tile:
-        return tiles.moved(
-            folds.reduce(b, [tile], range(tile.bits), folds.greatest(b))[0], bits, []
-        )
+        (greatest,) = folds.reduce(b, [tile], range(tile.bits), folds.greatest(b))
+        return tiles.moved(greatest, bits, [])
 
-    found = spread_marks(
-        context, worst(b, [given, *(x.marks for x in mask)], wide.bits), spread, bits
-    )
-    return [Item(tiles.stored(bins, "i32", bits), found)]
+    found = keep_taint(b, worst(b, [given, mask and mask.taint], wide.bits), bits, spread)
+    return [Lowered(tiles.stored(bins, "i32", bits), found)]
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -1,12 +1,13 @@
-"""Operations that rearrange lanes. All but `gather` only move bits of the index."""
+"""Operations that rearrange elements. All but `gather` only move bits of the index."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from tilewright.execute.codegen import spans, strides, tiles
+from tilewright.execute.codegen import intervals, strides, tiles
 from tilewright.execute.codegen.builder import Builder, Reg
 from tilewright.execute.codegen.context import Context, Lowering
-from tilewright.execute.codegen.items import Item, Marks, Polynomial, tile_of, worst
+from tilewright.execute.codegen.lowered import Lowered, Polynomial, Taint, tile_of, worst
 from tilewright.execute.codegen.tiles import Bit, Point, Tile
 from tilewright.ir import Op
 
@@ -19,100 +20,91 @@ def axis_bits(shape: Sequence[int]) -> list[range]:
     return ranges[::-1]
 
 
-def move(item: Item, bits: int, origins: Sequence[int | Bit]) -> Item:
-    """Rearrange all parts of an item, as `tiles.moved` does one."""
+def move(source: Lowered, bits: int, origins: Sequence[int | Bit]) -> Lowered:
+    """Rearrange all parts of a value, as `tiles.moved` does one."""
     steps: list[Polynomial | None] = [None] * bits
-    for origin, step in zip(origins, strides.steps_of(item), strict=True):
+    for origin, step in zip(origins, strides.steps_of(source), strict=True):
         if isinstance(origin, int):
             steps[origin] = step
-    marks = item.marks and Marks(item.marks.possible, tiles.moved(item.marks.tile, bits, origins))
-    region = item.region and tiles.moved(item.region, bits, origins)
-    return Item(
-        tiles.moved(item.data, bits, origins), marks, item.span, tuple(steps), item.all_true, region
-    )
+    each = partial(tiles.moved, bits=bits, origins=origins)
+    taint = source.taint and Taint(source.taint.possible, each(source.taint.tile))
+    data, buffer_id = each(source.data), source.buffer_id and each(source.buffer_id)
+    return Lowered(data, taint, source.interval, tuple(steps), source.all_true, buffer_id)
 
 
-def join(b: Builder, first: Item, second: Item, position: int) -> Item:
-    bits, marks = first.data.bits, worst(b, [first.marks, second.marks], first.data.bits)
-    if marks:
-        both = tiles.interleaved(tile_of(first.marks, bits), tile_of(second.marks, bits), position)
-        marks = Marks(marks.possible, both)
-    region = (
-        first.region and second.region and tiles.interleaved(first.region, second.region, position)
-    )
-    data = tiles.interleaved(first.data, second.data, position)
-    return Item(data, marks, region=region)
+def join(b: Builder, first: Lowered, second: Lowered, position: int) -> Lowered:
+    bits, taint = first.data.bits, worst(b, [first.taint, second.taint], first.data.bits)
+    both = partial(tiles.interleaved, position=position)
+    if taint:
+        taint = Taint(taint.possible, both(tile_of(first.taint, bits), tile_of(second.taint, bits)))
+    buffer_id = first.buffer_id and second.buffer_id and both(first.buffer_id, second.buffer_id)
+    return Lowered(both(first.data, second.data), taint, buffer_id=buffer_id)
 
 
-def part(item: Item, index: int, count: int) -> Item:
-    """Every `count`-th lane, from lane `index` on."""
+def part(source: Lowered, index: int, count: int) -> Lowered:
+    """Every `count`-th element, from element `index` on."""
     low = tiles.log2(count)
     fixed: list[Bit] = [("fixed", index >> bit & 1) for bit in range(low)]
-    return move(item, item.data.bits - low, [*fixed, *range(item.data.bits - low)])
+    return move(source, source.data.bits - low, [*fixed, *range(source.data.bits - low)])
 
 
-def _same_order(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    return [replace(operands[0], flipped=None)]
+def _same_order(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    return [replace(operands[0], transposed=None)]
 
 
-def _broadcast(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    before, after = op.operands[0].type, op.result.type
+def _broadcast(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    before, after = op.src.type, op.result.type
     pairs = list(zip(before.shape, axis_bits(after.shape), strict=False))
     origins = [bit for extent, bits in reversed(pairs) if extent > 1 for bit in bits]
     return [move(operands[0], tiles.log2(after.numel), origins)]
 
 
-def _transpose(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    (source,), order = operands, list(op.attributes["order"])
-    if source.data.cost > 2 and op.result not in context.plan.indexing:
+def _transpose(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    (source,), order = operands, list(op.order)
+    if source.data.cost > 2 and op.result not in context.facts.indexing:
         source = replace(source, data=tiles.kept(context.b, source.data))
     places = axis_bits(op.result.type.shape)
     origins = [bit for axis in reversed(range(len(order))) for bit in places[order.index(axis)]]
     rank = len(order)
     flips = order == [*range(rank - 2), rank - 1, rank - 2]
-    return [replace(move(source, source.data.bits, origins), flipped=source if flips else None)]
+    return [replace(move(source, source.data.bits, origins), transposed=source if flips else None)]
 
 
-def _join(context: Context, op: Op, operands: list[Item]) -> list[Item]:
+def _join(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     b, (first, second) = context.b, operands
     joined = join(b, first, second, 0 if op.name == "tt.join" else first.data.bits)
     if op.result.type.bits == 1:
-        return [
-            replace(joined, all_true=b.op("and", spans.all_true(first), spans.all_true(second)))
-        ]
+        all_true = b.op("and", intervals.all_true(first), intervals.all_true(second))
+        joined = replace(joined, all_true=all_true)
     return [joined]
 
 
-def _split(context: Context, op: Op, operands: list[Item]) -> list[Item]:
+def _split(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     return [part(operands[0], index, 2) for index in (0, 1)]
 
 
-def _gather(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    """An index beyond the axis is undefined on a GPU; here it wraps round."""
-    b, (source, indices), axis = context.b, operands, op.attributes["axis"]
-    taken, given = (axis_bits(value.type.shape)[axis] for value in op.operands)
+def _gather(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    """An index beyond the axis is undefined on a GPU; here it wraps around."""
+    b, (source, indices), bits = context.b, operands, tiles.log2(op.result.type.numel)
+    taken, given = (axis_bits(value.type.shape)[op.axis] for value in op.operands)
 
     def gathered(tile: Tile, address: Reg) -> Tile:
         def read(b: Builder, point: Point) -> Reg:
             others = (*point[: given.start], *[tiles.ZERO] * len(taken), *point[given.stop :])
-            index = b.op(
-                "and",
-                b.resize(indices.data.at(b, point), "i32", signed=False),
-                (1 << len(taken)) - 1,
-            )
+            index = b.resize(indices.data.at(b, point), "i32", signed=False)
+            index = b.op("and", index, (1 << len(taken)) - 1)
             start = tiles.counting(0, len(others)).recipe(b, others)
             return b.gather(address, tile.type, b.op("add", start, b.op("shl", index, taken.start)))
 
-        return Tile(
-            tile.type, indices.data.bits, indices.data.lanes - 1, indices.data.cost + 16, read
-        )
+        return Tile(tile.type, bits, (1 << bits) - 1, indices.data.cost + 16, read)
 
     def copy(tile: Tile) -> Tile:
-        return gathered(tile, tile.address or tiles.write(b, tile, b.buffer(tile.type, tile.lanes)))
+        return gathered(tile, tile.address or tiles.write(b, tile, b.buffer(tile.type, tile.numel)))
 
-    marks = source.marks and Marks(source.marks.possible, copy(source.marks.tile))
-    marks = worst(b, [marks, indices.marks], indices.data.bits)
-    return [Item(copy(source.data), marks, region=source.region and copy(source.region))]
+    taint = source.taint and Taint(source.taint.possible, copy(source.taint.tile))
+    taint = worst(b, [taint, indices.taint], bits)
+    data, buffer_id = copy(source.data), source.buffer_id and copy(source.buffer_id)
+    return [Lowered(data, taint, buffer_id=buffer_id)]
 
 
 LOWERINGS: dict[str, Lowering] = {

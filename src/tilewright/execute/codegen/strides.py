@@ -1,12 +1,12 @@
-"""Which lanes of an address are evenly spaced, so that only the first of each row is computed.
+"""Which elements of a pointer are evenly spaced, so that only the first of each row is computed.
 
-Steps are exact as long as no arithmetic on the way wraps, which the spans watch.
+Steps are exact as long as no arithmetic on the way wraps, which `intervals` checks.
 """
 
 from functools import partial, reduce
 
 from tilewright.execute.codegen.builder import Builder, Reg, constant
-from tilewright.execute.codegen.items import Item, Polynomial, Steps
+from tilewright.execute.codegen.lowered import Lowered, Polynomial, Steps
 from tilewright.ir import Op
 
 _MAX_TERMS = 16
@@ -16,9 +16,9 @@ def of_range(bits: int) -> Steps:
     return tuple({(): 1 << index} for index in range(bits))
 
 
-def steps_of(item: Item) -> Steps:
-    known = item.steps or (None,) * item.data.bits
-    return tuple(step if item.data.varies >> index & 1 else {} for index, step in enumerate(known))
+def steps_of(x: Lowered) -> Steps:
+    known = x.steps or (None,) * x.data.bits
+    return tuple(step if x.data.varies >> index & 1 else {} for index, step in enumerate(known))
 
 
 def _sum(x: Polynomial | None, y: Polynomial | None) -> Polynomial | None:
@@ -36,7 +36,7 @@ def _times(step: Polynomial | None, factor: Reg | int) -> Polynomial | None:
     return {tuple(sorted((*term, factor))): count for term, count in step.items()}
 
 
-def after(op: Op, operands: list[Item]) -> Steps | None:
+def after(op: Op, operands: list[Lowered]) -> Steps | None:
     """The steps of an operation's result."""
     if op.name == "arith.extsi" or (op.name == "tt.bitcast" and op.result.type.is_pointer):
         return operands[0].steps
@@ -53,7 +53,7 @@ def after(op: Op, operands: list[Item]) -> Steps | None:
     return None
 
 
-def rows(b: Builder, pointer: Item) -> tuple[int, Reg]:
+def rows(b: Builder, pointer: Lowered) -> tuple[int, Reg]:
     """How many low index bits walk along a row of evenly spaced addresses, and the spacing."""
     steps = steps_of(pointer)
     if not steps or steps[0] is None:

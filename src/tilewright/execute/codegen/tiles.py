@@ -1,8 +1,8 @@
-"""Lazy tensors. A tile is a recipe for a few of its lanes, and gets a buffer only when asked.
+"""Lazy tensors. A tile is a recipe for computing its elements, and gets a buffer only when asked.
 
-Every dimension is a power of two, so a lane's row-major index is a string of bits, and every
-change of shape only moves bits about. A `Point` says where each bit of an index comes from: a
-constant, a loop counter or the position within a vector.
+Every dimension is a power of two, so an element's row-major index is a string of bits, and every
+change of shape only permutes bits. A `Point` says where each bit of an index comes from: a
+constant, a loop counter or the SIMD lane.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,9 +23,9 @@ ZERO: Bit = ("fixed", 0)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tile:
-    """2^`bits` lanes of an LLVM `type`.
+    """2^`bits` elements of an LLVM `type`.
 
-    The lanes differ only along the index bits in the mask `varies`. `cost` is roughly the
+    The elements differ only along the index bits in the mask `varies`. `cost` is roughly the
     instructions that reading a vector takes. A `uniform` tile is one value, and a tile with an
     `address` lies there in row-major order.
     """
@@ -39,19 +39,19 @@ class Tile:
     address: Reg | None = None
 
     @property
-    def lanes(self) -> int:
+    def numel(self) -> int:
         return 1 << self.bits
 
     def at(self, b: Builder, point: Point) -> Reg:
-        """Read the lanes at a point. The result is a scalar if they are all the same lane."""
+        """Read a vector at a point. The result is a scalar if all lanes have the same element."""
         if self.uniform is not None:
             return self.uniform
         point = tuple(bit if self.varies >> index & 1 else ZERO for index, bit in enumerate(point))
         return b.remember((self, point, b.vector_width), lambda: self.recipe(b, point))
 
 
-def log2(lanes: int) -> int:
-    return lanes.bit_length() - 1
+def log2(count: int) -> int:
+    return count.bit_length() - 1
 
 
 def bits_of(counter: Reg, count: int) -> Point:
@@ -72,9 +72,8 @@ def locate(b: Builder, point: Point) -> tuple[Reg, list[int]]:
         elif source == "lane":
             lanes[position] = index
         else:
-            fields[source, index - position] = (
-                fields.get((source, index - position), 0) | 1 << position
-            )
+            key = source, index - position
+            fields[key] = fields.get(key, 0) | 1 << position
     scalar = constant(fixed, "i64")
     for (counter, shift), mask in fields.items():
         field = counter if b.counts_within(counter, mask) else b.op("and", counter, mask)
@@ -99,6 +98,11 @@ def stored(address: Reg, kind: str, bits: int) -> Tile:
     return Tile(kind, bits, (1 << bits) - 1, 1, read, address=address)
 
 
+def loaded(b: Builder, address: Reg, kind: str, bits: int) -> Tile:
+    """Like `stored`, but a scalar is read now."""
+    return stored(address, kind, bits) if bits else uniform(b.load(address, kind))
+
+
 def counting(start: int, bits: int) -> Tile:
     def read(b: Builder, point: Point) -> Reg:
         scalar, lanes = locate(b, point)
@@ -111,7 +115,7 @@ def counting(start: int, bits: int) -> Tile:
 def computed(
     b: Builder, kind: str, function: Callable[..., Reg], inputs: Sequence[Tile], cost: int = 1
 ) -> Tile:
-    """Apply `function` to each lane. Uniform inputs give a uniform result at once."""
+    """Apply `function` to each element. Uniform inputs give a uniform result at once."""
     bits = max(tile.bits for tile in inputs)
     if all(tile.uniform is not None for tile in inputs):
         return uniform(function(*(tile.uniform for tile in inputs)), bits)
@@ -132,9 +136,7 @@ def moved(tile: Tile, bits: int, origins: Sequence[int | Bit]) -> Tile:
     varies = sum(1 << origin for origin in kept if isinstance(origin, int))
 
     def read(b: Builder, point: Point) -> Reg:
-        return tile.at(
-            b, tuple(point[origin] if isinstance(origin, int) else origin for origin in origins)
-        )
+        return tile.at(b, tuple(point[at] if isinstance(at, int) else at for at in origins))
 
     return Tile(tile.type, bits, varies, tile.cost, read)
 
@@ -157,7 +159,7 @@ def interleaved(first: Tile, second: Tile, position: int) -> Tile:
 
 @contextmanager
 def sweep(b: Builder, bits: int, vector_bits: int = VECTOR_BITS) -> Iterator[Point]:
-    """Loop over all lanes of a shape, a vector at a time."""
+    """Loop over all elements of a shape, a vector at a time."""
     vector_bits = min(bits, vector_bits)
     with b.vectors(1 << vector_bits), b.repeat(1 << bits - vector_bits) as counter:
         yield lane_bits(vector_bits) + bits_of(counter, bits - vector_bits)
@@ -176,8 +178,8 @@ def write(b: Builder, tile: Tile, address: Reg) -> Reg:
 
 
 def in_memory(b: Builder, tile: Tile, purpose: str) -> Reg:
-    """The address of a tile's lanes, to be used before the next operation."""
-    return tile.address or write(b, tile, b.temporary(purpose, tile.type, tile.lanes))
+    """The address of a tile's elements, to be used before the next operation."""
+    return tile.address or write(b, tile, b.temporary(purpose, tile.type, tile.numel))
 
 
 def distinct(tile: Tile) -> tuple[Tile, list[int]]:
@@ -188,11 +190,11 @@ def distinct(tile: Tile) -> tuple[Tile, list[int]]:
 
 
 def kept(b: Builder, tile: Tile) -> Tile:
-    """Compute a tile's distinct lanes now, so that later reads are cheap."""
+    """Compute a tile's distinct elements now, so that later reads are cheap."""
     if tile.address is not None or tile.uniform is not None:
         return tile
     compact, left = distinct(tile)
     if not left:
         return uniform(compact.at(b, ()), tile.bits)
-    address = write(b, compact, b.buffer(tile.type, compact.lanes))
+    address = write(b, compact, b.buffer(tile.type, compact.numel))
     return moved(stored(address, tile.type, compact.bits), tile.bits, left)

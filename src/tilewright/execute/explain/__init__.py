@@ -3,29 +3,29 @@
 from collections import defaultdict
 
 from tilewright.execute.abi import Event
-from tilewright.execute.explain import bounds, claims, marks, races
-from tilewright.execute.explain.hazards import hazard
-from tilewright.execute.explain.scene import Scene
+from tilewright.execute.explain import assertions, bounds, races, taints
+from tilewright.execute.explain.conflicts import conflict
+from tilewright.execute.explain.context import DiagnosticContext
 from tilewright.execute.results import Record
 from tilewright.finding import Outcome
 
-__all__ = ["Scene", "explain", "hazard"]
+__all__ = ["DiagnosticContext", "conflict", "explain"]
 
 
-def explain(scene: Scene, records: list[Record]) -> Outcome:
+def explain(context: DiagnosticContext, records: list[Record]) -> Outcome:
     events: defaultdict[Event, list[Record]] = defaultdict(list)
     for record in records:
         events[record.event].append(record)
+    reached = events[Event.REACHED_SINK]
+    outside = events[Event.OUTSIDE_STORAGE] + events[Event.OUTSIDE_VIEW]
     findings = [
-        *(claims.failure(scene, record) for record in events[Event.FAILED]),
-        *(claims.false_hint(scene, record) for record in events[Event.FALSE_HINT]),
-        *marks.findings(scene, events[Event.REACHED], events[Event.READ_UNWRITTEN]),
-        *bounds.findings(
-            scene, events[Event.OUTSIDE_STORAGE] + events[Event.OUTSIDE_VIEW], events[Event.REACHED]
-        ),
-        *races.findings(scene, events[Event.RACE]),
+        *(assertions.failure(context, record) for record in events[Event.FAILED]),
+        *(assertions.false_hint(context, record) for record in events[Event.FALSE_HINT]),
+        *taints.findings(context, reached, events[Event.READ_UNWRITTEN]),
+        *bounds.findings(context, outside, reached),
+        *races.findings(context, events[Event.RACE]),
     ]
     if stuck := events[Event.DEADLOCK] + events[Event.TIME_LIMIT]:
-        findings.append(claims.hang(scene, stuck))
-    descriptors = tuple(claims.descriptor(scene, record) for record in events[Event.DESCRIPTOR])
+        findings.append(assertions.hang(context, stuck))
+    descriptors = tuple(assertions.descriptor(context, x) for x in events[Event.DESCRIPTOR])
     return Outcome(findings=tuple(findings), descriptors=descriptors)

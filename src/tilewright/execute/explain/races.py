@@ -3,52 +3,47 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.execute.abi import SiteFlag
-from tilewright.execute.explain.scene import Scene, element, noun, quoted
+from tilewright.execute.explain.context import DiagnosticContext, element, noun, quoted
 from tilewright.execute.results import Record
 from tilewright.finding import Finding
-from tilewright.ir.simplify import Action
+from tilewright.ir.simplify import Action, Ordering
 
 
-def findings(scene: Scene, records: list[Record]) -> Iterator[Finding]:
+def findings(context: DiagnosticContext, records: list[Record]) -> Iterator[Finding]:
     """Races on one storage that share a line are one fault."""
-    groups: list[tuple[set[object], list[Record]]] = []
+    groups: list[tuple[set[tuple[int, tuple[str, int]]], list[Record]]] = []
     for record in records:
-        lines: set[object] = {
-            (record.variant, scene.line(site)) for site in (record.site, record.other)
-        }
+        lines = {(record.variant, context.line(site)) for site in (record.site, record.other)}
         joined = [record]
         for group in [group for group in groups if group[0] & lines]:
             groups.remove(group)
             lines |= group[0]
             joined += group[1]
         groups.append((lines, joined))
-    errors = [
-        together for _, together in groups if not all(_is_polling(scene, each) for each in together)
-    ]
-    for together in errors:
-        yield _finding(scene, [each for each in together if not _is_polling(scene, each)])
+    harmful = ([each for each in group if not _is_polling(context, each)] for _, group in groups)
+    errors = [_finding(context, group) for group in harmful if group]
+    yield from errors
     for _, together in () if errors else groups:
-        cure = "store with `tl.atomic_xchg`, which the memory model allows to be polled"
-        yield replace(_finding(scene, together), severity="warning", help=cure)
+        advice = "store with `tl.atomic_xchg`, which the memory model allows to be polled"
+        yield replace(_finding(context, together), severity="warning", help=advice)
 
 
-def _is_polling(scene: Scene, record: Record) -> bool:
-    """Triton has no volatile store, so a word that carries its own payload is often written plainly
-    and awaited with volatile loads. That is a race by the rules, but it works on today's GPUs."""
-    sites = (scene.compiled.sites[site] for site in (record.site, record.other))
-    return any(site.flags & SiteFlag.VOLATILE and site.depth for site in sites)
+def _is_polling(context: DiagnosticContext, record: Record) -> bool:
+    """Triton has no volatile store, so a word that is both flag and payload is often stored plainly
+    and polled with volatile loads. The memory model calls that a race, but it works on GPUs."""
+    sites = (context.compiled.sites[site] for site in (record.site, record.other))
+    return any(site.ordering & Ordering.VOLATILE and site.depth for site in sites)
 
 
-def _finding(scene: Scene, group: list[Record]) -> Finding:
-    sites = scene.compiled.sites
+def _finding(context: DiagnosticContext, group: list[Record]) -> Finding:
+    sites = context.compiled.sites
 
     def has_store(record: Record) -> bool:
         return Action.STORE in (sites[record.site].action, sites[record.other].action)
 
     # A pair of different accesses says more than a store against itself.
     first = min(group, key=lambda r: (not has_store(r), r.site == r.other, r.program, r.site))
-    tensor = scene.tensors[first.region]
+    tensor = context.tensors[first.buffer]
     assert tensor is not None
     sides = [(first.site, first.program), (first.other, first.values[0])]
     blame = {Action.STORE: 0, Action.LOAD: 2}
@@ -58,30 +53,25 @@ def _finding(scene: Scene, group: list[Record]) -> Finding:
     ours, theirs = noun(sites[site]), noun(sites[other_site])
     shown = replace(first, site=site, program=program, count=max(record.count for record in group))
     both_store = ours == theirs == "store"
+    ids = context.program(other_program), context.program(program)
     clash = "store different values to" if both_store else "race on"
-    return scene.finding(
+    return context.finding(
         "race",
         "error",
         f"two programs {clash} {quoted(tensor)}"
         + ("" if both_store else f": this {ours} is not ordered with another's {theirs}"),
         shown,
-        lanes_of=first.site,
-        related=(
-            scene.related(other_site, f"the {theirs} by program {scene.program(other_program)}"),
-        ),
-        notes=(
-            f"programs {scene.program(other_program)} and {scene.program(program)} both touch "
-            f"{element(tensor, first.address)}",
-        ),
-        help=_cure(scene, both_store),
+        shape_of=first.site,
+        related=(context.related(other_site, f"the {theirs} by program {ids[0]}"),),
+        notes=(f"programs {ids[0]} and {ids[1]} both touch {element(tensor, first.address)}",),
+        help=_advice(context, both_store),
     )
 
 
-def _cure(scene: Scene, both_store: bool) -> str:
-    if scene.compiled.synchronizes:
-        ordering = SiteFlag.ACQUIRES | SiteFlag.RELEASES
-        atomics = [site for site in scene.compiled.sites if site.action > Action.STORE]
-        if not atomics or any(not site.flags & ordering for site in atomics):
+def _advice(context: DiagnosticContext, both_store: bool) -> str:
+    if context.compiled.synchronizes:
+        atomics = [site for site in context.compiled.sites if site.action > Action.STORE]
+        if not atomics or any(not site.ordering for site in atomics):
             return (
                 "relaxed atomics and volatile loads order nothing: "
                 'signal with `sem="release"` and wait with `sem="acquire"`, at GPU scope'

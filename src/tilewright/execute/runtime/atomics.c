@@ -31,13 +31,13 @@ INLINE u16 to_half(float value) {
     return value != value ? 0x7FFF : sign | (bits < 113u << 23 ? tiny : MIN(normal, 0x7C00));
 }
 
-/* Set each cell to `updated`, an expression of its old value `a` and the lane's `b`. */
+/* Set each cell to `updated`, an expression of its old value `a` and the element's `b`. */
 #define EACH(type, updated) \
     do { \
         typedef type __attribute__((aligned(1), may_alias)) Item; \
         Item *restrict cells = (Item *)run.address, *restrict old = \
-                                                        (Item *)access->result + run.lane; \
-        const Item *restrict data = (const Item *)access->data + run.lane; \
+                                                        (Item *)access->result + run.element; \
+        const Item *restrict data = (const Item *)access->data + run.element; \
         for (i64 i = 0; i < run.count; i++) { \
             type a = cells[i], b = data[i * stride]; \
             old[i * stride] = a; \
@@ -55,7 +55,8 @@ INLINE u16 to_half(float value) {
          : update == SMIN ? ((signed_type)a < (signed_type)b ? a : b) \
          : update == UMAX ? MAX(a, b) \
          : update == UMIN ? MIN(a, b) \
-         : update == CAS && a != ((const unsigned_type *)access->compare)[run.lane + i * stride] \
+         : update == CAS && \
+                 a != ((const unsigned_type *)access->compare)[run.element + i * stride] \
              ? a \
              : b)
 
@@ -85,7 +86,7 @@ static bool changed_memory(const Access *access, Run run) {
     i64 item = access->site->item_bytes;
     for (i64 index = 0; index < run.count; index++)
         if (memcmp((char *)run.address + index * item,
-                   access->result + (run.lane + index * run.stride) * item, item))
+                   access->result + (run.element + index * run.stride) * item, item))
             return true;
     return false;
 }
@@ -105,6 +106,6 @@ static void update_run(Access *access, Run run, i64 storage) {
         update_cells(access, run);
         unlock_page(storage, offset);
         run.address += run.count * item;
-        run.lane += run.count * run.stride;
+        run.element += run.count * run.stride;
     }
 }

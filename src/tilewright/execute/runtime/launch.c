@@ -1,9 +1,9 @@
 /* Runs a launch: shares its programs among threads, stops it early, and cleans up after it. */
 
-enum { ALONE_NS = 100000, LINE_WORDS = 8, KEPT_SCRATCH_BYTES = 16 << 20 };
+enum { SERIAL_NS = 100000, LINE_WORDS = 8, KEPT_SCRATCH_BYTES = 16 << 20 };
 
 static Worker workers[MAX_THREADS];
-static i64 next_position, worker_count, alone_until_ns;
+static i64 next_position, worker_count, serial_until_ns;
 
 /* End the run. The other threads notice between programs and inside loops. */
 static void stop(Status why) {
@@ -12,7 +12,7 @@ static void stop(Status why) {
     _longjmp(self->leave, 1);
 }
 
-void tw_trace(void) { stop(NEEDS_TRACING); }
+void tw_deoptimize(void) { stop(NEEDS_TAINT); }
 
 static void *need(void *memory) {
     if (!memory) stop(OUT_OF_MEMORY);
@@ -41,11 +41,12 @@ static i64 nanoseconds(clockid_t clock) {
 
 static void begin_program(Program *program, i64 position) {
     i64 index = launch->chosen ? launch->chosen[position] : position;
+    const i64 grid[] = {launch->grid_x, launch->grid_y, launch->grid_z};
     program->index = index;
     for (int axis = 0; axis < 3; axis++) {
-        program->ids[axis] = index % launch->grid[axis];
-        program->ids[3 + axis] = launch->grid[axis];
-        index /= launch->grid[axis];
+        program->ids[axis] = index % grid[axis];
+        program->grid[axis] = grid[axis];
+        index /= grid[axis];
     }
     program->fuel = FUEL;
     program->asserted = false;
@@ -60,14 +61,14 @@ static void drop_scratch(Worker *worker) {
 
 /* A program's scratch is followed by its sources and its stamps. */
 static i64 program_bytes(void) {
-    return launch->scratch_bytes + (launch->site_count + 1) * sizeof(Source) +
-           launch->stretch_count * sizeof(i64);
+    return kernel->scratch_bytes + (kernel->site_count + 1) * sizeof(TaintSource) +
+           kernel->basic_block_count * sizeof(i64);
 }
 
 static void lay_out(Program *program, char *scratch) {
-    program->sources = (Source *)(scratch + launch->scratch_bytes);
-    program->stamps = (i64 *)(program->sources + launch->site_count);
-    memset(program->sources, 0, program_bytes() - launch->scratch_bytes);
+    program->sources = (TaintSource *)(scratch + kernel->scratch_bytes);
+    program->stamps = (i64 *)(program->sources + kernel->site_count);
+    memset(program->sources, 0, program_bytes() - kernel->scratch_bytes);
 }
 
 static void run_unordered(Worker *worker) {
@@ -79,18 +80,17 @@ static void run_unordered(Worker *worker) {
     Program program = {.worker = worker, .touched = &worker->touched};
     lay_out(&program, worker->scratch);
     i64 total = launch->program_count,
-        share = alone_until_ns ? 1 : MAX(1, MIN(256, total / (worker_count * 32)));
+        share = serial_until_ns ? 1 : MAX(1, MIN(256, total / (worker_count * 32)));
     for (i64 first;
          (first = __atomic_fetch_add(&next_position, share, __ATOMIC_RELAXED)) < total;) {
         for (i64 position = first; position < MIN(first + share, total); position++) {
             if (status != DONE) return;
             begin_program(&program, position);
             made_progress();
-            launch->kernel(&program, worker->scratch, arguments, program.ids,
-                           worker->results.visits);
+            kernel->entry(&program, worker->scratch, arguments, worker->results.visits);
             publish_overlap(program.touched);
         }
-        if (alone_until_ns && nanoseconds(CLOCK_MONOTONIC) > alone_until_ns) return;
+        if (serial_until_ns && nanoseconds(CLOCK_MONOTONIC) > serial_until_ns) return;
     }
 }
 
@@ -99,22 +99,23 @@ static void work(i64 index) {
     Results *results = &worker->results;
     if (_setjmp(worker->leave)) return;
     if (!results->visits)
-        results->visits = need(calloc(launch->block_count + LINE_WORDS, sizeof(i64)));
+        results->visits = need(calloc(kernel->counter_count + LINE_WORDS, sizeof(i64)));
     if (launch->profile && !results->traffic)
-        results->traffic = need(calloc(launch->site_count + 1, sizeof(Traffic)));
+        results->traffic = need(calloc(kernel->site_count + 1, sizeof(Traffic)));
     (launch->ordered ? run_in_order : run_unordered)(worker);
 }
 
-/* A launch that was short last time starts on one thread, and calls the others only if it lasts. */
+/* A launch that was short last time starts on one thread, and adds the others only if it takes
+ * longer. */
 static void run_programs(void) {
-    i64 started_ns = nanoseconds(CLOCK_MONOTONIC), *pace = launch->program_ns;
+    i64 started_ns = nanoseconds(CLOCK_MONOTONIC), *pace = &kernel->program_ns;
     bool one = launch->ordered || launch->threads == 1 || launch->program_count == 1;
     next_position = 0, worker_count = 1;
-    alone_until_ns =
-        !one && *pace && *pace < ALONE_NS / launch->program_count ? started_ns + ALONE_NS : 0;
-    if (one || alone_until_ns) work(0);
+    serial_until_ns =
+        !one && *pace && *pace < SERIAL_NS / launch->program_count ? started_ns + SERIAL_NS : 0;
+    if (one || serial_until_ns) work(0);
     if (!one && status == DONE && next_position < launch->program_count) {
-        alone_until_ns = 0;
+        serial_until_ns = 0;
         worker_count = MIN(team_size(launch->threads), launch->program_count);
         run_team(worker_count, work);
     }
@@ -128,10 +129,10 @@ static void make_shadows(void) {
         Shadow *shadow = &shadows[index];
         bool changes = storage->uses & (WRITES | UPDATES);
         bool conflicts =
-            storage->uses & WRITES || (changes && (storage->uses & READS || launch->synchronizes));
-        shadow->tracked = conflicts && launch->program_count > 1;
-        shadow->watched = launch->program_threads && storage->uses & WRITES;
-        bool may_rerun = !launch->traced || !launch->ordered;
+            storage->uses & WRITES || (changes && (storage->uses & READS || kernel->synchronizes));
+        shadow->finds_races = conflicts && launch->program_count > 1;
+        shadow->finds_conflicts = launch->cta_threads && storage->uses & WRITES;
+        bool may_rerun = !kernel->tracks_taint || !launch->ordered;
         /* What is only written needs no restoring: a second run writes it again. */
         shadow->undoable = may_rerun && changes && storage->uses & (READS | UPDATES);
     }
@@ -151,11 +152,11 @@ static void clear_results(Results *results) {
     for (i64 index = 0; index < results->records.count; index++)
         RELEASE(results->records.items[index].touches);
     RELEASE(results->records);
-    for (i64 index = 0; index < results->hazards.count; index++) {
-        free(results->hazards.items[index].pairs);
-        free(results->hazards.items[index].passed);
+    for (i64 index = 0; index < results->conflicts.count; index++) {
+        free(results->conflicts.items[index].pairs);
+        free(results->conflicts.items[index].passed);
     }
-    RELEASE(results->hazards);
+    RELEASE(results->conflicts);
     RELEASE(results->printed);
     RELEASE(results->text);
     free(results->visits);
@@ -163,15 +164,15 @@ static void clear_results(Results *results) {
     *results = (Results){0};
 }
 
-static void interrupt(int signal) { status = INTERRUPTED; }
+static void interrupt(int signal UNUSED) { status = INTERRUPTED; }
 
-/* Run one launch at a time. Returns its Status, plus 256 if a worker has something to tell.
- * A run that must be repeated leaves memory as a repeat needs it. */
+/* Run one launch at a time. Returns its Status, with HAS_RESULTS if a worker has any. A run that
+ * must be repeated restores the memory that it both read and changed. */
 int tw_run(const Launch *described) {
-    launch = described;
+    launch = described, kernel = launch->kernel;
     arguments = (const i64 *)(launch + 1);
-    regions = (const Region *)(arguments + launch->argument_count);
-    storages = (const Storage *)(regions + launch->region_count);
+    buffers = (const BufferBounds *)(arguments + launch->argument_count);
+    storages = (const Storage *)(buffers + launch->buffer_count);
     for (i64 index = 0; index < worker_count; index++) clear_results(&workers[index].results);
     status = DONE;
 
@@ -185,23 +186,22 @@ int tw_run(const Launch *described) {
     }
     sigaction(SIGINT, &theirs, NULL);
 
-    bool news = false;
+    bool has_results = false;
     for (Worker *worker = workers; worker < workers + worker_count; worker++) {
-        end_undo(worker,
-                 status == NEEDS_TRACING || status == NEEDS_ORDER || status == OUT_OF_MEMORY);
+        end_undo(worker, status == NEEDS_TAINT || status == NEEDS_ORDER || status == OUT_OF_MEMORY);
         forget_touched(&worker->touched);
         list_pairs(&worker->results);
         if (worker->scratch_bytes > KEPT_SCRATCH_BYTES) drop_scratch(worker);
-        const Results *told = &worker->results;
-        news |=
-            told->records.count || told->printed.count || told->hazards.count || told->incomplete;
+        const Results *results = &worker->results;
+        has_results |= results->records.count || results->printed.count ||
+                       results->conflicts.count || results->incomplete;
     }
     forget_schedule();
     forget_races();
-    forget_exposures();
+    forget_unfenced_stores();
     forget_order();
     free_shadows();
-    return status | news << 8;
+    return status | (has_results ? HAS_RESULTS : 0);
 }
 
 const Results *tw_results(i64 worker) {

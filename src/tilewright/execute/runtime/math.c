@@ -17,9 +17,9 @@ static const double ROUNDER = 0x1.8p52;
 
 #define ON_ARRAY(name, expression) \
     void name(const float *restrict in, float *restrict out, i64 count) { \
-        for (i64 lane = 0; lane < count; lane++) { \
-            double x = in[lane]; \
-            out[lane] = (expression); \
+        for (i64 at = 0; at < count; at++) { \
+            double x = in[at]; \
+            out[at] = (expression); \
         } \
     }
 
@@ -68,8 +68,8 @@ INLINE double error_function(double x) {
 
 /* sin(x + quarters * pi / 2) for moderate x. */
 INLINE double sine(double x, u64 quarters) {
-    double rounded = x * M_2_PI + ROUNDER, turns = rounded - ROUNDER;
-    double r = (x - turns * 0x1.921fb544p0) - turns * 0x1.0b4611a626331p-34, q = r * r;
+    double rounded = x * M_2_PI + ROUNDER, quadrants = rounded - ROUNDER;
+    double r = (x - quadrants * 0x1.921fb544p0) - quadrants * 0x1.0b4611a626331p-34, q = r * r;
     double odd =
         r * (1 - q * (1. / 6 -
                       q * (1. / 120 - q * (1. / 5040 - q * (1. / 362880 - q * (1. / 39916800))))));
@@ -88,10 +88,9 @@ ON_ARRAY(tw_floats_erf, error_function(x))
 
 static void sines(const float *restrict in, float *restrict out, i64 count, u64 quarters) {
     int large = 0;
-    for (i64 lane = 0; lane < count; lane++)
-        out[lane] = sine(in[lane], quarters), large |= fabsf(in[lane]) > 1e6f;
-    for (i64 lane = 0; large && lane < count; lane++)
-        out[lane] = quarters ? cos(in[lane]) : sin(in[lane]);
+    for (i64 at = 0; at < count; at++)
+        out[at] = sine(in[at], quarters), large |= fabsf(in[at]) > 1e6f;
+    for (i64 at = 0; large && at < count; at++) out[at] = quarters ? cos(in[at]) : sin(in[at]);
 }
 
 void tw_floats_sin(const float *in, float *out, i64 count) { sines(in, out, count, 0); }
@@ -154,20 +153,8 @@ static double bessel(double x, int order) {
 double tw_cyl_bessel_i0(double x) { return bessel(x, 0); }
 double tw_cyl_bessel_i1(double x) { return bessel(x, 1); }
 
-/* One operation under a chosen rounding: to nearest, toward zero, down or up. */
-typedef enum {
-    ROUND_ADD,
-    ROUND_SUB,
-    ROUND_MUL,
-    ROUND_DIV,
-    ROUND_RCP,
-    ROUND_SQRT,
-    ROUND_FMA,
-    ROUND_COPY,
-    ROUND_SIGNED,
-    ROUND_UNSIGNED
-} Rounded;
-
+/* One of the operations in Rounded, under a chosen rounding: to nearest, toward zero, down or up.
+ */
 #define DEFINE_ROUNDED(name, type, root, fused) \
     type name(i64 operation, i64 mode, double x, double y, double z, i64 integer) { \
         static const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD}; \

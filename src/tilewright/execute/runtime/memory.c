@@ -1,4 +1,4 @@
-/* Loads, stores and atomics. The active lanes of a tile are gathered into runs of adjacent
+/* Loads, stores and atomics. The active elements of a tile are gathered into runs of adjacent
  * elements, and every check is made once a run. */
 
 enum { SECTOR_BYTES = 32 };
@@ -53,54 +53,54 @@ INLINE bool spans(u64 start, u64 size, u64 address, u64 bytes) {
     return address - start < size && bytes <= size - (address - start);
 }
 
-INLINE bool covers(const Region *region, u64 address, u64 bytes) {
-    if (!spans(region->start, region->bytes, address, bytes)) return false;
-    const i64 *gaps = region->gaps;
-    return !gaps || fits_between_gaps(gaps + 2, gaps[1], gaps[0], address - region->start, bytes);
+INLINE bool covers(const BufferBounds *buffer, u64 address, u64 bytes) {
+    if (!spans(buffer->start, buffer->bytes, address, bytes)) return false;
+    const i64 *gaps = buffer->gaps;
+    return !gaps || fits_between_gaps(gaps + 2, gaps[1], gaps[0], address - buffer->start, bytes);
 }
 
-/* The live allocation that holds an address, or region 0. */
+/* The live allocation that holds an address, or buffer 0. */
 static i32 locate(u64 address) {
-    i64 low = launch->first_allocation, high = launch->region_count;
+    i64 low = launch->first_allocation, high = launch->buffer_count;
     while (low < high) {
         i64 middle = (low + high) / 2;
-        if (address < regions[middle].start) high = middle;
-        else if (address - regions[middle].start >= regions[middle].bytes) low = middle + 1;
+        if (address < buffers[middle].start) high = middle;
+        else if (address - buffers[middle].start >= buffers[middle].bytes) low = middle + 1;
         else return middle;
     }
     return 0;
 }
 
 void tw_locate(const u64 *addresses, i32 *found, i64 count) {
-    for (i64 lane = 0; lane < count; lane++) found[lane] = locate(addresses[lane]);
+    for (i64 element = 0; element < count; element++) found[element] = locate(addresses[element]);
 }
 
-/* Mark a lane of the result, and remember the program's first one for the report. */
-static void mark_lane(Access *access, Cause cause, i64 lane, i64 region, u64 address) {
-    if (!launch->traced) stop(NEEDS_TRACING);
+/* Taint an element of the result, and remember the program's first one for the report. */
+static void taint_element(Access *access, Cause cause, i64 element, i64 buffer, u64 address) {
+    if (!kernel->tracks_taint) stop(NEEDS_TAINT);
     Program *program = access->program;
-    Source *source = &program->sources[access->index];
+    TaintSource *source = &program->sources[access->index];
     i64 stamp = program->index * 8 + cause;
-    bool graver = source->program >> 3 != program->index || stamp > source->program;
-    if (cause != FAULTED && graver) *source = (Source){stamp, lane, region, address};
-    if (!access->marks) return;
-    if (!access->marked) memset(access->marks, 0, access->site->lanes * sizeof(Mark));
-    access->marked = true;
-    access->marks[lane] = MAX(access->marks[lane], MARK(cause, access->index));
+    bool replaces = source->stamp >> 3 != program->index || stamp > source->stamp;
+    if (cause != FAULTED && replaces) *source = (TaintSource){stamp, element, buffer, address};
+    if (!access->result_taint) return;
+    if (!access->tainted) memset(access->result_taint, 0, access->site->numel * sizeof(Taint));
+    access->tainted = true;
+    access->result_taint[element] = MAX(access->result_taint[element], TAINT(cause, access->index));
 }
 
-static void record_lane(Access *access, Event event, i64 lane, i64 region, u64 address) {
+static void record_element(Access *access, Event event, i64 element, i64 buffer, u64 address) {
     if (access->program->asserted) return;
     bool first;
-    Record *found = record(access->program, event, access->index, 0, 0, lane, &first);
-    if (first) found->region = region, found->address = address;
-    touch(found, (Touch){access->program->index, region, address, access->site->item_bytes});
+    Record *found = record(access->program, event, access->index, 0, 0, element, &first);
+    if (first) found->buffer = buffer, found->address = address;
+    touch(found, (Touch){access->program->index, buffer, address, access->site->item_bytes});
 }
 
-static void suppress(Access *access, Cause cause, i64 lane, i64 region, u64 address) {
-    mark_lane(access, cause, lane, region, address);
+static void suppress(Access *access, Cause cause, i64 element, i64 buffer, u64 address) {
+    taint_element(access, cause, element, buffer, address);
     if (access->result)
-        memset(access->result + lane * access->site->item_bytes, 0, access->site->item_bytes);
+        memset(access->result + element * access->site->item_bytes, 0, access->site->item_bytes);
 }
 
 COLD void explain_unwritten(Access *access, Run run, const Storage *storage) {
@@ -110,28 +110,29 @@ COLD void explain_unwritten(Access *access, Run run, const Storage *storage) {
         u64 first = offset >> storage->written_shift,
             last = (offset + bytes - 1) >> storage->written_shift;
         if (!memchr(storage->written + first, 0, last - first + 1)) continue;
-        i64 lane = run.lane + index * run.stride;
-        mark_lane(access, UNWRITTEN, lane, run.region, address);
-        record_lane(access, READ_UNWRITTEN, lane, run.region, address);
+        i64 element = run.element + index * run.stride;
+        taint_element(access, UNWRITTEN, element, run.buffer, address);
+        record_element(access, READ_UNWRITTEN, element, run.buffer, address);
         if (access->site->action == ATOMIC_UPDATE && access->site->update != EXCHANGE)
-            reach(access->program, access->index, TO_STORE, MARK(UNWRITTEN, access->index), lane,
-                  run.region, address);
+            report_sink(access->program, access->index, TO_STORE, TAINT(UNWRITTEN, access->index),
+                        element, run.buffer, address);
     }
 }
 
-COLD void follow_stored_marks(Access *access, Run run, const Storage *storage) {
+COLD void check_stored_taint(Access *access, Run run, const Storage *storage) {
     i64 bytes = access->site->item_bytes;
     for (i64 index = 0; index < run.count; index++) {
-        i64 lane = run.lane + index * run.stride;
+        i64 element = run.element + index * run.stride;
         u64 address = run.address + index * bytes;
-        Mark mark = access->data_marks[lane];
-        if (CAUSE(mark) == UNWRITTEN && access->site->flags & COPIES) {
+        Taint taint = access->data_taint[element];
+        if (CAUSE(taint) == UNWRITTEN && access->site->flags & COPIES) {
             u8 *flags = storage->written;
             if (flags)
                 memset(flags + ((address - storage->address) >> storage->written_shift), 0,
                        bytes >> storage->written_shift);
-        } else if (mark) {
-            reach(access->program, access->index, TO_STORE, mark, lane, run.region, address);
+        } else if (taint) {
+            report_sink(access->program, access->index, TO_STORE, taint, element, run.buffer,
+                        address);
         }
     }
 }
@@ -140,19 +141,19 @@ COLD void profile_run(Access *access, Run run) {
     const Site *site = access->site;
     Traffic *traffic = &access->program->worker->results.traffic[access->index];
     traffic->active += run.count;
-    if (run.count * site->item_bytes < MIN(SECTOR_BYTES, site->lanes * site->item_bytes))
+    if (run.count * site->item_bytes < MIN(SECTOR_BYTES, site->numel * site->item_bytes))
         traffic->uncoalesced += run.count;
     Record *found =
-        record(access->program, FOOTPRINT, 0, run.region, access->data != NULL, 0, NULL);
+        record(access->program, FOOTPRINT, 0, run.buffer, access->data != NULL, 0, NULL);
     touch(found,
-          (Touch){access->program->index, run.region, run.address, run.count * site->item_bytes});
+          (Touch){access->program->index, run.buffer, run.address, run.count * site->item_bytes});
 }
 
-/* Carry out a run that lies inside its region. */
+/* Carry out a run that lies inside its buffer. */
 static void perform(Access *access, Run run) {
     const Site *site = access->site;
     Program *program = access->program;
-    i64 index = regions[run.region].storage, item = site->item_bytes;
+    i64 index = buffers[run.buffer].storage, item = site->item_bytes;
     const Storage *storage = &storages[index];
     u64 offset = run.address - storage->address, bytes = run.count * item;
     u8 *flags = storage->written ? storage->written + (offset >> storage->written_shift) : NULL;
@@ -160,14 +161,14 @@ static void perform(Access *access, Run run) {
         ((offset + bytes - 1) >> storage->written_shift) - (offset >> storage->written_shift) + 1;
 
     if (launch->profile) profile_run(access, run);
-    if (shadows[index].tracked && launch->ordered) find_races(access, run, index);
-    if (shadows[index].watched || (shadows[index].tracked && !launch->ordered))
+    if (shadows[index].finds_races && launch->ordered) find_races(access, run, index);
+    if (shadows[index].finds_conflicts || (shadows[index].finds_races && !launch->ordered))
         note_overlap(access, run, index);
     if (flags && access->result && memchr(flags, 0, flag_count))
         explain_unwritten(access, run, storage);
     if (!access->data) {
-        copy_items(access->result + run.lane * item, run.stride * item, (char *)run.address, item,
-                   run.count, item, run.address);
+        copy_items(access->result + run.element * item, run.stride * item, (char *)run.address,
+                   item, run.count, item, run.address);
         return;
     }
     /* Taking a page's lock waits for memory, so ask for the first lines before that. */
@@ -177,129 +178,127 @@ static void perform(Access *access, Run run) {
     if (site->action == ATOMIC_UPDATE) {
         update_run(access, run, index);
     } else {
-        copy_items((char *)run.address, item, access->data + run.lane * item, run.stride * item,
+        copy_items((char *)run.address, item, access->data + run.element * item, run.stride * item,
                    run.count, item, run.address);
         program->epoch++;
     }
     if (flags) memset(flags, 1, flag_count);
-    if (access->data_marks) follow_stored_marks(access, run, storage);
+    if (access->data_taint) check_stored_taint(access, run, storage);
 }
 
-/* Treat the lanes after a faulty one like it, all at once. */
+/* Treat the elements after a faulty one like it, all at once. */
 static void repeat_fault(Access *access, Run run) {
     i64 bytes = access->site->item_bytes, rest = run.count - 1;
     Program *program = access->program;
-    if (access->result) memset(access->result + (run.lane + 1) * bytes, 0, rest * bytes);
-    for (i64 lane = run.lane + 1; access->marks && lane <= run.lane + rest; lane++)
-        access->marks[lane] = MARK(FAULTED, access->index);
+    if (access->result) memset(access->result + (run.element + 1) * bytes, 0, rest * bytes);
+    for (i64 element = run.element + 1; access->result_taint && element <= run.element + rest;
+         element++)
+        access->result_taint[element] = TAINT(FAULTED, access->index);
     if (launch->profile) program->worker->results.traffic[access->index].active += rest;
     if (program->asserted) return;
-    Record *found = record(program, OUTSIDE_STORAGE, access->index, 0, 0, run.lane, NULL);
+    Record *found = record(program, OUTSIDE_STORAGE, access->index, 0, 0, run.element, NULL);
     found->count += rest - 1;
-    touch(found, (Touch){program->index, run.region, run.address + bytes, rest * bytes});
+    touch(found, (Touch){program->index, run.buffer, run.address + bytes, rest * bytes});
 }
 
-COLD void visit_lane_by_lane(Access *access, Run run) {
+COLD void visit_each_element(Access *access, Run run) {
     i64 bytes = access->site->item_bytes;
     for (i64 index = 0; index < run.count; index++) {
         u64 address = run.address + index * bytes;
-        i64 lane = run.lane + index * run.stride,
-            region = run.region ? run.region : locate(address);
-        if (covers(&regions[region], address, bytes)) {
-            perform(access, (Run){address, 1, lane, 1, region});
+        i64 element = run.element + index * run.stride,
+            buffer = run.buffer ? run.buffer : locate(address);
+        if (covers(&buffers[buffer], address, bytes)) {
+            perform(access, (Run){address, 1, element, 1, buffer});
             continue;
         }
-        const Storage *storage = &storages[regions[region].storage];
-        bool in_storage = region && spans(storage->address, storage->bytes, address, bytes);
+        const Storage *storage = &storages[buffers[buffer].storage];
+        bool in_storage = buffer && spans(storage->address, storage->bytes, address, bytes);
         if (launch->profile) access->program->worker->results.traffic[access->index].active++;
-        suppress(access, in_storage && !access->data ? STRAY : FAULTED, lane, region, address);
-        record_lane(access, in_storage ? OUTSIDE_VIEW : OUTSIDE_STORAGE, lane, region, address);
+        suppress(access, in_storage && !access->data ? OUT_OF_VIEW : FAULTED, element, buffer,
+                 address);
+        record_element(access, in_storage ? OUTSIDE_VIEW : OUTSIDE_STORAGE, element, buffer,
+                       address);
         u64 left = run.count - index;
-        bool returns = in_storage || !run.region || storage->address - address < left * bytes;
+        bool returns = in_storage || !run.buffer || storage->address - address < left * bytes;
         if (!returns && left > 1 && run.stride == 1)
-            return repeat_fault(access, (Run){address, left, lane, 1, region});
+            return repeat_fault(access, (Run){address, left, element, 1, buffer});
     }
 }
 
 INLINE void visit(Access *access, Run run) {
     if (!run.count) return;
-    if (covers(&regions[run.region], run.address, run.count * access->site->item_bytes))
+    if (covers(&buffers[run.buffer], run.address, run.count * access->site->item_bytes))
         perform(access, run);
-    else visit_lane_by_lane(access, run);
+    else visit_each_element(access, run);
 }
 
-/* Where the lanes point: `rows[r]` is the address of the first of the `width` lanes of row r,
- * which are `step` bytes apart. If lanes differ in their region, `width` is 1. */
-typedef struct {
-    const u64 *rows;
-    i64 width, step, region;
-    const i32 *regions;
-    const u8 *mask;
-} Addresses;
-
-/* The first lane from `lane` on whose mask is `wanted`, or `end`. */
-INLINE i64 find_lane(const u8 *mask, i64 lane, i64 end, u8 wanted) {
+/* The first element from `element` on whose mask is `wanted`, or `end`. */
+INLINE i64 find_element(const u8 *mask, i64 element, i64 end, u8 wanted) {
     u64 word, unwanted = wanted ? 0 : 0x0101010101010101;
-    for (; lane + 8 <= end && (memcpy(&word, mask + lane, 8), word == unwanted);) lane += 8;
-    while (lane < end && mask[lane] != wanted) lane++;
-    return lane;
+    for (; element + 8 <= end && (memcpy(&word, mask + element, 8), word == unwanted);)
+        element += 8;
+    while (element < end && mask[element] != wanted) element++;
+    return element;
 }
 
 /* Most loads read a dense tensor that nothing writes, and need their bounds checked and no more.
- * Returns false, having changed only the result, if a lane is out of bounds. */
-INLINE bool load_plainly_of(Access *access, const Addresses *at, int item) {
-    const Region region = regions[at->region];
-    const i64 width = at->width, step = at->step, lanes = access->site->lanes;
-    const u8 *mask = at->mask;
+ * Returns false, having changed only the result, if a element is out of bounds. */
+INLINE bool load_fast_of(Access *access, int item) {
+    const BufferBounds buffer = buffers[access->buffer];
+    const u64 *rows = access->rows;
+    const i64 width = access->width, step = access->step, numel = access->site->numel;
+    const u8 *mask = access->mask;
     char *result = access->result;
-    if (region.bytes < (u64)item) return false;
-    const u64 last = region.bytes - item;
+    if (buffer.bytes < (u64)item) return false;
+    const u64 last = buffer.bytes - item;
     if (width == 1) {
-        for (i64 lane = 0; lane < lanes; lane++) {
-            if (mask && !mask[lane]) continue;
-            if (at->rows[lane] - region.start > last) return false;
-            memcpy(result + lane * item, (char *)at->rows[lane], item);
+        for (i64 element = 0; element < numel; element++) {
+            if (mask && !mask[element]) continue;
+            if (rows[element] - buffer.start > last) return false;
+            memcpy(result + element * item, (char *)rows[element], item);
         }
         return true;
     }
     if (step > 1LL << 40 || step < -(1LL << 40)) return false;
-    for (i64 first = 0, row = 0; first < lanes; first += width, row++) {
-        for (i64 lane = first, end; lane < first + width; lane = end) {
-            if (mask) lane = find_lane(mask, lane, first + width, 1);
-            end = mask ? find_lane(mask, lane, first + width, 0) : first + width;
-            if (lane == end) break;
-            u64 address = at->rows[row] + (lane - first) * step;
-            if (address - region.start > last ||
-                address + (end - lane - 1) * step - region.start > last)
+    for (i64 first = 0, row = 0; first < numel; first += width, row++) {
+        for (i64 element = first, end; element < first + width; element = end) {
+            if (mask) element = find_element(mask, element, first + width, 1);
+            end = mask ? find_element(mask, element, first + width, 0) : first + width;
+            if (element == end) break;
+            u64 address = rows[row] + (element - first) * step;
+            if (address - buffer.start > last ||
+                address + (end - element - 1) * step - buffer.start > last)
                 return false;
             if (step == item)
-                copy_bytes(result + lane * item, (char *)address, (end - lane) * item,
-                           ahead(address, (end - lane) * item));
-            else copy_items_of(result + lane * item, item, (char *)address, step, end - lane, item);
+                copy_bytes(result + element * item, (char *)address, (end - element) * item,
+                           ahead(address, (end - element) * item));
+            else
+                copy_items_of(result + element * item, item, (char *)address, step, end - element,
+                              item);
         }
     }
     return true;
 }
 
-static bool load_plainly(Access *access, const Addresses *at) {
-    const Region *region = &regions[at->region];
-    if (access->data || at->regions || region->gaps || launch->profile) return false;
-    if (shadows[region->storage].tracked || shadows[region->storage].watched ||
-        storages[region->storage].written)
+static bool load_fast(Access *access) {
+    const BufferBounds *buffer = &buffers[access->buffer];
+    if (access->data || access->buffers || buffer->gaps || launch->profile) return false;
+    if (shadows[buffer->storage].finds_races || shadows[buffer->storage].finds_conflicts ||
+        storages[buffer->storage].written)
         return false;
     switch (access->site->item_bytes) {
-    case 1: return load_plainly_of(access, at, 1);
-    case 2: return load_plainly_of(access, at, 2);
-    case 4: return load_plainly_of(access, at, 4);
-    default: return load_plainly_of(access, at, 8);
+    case 1: return load_fast_of(access, 1);
+    case 2: return load_fast_of(access, 2);
+    case 4: return load_fast_of(access, 4);
+    default: return load_fast_of(access, 8);
     }
 }
 
 /* Add a run to the pending one if it continues it, and otherwise visit the pending one. */
 INLINE void extend(Access *access, Run *pending, Run next) {
     bool adjacent = next.address == pending->address + pending->count * access->site->item_bytes;
-    if (adjacent && next.lane == pending->lane + pending->count * pending->stride &&
-        next.region == pending->region) {
+    if (adjacent && next.element == pending->element + pending->count * pending->stride &&
+        next.buffer == pending->buffer) {
         pending->count += next.count;
     } else {
         visit(access, *pending);
@@ -307,95 +306,93 @@ INLINE void extend(Access *access, Run *pending, Run next) {
     }
 }
 
-static void visit_all(Access *access, const Addresses *at) {
-    const i64 item = access->site->item_bytes, width = at->width,
-              rows = access->site->lanes / width;
-    const u8 *mask = at->mask;
+static void visit_all(Access *access) {
+    const i64 item = access->site->item_bytes, width = access->width,
+              rows = access->site->numel / width;
+    const u8 *mask = access->mask;
     Run pending = {.stride = 1};
-    if (width > 1 && at->step == item) {
+    if (width > 1 && access->step == item) {
         for (i64 row = 0; row < rows; row++) {
-            for (i64 first = row * width, lane = first, end; lane < first + width; lane = end) {
-                if (mask) lane = find_lane(mask, lane, first + width, 1);
-                end = mask ? find_lane(mask, lane, first + width, 0) : first + width;
-                if (lane < end)
+            for (i64 first = row * width, element = first, end; element < first + width;
+                 element = end) {
+                if (mask) element = find_element(mask, element, first + width, 1);
+                end = mask ? find_element(mask, element, first + width, 0) : first + width;
+                if (element < end)
                     extend(access, &pending,
-                           (Run){at->rows[row] + (lane - first) * item, end - lane, lane, 1,
-                                 at->region});
+                           (Run){access->rows[row] + (element - first) * item, end - element,
+                                 element, 1, access->buffer});
             }
         }
-    } else if (width > 1 && rows > 1 && at->rows[1] - at->rows[0] == (u64)item) {
+    } else if (width > 1 && rows > 1 && access->rows[1] - access->rows[0] == (u64)item) {
         pending.stride = width; /* The tile is transposed, so its columns are the runs. */
         for (i64 column = 0; column < width; column++)
-            for (i64 row = 0, lane = column; row < rows; row++, lane += width)
-                if (!mask || mask[lane])
+            for (i64 row = 0, element = column; row < rows; row++, element += width)
+                if (!mask || mask[element])
                     extend(access, &pending,
-                           (Run){at->rows[row] + column * at->step, 1, lane, width, at->region});
+                           (Run){access->rows[row] + column * access->step, 1, element, width,
+                                 access->buffer});
     } else {
-        for (i64 row = 0, lane = 0; row < rows; row++)
-            for (i64 column = 0; column < width; column++, lane++)
-                if (!mask || mask[lane])
+        for (i64 row = 0, element = 0; row < rows; row++)
+            for (i64 column = 0; column < width; column++, element++)
+                if (!mask || mask[element])
                     extend(access, &pending,
-                           (Run){at->rows[row] + column * at->step, 1, lane, 1,
-                                 at->regions ? at->regions[row] : at->region});
+                           (Run){access->rows[row] + column * access->step, 1, element, 1,
+                                 access->buffers ? access->buffers[row] : access->buffer});
     }
     visit(access, pending);
 }
 
-/* Report the marks on addresses and on the mask, and switch off the lanes they make unsafe. */
-COLD void screen(Access *access, const Addresses *at, u8 *mask, const Mark *address_marks,
-                 const Mark *mask_marks) {
-    for (i64 lane = 0; lane < access->site->lanes; lane++) {
-        Mark on_address = mask[lane] && address_marks ? address_marks[lane] : 0,
-             on_mask = mask_marks ? mask_marks[lane] : 0;
-        Mark mark = MAX(on_address, on_mask);
-        if (CAUSE(mark) <= NOT_FINITE) continue;
-        i64 region = at->regions ? at->regions[lane] : at->region;
-        reach(access->program, access->index, mark == on_address ? TO_ADDRESS : TO_MASK, mark, lane,
-              region, at->rows[lane]);
-        if (CAUSE(mark) == PADDING) continue;
+/* Report taint on the addresses and the mask, and mask off the elements that it makes unsafe. */
+COLD void check_address_taint(Access *access) {
+    u8 *mask = access->mask;
+    for (i64 element = 0; element < access->site->numel; element++) {
+        Taint on_address =
+                  mask[element] && access->address_taint ? access->address_taint[element] : 0,
+              on_mask = access->mask_taint ? access->mask_taint[element] : 0;
+        Taint taint = MAX(on_address, on_mask);
+        if (CAUSE(taint) <= NOT_FINITE) continue;
+        i64 buffer = access->buffers ? access->buffers[element] : access->buffer;
+        report_sink(access->program, access->index, taint == on_address ? TO_ADDRESS : TO_MASK,
+                    taint, element, buffer, access->rows[element]);
+        if (CAUSE(taint) == PADDING) continue;
         if (launch->profile)
-            access->program->worker->results.traffic[access->index].active += mask[lane];
-        mask[lane] = 0;
-        suppress(access, FAULTED, lane, region, at->rows[lane]);
+            access->program->worker->results.traffic[access->index].active += mask[element];
+        mask[element] = 0;
+        suppress(access, FAULTED, element, buffer, access->rows[element]);
     }
 }
 
-static void mark_padding(Access *access, const u8 *mask) {
-    i64 lanes = access->site->lanes, first = find_lane(mask, 0, lanes, 0);
-    if (first == lanes) return;
-    mark_lane(access, PADDING, first, 0, 0);
-    Mark *marks = access->marks, mark = MARK(PADDING, access->index);
-    for (i64 lane = first; lane < lanes; lane++)
-        marks[lane] = MAX(marks[lane], mask[lane] ? 0 : mark);
+static void taint_padding(Access *access, const u8 *mask) {
+    i64 numel = access->site->numel, first = find_element(mask, 0, numel, 0);
+    if (first == numel) return;
+    taint_element(access, PADDING, first, 0, 0);
+    Taint *taints = access->result_taint, taint = TAINT(PADDING, access->index);
+    for (i64 element = first; element < numel; element++)
+        taints[element] = MAX(taints[element], mask[element] ? 0 : taint);
 }
 
-/* One memory operation on a tile. `result` is NULL for a store and `data` for a load; `mask` is
- * NULL if every lane is active. With marks on the addresses or the mask, `width` is 1 and there
- * is a mask. A poll may time out if `timed`. Returns whether it wrote marks for the result. */
-i64 tw_access(Program *program, i64 index, const u64 *rows, i64 width, i64 step, i32 region,
-              const i32 *lane_regions, u8 *mask, char *result, const char *data,
-              const char *compare, i64 timed, const Mark *address_marks, const Mark *mask_marks,
-              const Mark *data_marks, Mark *marks) {
-    const Site *site = &launch->sites[index];
-    Access access = {program, site, index, result, data, compare, data_marks, marks};
-    Addresses at = {rows, width, step, region, lane_regions, mask};
+/* One memory operation on a tile. Returns whether it wrote `result_taint`. */
+i64 tw_access(Program *program, i64 index, Access *access) {
+    const Site *site = &kernel->sites[index];
+    access->program = program, access->site = site, access->index = index;
+    access->narrowed_to = access->number = access->unfenced = access->tainted = 0;
     i64 epoch = program->epoch;
     program->clock++;
-    if (launch->profile) program->worker->results.traffic[index].lanes += site->lanes;
-    if (address_marks || mask_marks) screen(&access, &at, mask, address_marks, mask_marks);
+    if (launch->profile) program->worker->results.traffic[index].elements += site->numel;
+    if (access->address_taint || access->mask_taint) check_address_taint(access);
     do {
-        if (!load_plainly(&access, &at)) visit_all(&access, &at);
-    } while (site->action == POLL && !access.marked &&
-             memcmp(result, compare, site->lanes * site->item_bytes) &&
-             wait_for_change(program, index, timed));
-    if (mask && site->flags & PADS) mark_padding(&access, mask);
-    if (site->flags & VOLATILE || (result && site->action != LOAD)) program->polls++;
-    if (site->flags & RELEASES && launch->synchronizes) {
+        if (!load_fast(access)) visit_all(access);
+    } while (site->action == POLL && !access->tainted &&
+             memcmp(access->result, access->compare, site->numel * site->item_bytes) &&
+             wait_for_change(program, index, site->flags & TIMED));
+    if (access->mask && site->flags & PADS) taint_padding(access, access->mask);
+    if (site->ordering & VOLATILE || (access->result && site->action != LOAD)) program->polls++;
+    if (site->ordering & RELEASES && kernel->synchronizes) {
         program->now = event_after(program->now, 0);
-        /* An atomic that changes nothing, as in a wait, tells nobody anything. */
+        /* An atomic that changes nothing, as in a spin loop, publishes nothing. */
         if (program->epoch != epoch) note_release(program, index);
     }
-    return access.marked;
+    return access->tainted;
 }
 
 /* Whether a write map has no zero. The end is the likeliest place for one. */

@@ -18,7 +18,7 @@ static u32 search;
 static u32 event_after(u32 first, u32 second) {
     if (!nodes.count) *PUSH(nodes) = (Node){0};
     if (nodes.count == INT32_MAX) stop(OUT_OF_MEMORY);
-    *PUSH(nodes) = (Node){{first, second}};
+    *PUSH(nodes) = (Node){.parents = {first, second}};
     return nodes.count - 1;
 }
 
@@ -44,7 +44,7 @@ static u32 take_latest(void) {
 }
 
 static bool happened_before(u32 earlier, Program *program) {
-    if (!launch->synchronizes) return false;
+    if (!kernel->synchronizes) return false;
     if (searcher != program->index) searcher = program->index, search++, frontier.count = 0;
     see(program->now);
     while (nodes.items[earlier].seen != search && frontier.count && frontier.items[0] > earlier) {

@@ -2,20 +2,21 @@
  * parallel: did two of them touch one element in ways that could conflict? If so the launch runs
  * again in order, and races.c decides.
  *
- * An element has two bits, one in each half of a word: the low for a plain read, the high for an
- * atomic, both for a plain write. A program gathers its own bits and publishes them when it ends.
+ * An element has two bits of shadow memory, one in each half of a word: the low for a plain read,
+ * the high for an atomic, both for a plain write. A program gathers its own bits and publishes them
+ * when it ends.
  */
 
 enum { STORAGE_SHIFT = 40 };
 
-INLINE u32 *find_slot(Touched *touched, u64 key) {
+INLINE u32 *find_slot(AccessSet *touched, u64 key) {
     for (u64 slot = key * 0x9E3779B97F4A7C15 >> 32;; slot++) {
         u32 *entry = &touched->slots[slot & (touched->slot_count - 1)];
         if (!*entry || touched->blocks.items[*entry - 1].key == key) return entry;
     }
 }
 
-COLD void add_slots(Touched *touched) {
+COLD void add_slots(AccessSet *touched) {
     u64 count = MAX(256, touched->slot_count * 4);
     u32 *slots = need(calloc(count, sizeof(u32)));
     free(touched->slots);
@@ -27,7 +28,7 @@ COLD void add_slots(Touched *touched) {
     }
 }
 
-INLINE Block *find_block(Touched *touched, u64 key) {
+INLINE Block *find_block(AccessSet *touched, u64 key) {
     i64 count = touched->blocks.count;
     if (count && touched->blocks.items[count - 1].key == key)
         return &touched->blocks.items[count - 1];
@@ -58,20 +59,20 @@ static void note_overlap(Access *access, Run run, i64 storage) {
             *word |= bits * halves;
             at += count;
         } while (at < end && at % BLOCK_GRANULES);
-        if (shadows[storage].watched)
+        if (shadows[storage].finds_conflicts)
             log_access(access, run, block, start + (first << shift), start + (at << shift),
                        first % BLOCK_GRANULES, at - first, again);
     }
 }
 
 /* A program has ended. */
-static void publish_overlap(Touched *touched) {
+static void publish_overlap(AccessSet *touched) {
     u64 conflicts = 0;
     for (Block *block = touched->blocks.items;
          block < touched->blocks.items + touched->blocks.count; block++) {
         i64 index = block->key >> STORAGE_SHIFT;
         touched->slots[block->slot] = 0;
-        if (launch->ordered || !shadows[index].tracked) continue;
+        if (launch->ordered || !shadows[index].finds_races) continue;
         u64 blocks = (storages[index].bytes >> storages[index].granule_shift) / BLOCK_GRANULES + 1;
         u64 *shared = share(&shadows[index].overlap, blocks * sizeof block->words);
         shared += (block->key & ((1ULL << STORAGE_SHIFT) - 1)) * BLOCK_WORDS;
@@ -90,11 +91,11 @@ static void publish_overlap(Touched *touched) {
     if (conflicts) stop(NEEDS_ORDER);
 }
 
-static void forget_touched(Touched *touched) {
+static void forget_touched(AccessSet *touched) {
     RELEASE(touched->blocks);
     RELEASE(touched->log);
     RELEASE(touched->indexes);
     RELEASE(touched->unfenced);
     free(touched->slots);
-    *touched = (Touched){0};
+    *touched = (AccessSet){0};
 }

@@ -1,60 +1,61 @@
 /* The exact test for races, made while programs run in the fixed schedule.
  *
- * Each element names its history: the accesses since its last ordered plain write, latest first.
- * Histories are shared and never change, so a run of elements with one history is judged once,
- * and a line of 16 elements with one history stores it once.
+ * Each element's shadow memory names its history: the accesses since its last ordered plain write,
+ * latest first. Histories are shared and never change, so a run of elements with one history is
+ * checked once, and a line of 16 elements with one history stores it once.
  */
 
 enum { LINE_GRANULES = 16 };
 static const u32 SPLIT = 1u << 31;
 
-typedef enum { PLAIN_READ = 1, PLAIN_WRITE = 2, SHARED_READ = 4, SHARED_WRITE = 8 } Manner;
+typedef enum { PLAIN_READ = 1, PLAIN_WRITE = 2, SHARED_READ = 4, SHARED_WRITE = 8 } AccessKind;
 
 typedef struct {
     i64 program;
     u32 event, site, earlier, last_write;
     u32 released; /* What an acquire of this element synchronizes with. */
-    u32 exposure; /* See hazards.c. */
-    u8 manner, manners; /* Its own, and those in the list before the oldest plain write. */
+    u32 unfenced; /* The number of its UnfencedStore: see conflicts.c. */
+    u8 kind, kinds; /* Its own, and those in the list before the oldest plain write. */
 } History;
 
 typedef struct {
     u32 cells[LINE_GRANULES];
 } Line;
 
-/* What the current access makes of an element with the history `before`. It races with `rival`;
- * if the two are plain writes, only where they differ, and elsewhere `after_same` follows. */
+/* How the current access changes an element's history from `before`. It races with the access
+ * `racing`. If both are plain writes, they race only where their values differ, and elsewhere the
+ * history becomes `after_same`. */
 typedef struct {
-    u32 before, after, after_same, rival;
+    u32 before, after, after_same, racing;
     bool if_different;
-} Verdict;
+} Transition;
 
 static LIST(History) histories;
 static LIST(Line) split_lines;
 static LIST(u32) free_lines;
 
-static Manner manner_of(const Site *site) {
-    if (site->action == LOAD) return site->flags & VOLATILE ? SHARED_READ : PLAIN_READ;
+static AccessKind kind_of(const Site *site) {
+    if (site->action == LOAD) return site->ordering & VOLATILE ? SHARED_READ : PLAIN_READ;
     if (site->action == STORE) return PLAIN_WRITE;
     return site->action == ATOMIC_LOAD || site->action == POLL ? SHARED_READ : SHARED_WRITE;
 }
 
-static u8 conflicts_of(Manner manner) {
-    if (manner == PLAIN_WRITE) return PLAIN_READ | PLAIN_WRITE | SHARED_READ | SHARED_WRITE;
-    return PLAIN_WRITE | (manner == PLAIN_READ     ? SHARED_WRITE
-                          : manner == SHARED_WRITE ? PLAIN_READ
-                                                   : 0);
+static u8 conflicts_of(AccessKind kind) {
+    if (kind == PLAIN_WRITE) return PLAIN_READ | PLAIN_WRITE | SHARED_READ | SHARED_WRITE;
+    return PLAIN_WRITE | (kind == PLAIN_READ     ? SHARED_WRITE
+                          : kind == SHARED_WRITE ? PLAIN_READ
+                                                 : 0);
 }
 
-/* The latest access of another program, in one of these manners, that is not ordered before now. */
-static u32 find_rival(Program *program, u32 history, u8 manners, i64 region) {
+/* The latest access of another program, of one of these kinds, that is not ordered before now. */
+static u32 find_racing(Program *program, u32 history, u8 kinds, i64 buffer) {
     for (u32 at = history; at;) {
         const History *entry = &histories.items[at];
-        if (entry->manner & manners && entry->program != program->index) {
+        if (entry->kind & kinds && entry->program != program->index) {
             if (!happened_before(entry->event, program)) return at;
-            if (entry->exposure) rely_on_store(program, entry->exposure, region);
+            if (entry->unfenced) rely_on_store(program, entry->unfenced, buffer);
         }
-        at = entry->manners & manners  ? entry->earlier
+        at = entry->kinds & kinds      ? entry->earlier
              : at == entry->last_write ? 0
                                        : entry->last_write;
     }
@@ -62,84 +63,89 @@ static u32 find_rival(Program *program, u32 history, u8 manners, i64 region) {
 }
 
 /* Whether a history already has all that one more access would add. Without synchronization,
- * two programs in one manner conflict with whatever a third would. */
+ * two programs with one kind of access conflict with whatever a third would. */
 static bool is_covered(u32 history, const History *entry) {
     int programs = 0;
     for (u32 at = history; at; at = histories.items[at].earlier) {
         const History *known = &histories.items[at];
-        bool alike = known->manner == entry->manner;
-        if (launch->synchronizes)
+        bool alike = known->kind == entry->kind;
+        if (kernel->synchronizes)
             return alike && known->event == entry->event && known->released == entry->released;
         if (alike && (known->program == entry->program || ++programs == 2)) return true;
     }
     return false;
 }
 
-static u32 add_history(Access *access, Manner manner, u32 earlier, u32 released) {
+static u32 add_history(Access *access, AccessKind kind, u32 earlier, u32 released) {
     History before = histories.items[earlier];
-    History entry = {access->program->index, access->program->now,
-                     access->index,          earlier,
-                     before.last_write,      released,
-                     access->exposure,       manner};
+    History entry = {.program = access->program->index,
+                     .event = access->program->now,
+                     .site = access->index,
+                     .earlier = earlier,
+                     .last_write = before.last_write,
+                     .released = released,
+                     .unfenced = access->unfenced,
+                     .kind = kind};
     if (is_covered(earlier, &entry)) return earlier;
-    if (!earlier && manner == PLAIN_WRITE) entry.last_write = histories.count;
-    else entry.manners = before.manners | manner;
+    if (!earlier && kind == PLAIN_WRITE) entry.last_write = histories.count;
+    else entry.kinds = before.kinds | kind;
     if (histories.count == SPLIT - 1) stop(OUT_OF_MEMORY);
     *PUSH(histories) = entry;
     return histories.count - 1;
 }
 
-static Verdict judge(Access *access, i64 region, u32 before, bool succeeds) {
+static Transition transition(Access *access, i64 buffer, u32 before, bool succeeds) {
     Program *program = access->program;
     const Site *site = access->site;
-    Manner manner = succeeds ? manner_of(site) : SHARED_READ;
+    AccessKind kind = succeeds ? kind_of(site) : SHARED_READ;
     u32 released = histories.items[before].released;
-    if (launch->synchronizes && site->flags & ACQUIRES && released && released != program->acquired)
+    if (kernel->synchronizes && site->ordering & ACQUIRES && released &&
+        released != program->acquired)
         program->now = event_after(program->now, program->acquired = released);
 
-    Verdict verdict = {before};
-    if (manner == PLAIN_WRITE) {
-        verdict.rival = find_rival(program, before, conflicts_of(manner) & ~PLAIN_WRITE, region);
-        if (!verdict.rival && (verdict.rival = find_rival(program, before, PLAIN_WRITE, region))) {
-            verdict.if_different = true;
-            verdict.after_same = add_history(access, manner, before, 0);
+    Transition next = {.before = before};
+    if (kind == PLAIN_WRITE) {
+        next.racing = find_racing(program, before, conflicts_of(kind) & ~PLAIN_WRITE, buffer);
+        if (!next.racing && (next.racing = find_racing(program, before, PLAIN_WRITE, buffer))) {
+            next.if_different = true;
+            next.after_same = add_history(access, kind, before, 0);
         }
-        verdict.after = add_history(access, manner, 0, 0);
-        return verdict;
+        next.after = add_history(access, kind, 0, 0);
+        return next;
     }
-    verdict.rival = find_rival(program, before, conflicts_of(manner), region);
+    next.racing = find_racing(program, before, conflicts_of(kind), buffer);
     /* A read-modify-write carries on the releases before it; an atomic store does not. */
     if (site->action == ATOMIC_STORE) released = 0;
-    if (launch->synchronizes && site->flags & RELEASES && manner == SHARED_WRITE)
+    if (kernel->synchronizes && site->ordering & RELEASES && kind == SHARED_WRITE)
         released = released ? event_after(released, program->now) : program->now;
-    verdict.after = add_history(access, manner, before, released);
-    return verdict;
+    next.after = add_history(access, kind, before, released);
+    return next;
 }
 
-/* The runs of a scattered access mostly meet the same few histories, and then share the next. */
-static Verdict recall(Access *access, i64 region, u32 before) {
+/* The runs of a scattered access mostly have the same few histories, so transitions are cached. */
+static Transition cached_transition(Access *access, i64 buffer, u32 before) {
     static struct {
         u64 access;
-        Verdict verdict;
+        Transition next;
     } known[256];
     static u64 accesses;
     if (!access->number) access->number = ++accesses;
     typeof(&known[0]) entry = &known[before % 256];
-    if (entry->access != access->number || entry->verdict.before != before) {
-        entry->verdict = judge(access, region, before, true);
+    if (entry->access != access->number || entry->next.before != before) {
+        entry->next = transition(access, buffer, before, true);
         entry->access = access->number;
     }
-    return entry->verdict;
+    return entry->next;
 }
 
-COLD void report_race(Access *access, u32 rival, i64 lane, i64 region, u64 address, i64 bytes) {
-    History other = histories.items[rival];
+COLD void report_race(Access *access, u32 racing, i64 element, i64 buffer, u64 address, i64 bytes) {
+    History other = histories.items[racing];
     bool first;
     Record *found = record(access->program, RACE, access->index, other.site,
-                           regions[region].storage, lane, &first);
-    if (first) found->region = region, found->address = address, found->values[0] = other.program;
-    touch(found, (Touch){access->program->index, region, address, bytes});
-    if (first) touch(found, (Touch){other.program, region, address, bytes});
+                           buffers[buffer].storage, element, &first);
+    if (first) found->buffer = buffer, found->address = address, found->values[0] = other.program;
+    touch(found, (Touch){access->program->index, buffer, address, bytes});
+    if (first) touch(found, (Touch){other.program, buffer, address, bytes});
 }
 
 static u32 *split(u32 *line) {
@@ -167,19 +173,19 @@ static void find_races(Access *access, Run run, i64 index) {
     u32 *lines =
         share(&shadows[index].lines, ((storage->bytes >> shift) / LINE_GRANULES + 1) * sizeof(u32));
     if (!histories.count) *PUSH(histories) = (History){0};
-    if (access->site->action == STORE && launch->synchronizes && launch->program_threads)
+    if (access->site->action == STORE && kernel->synchronizes && launch->cta_threads)
         note_store(access, run);
 
     const u64 offset = run.address - storage->address,
               end = ((offset + run.count * item - 1) >> shift) + 1;
-    Verdict verdict = {.before = SPLIT};
+    Transition next = {.before = SPLIT};
     for (u64 at = offset >> shift, reported = -1; at < end;) {
         u32 *line = &lines[at / LINE_GRANULES];
         u64 line_end = MIN(end, (at / LINE_GRANULES + 1) * LINE_GRANULES);
         if (line_end - at == LINE_GRANULES && !(*line & SPLIT) && !compares) {
-            if (*line != verdict.before) verdict = recall(access, run.region, *line);
-            if (!verdict.rival) {
-                *line = verdict.after;
+            if (*line != next.before) next = cached_transition(access, run.buffer, *line);
+            if (!next.racing) {
+                *line = next.after;
                 at = line_end;
                 continue;
             }
@@ -187,22 +193,22 @@ static void find_races(Access *access, Run run, i64 index) {
         u32 *cells = split(line);
         for (; at < line_end; at++) {
             u32 *cell = &cells[at % LINE_GRANULES];
-            if (*cell == verdict.before && !verdict.rival && !compares) {
-                *cell = verdict.after;
+            if (*cell == next.before && !next.racing && !compares) {
+                *cell = next.after;
                 continue;
             }
-            u64 element = (MAX(at << shift, offset) - offset) / item,
-                lane = run.lane + element * run.stride;
-            const char *memory = (char *)run.address + element * item;
+            u64 position = (MAX(at << shift, offset) - offset) / item,
+                element = run.element + position * run.stride;
+            const char *memory = (char *)run.address + position * item;
             if (compares)
-                verdict = judge(access, run.region, *cell,
-                                !memcmp(memory, access->compare + lane * item, item));
-            else if (*cell != verdict.before) verdict = recall(access, run.region, *cell);
-            bool same = verdict.if_different && !memcmp(memory, access->data + lane * item, item);
-            if (verdict.rival && !same && element != reported)
-                report_race(access, verdict.rival, lane, run.region, (u64)memory, item),
-                    reported = element;
-            *cell = same ? verdict.after_same : verdict.after;
+                next = transition(access, run.buffer, *cell,
+                                  !memcmp(memory, access->compare + element * item, item));
+            else if (*cell != next.before) next = cached_transition(access, run.buffer, *cell);
+            bool same = next.if_different && !memcmp(memory, access->data + element * item, item);
+            if (next.racing && !same && position != reported)
+                report_race(access, next.racing, element, run.buffer, (u64)memory, item),
+                    reported = position;
+            *cell = same ? next.after_same : next.after;
         }
         merge_if_uniform(line, cells);
     }

@@ -1,10 +1,8 @@
-/* What a worker has to tell: one record for each event and site, however often it recurs. */
+/* A worker's results: one record for each event and site, however often it recurs. */
 
-enum { MAX_TOUCHES = 512, MAX_FOOTPRINT_TOUCHES = 16384 };
-
-/* Count one more lane. `first` says whether it is the earliest so far, by program and then by
+/* Count one more element. `first` says whether it is the earliest so far, by program and then by
  * time, so that the caller fills in its details. */
-static Record *record(Program *program, Event event, i64 site, i64 other, i64 variant, i64 lane,
+static Record *record(Program *program, Event event, i64 site, i64 other, i64 variant, i64 element,
                       bool *first) {
     Worker *worker = program->worker;
     Results *results = &worker->results;
@@ -17,8 +15,10 @@ static Record *record(Program *program, Event event, i64 site, i64 other, i64 va
             found = known, worker->last_record = index;
     }
     bool earliest = !found || program->index < found->program;
-    if (!found) *(found = PUSH(results->records)) = (Record){event, site, other, variant};
-    if (earliest) found->program = program->index, found->lane = lane;
+    if (!found)
+        *(found = PUSH(results->records)) =
+            (Record){.event = event, .site = site, .other = other, .variant = variant};
+    if (earliest) found->program = program->index, found->element = element;
     if (first) *first = earliest;
     found->count++;
     return found;
@@ -28,29 +28,31 @@ static Record *record(Program *program, Event event, i64 site, i64 other, i64 va
 static void touch(Record *found, Touch where) {
     i64 count = found->touches.count;
     Touch *last = count ? &found->touches.items[count - 1] : NULL;
-    if (last && last->program == where.program && last->region == where.region &&
-        last->address + last->count == where.address)
-        last->count += where.count;
+    if (last && last->program == where.program && last->buffer == where.buffer &&
+        last->address + last->bytes == where.address)
+        last->bytes += where.bytes;
     else if (count < (found->event == FOOTPRINT ? MAX_FOOTPRINT_TOUCHES : MAX_TOUCHES))
         *PUSH(found->touches) = where;
 }
 
-/* A marked lane is about to matter. */
-static void reach(Program *program, i64 site, Sink sink, Mark mark, i64 lane, i64 region,
-                  u64 address) {
-    Cause cause = CAUSE(mark);
+/* A tainted element reaches a sink: a store, an address, a mask or a branch. */
+static void report_sink(Program *program, i64 site, Sink sink, Taint taint, i64 element, i64 buffer,
+                        u64 address) {
+    Cause cause = CAUSE(taint);
     if (cause == FAULTED || program->asserted) return;
     if (cause == WRAPPED && sink != TO_ADDRESS && sink != TO_MASK) return;
     if (cause == NOT_FINITE && sink != TO_STORE) return;
-    bool first, loaded = cause == PADDING || cause == UNWRITTEN || cause == STRAY;
-    Record *found = record(program, REACHED, ORIGIN(mark), site, cause << 8 | sink, lane, &first);
-    if (!loaded && region)
-        touch(found, (Touch){program->index, region, address, launch->sites[site].item_bytes});
+    bool first, loaded = cause == PADDING || cause == UNWRITTEN || cause == OUT_OF_VIEW;
+    Record *found =
+        record(program, REACHED_SINK, ORIGIN(taint), site, cause << 8 | sink, element, &first);
+    if (!loaded && buffer)
+        touch(found, (Touch){program->index, buffer, address, kernel->sites[site].item_bytes});
     if (!first) return;
-    Source source = loaded ? program->sources[ORIGIN(mark)] : (Source){0, lane, region, address};
-    found->lane = source.lane, found->region = source.region, found->address = source.address;
+    TaintSource source =
+        loaded ? program->sources[ORIGIN(taint)] : (TaintSource){0, element, buffer, address};
+    found->element = source.element, found->buffer = source.buffer, found->address = source.address;
 }
 
-void tw_branch(Program *program, i64 site, Mark mark) {
-    if (mark) reach(program, site, TO_BRANCH, mark, 0, 0, 0);
+void tw_branch(Program *program, i64 site, Taint taint) {
+    if (taint) report_sink(program, site, TO_BRANCH, taint, 0, 0, 0);
 }

@@ -1,19 +1,19 @@
-/* The fixed schedule, for programs that may wait on each other, and the watch on endless loops.
+/* The fixed schedule, for programs that may wait on each other, and the hang detector.
  *
- * Programs start in order, each on a fiber, and run until they end or go round a loop that polls
- * memory. One that went round without changing anything sleeps until memory changes.
+ * Programs start in order, each on a fiber, and run until they end or finish an iteration of a loop
+ * that polls memory. One whose iteration changed nothing sleeps until memory changes.
  */
 
 enum { STACK_BYTES = 8 << 20, YIELD_FUEL = 1000, BLAME_NS = 200000000 };
-enum { CROWD = 8, PATIENT_SWEEPS = 1024, QUIET_SWEEPS = 4 };
+enum { FEW_WAITING = 8, MAX_SWEEPS = 1024, QUIET_SWEEPS = 4 };
 /* A stack is as large as a thread's, for unoptimized code, but costs only the pages it touches. */
 static const i64 MAX_FIBER_BYTES = 16LL << 30, USUAL_STACK_BYTES = 32 << 10;
 
-typedef enum { FINISHED, READY, ASLEEP, NAPPING } FiberState;
+typedef enum { FINISHED, READY, WAITING, TIMED_WAIT } FiberState;
 
 typedef struct {
     Program program;
-    Touched touched;
+    AccessSet touched;
     ucontext_t context;
     FiberState state;
     i64 site;
@@ -32,8 +32,8 @@ static void made_progress(void) { watch.since_ns = 0, watch.blamed = -1; }
 static void fiber_main(void) {
     for (Fiber *fiber = running;;) {
         Program *program = &fiber->program;
-        char *scratch = (char *)program->sources - launch->scratch_bytes;
-        launch->kernel(program, scratch, arguments, program->ids, program->worker->results.visits);
+        char *scratch = (char *)program->sources - kernel->scratch_bytes;
+        kernel->entry(program, scratch, arguments, program->worker->results.visits);
         publish_overlap(program->touched);
         fiber->state = FINISHED;
         swapcontext(&fiber->context, &scheduler);
@@ -81,7 +81,7 @@ static bool sweep(bool time_out) {
     for (i64 index = 0; index < waiting.count; index++) {
         Fiber *fiber = waiting.items[index];
         bool due = fiber->state == READY || fiber->program.epoch != epoch ||
-                   (time_out && fiber->state == NAPPING);
+                   (time_out && fiber->state == TIMED_WAIT);
         moved |= due;
         if (!due || resume(fiber)) waiting.items[kept++] = fiber;
     }
@@ -89,12 +89,12 @@ static bool sweep(bool time_out) {
     return moved;
 }
 
-/* Let a crowd thin out while it gets somewhere. Otherwise programs would start faster than they
- * end, and a scan that looks back would have ever further to look. */
+/* Resume the waiting fibers while there are many and they make progress. Otherwise programs would
+ * start faster than they end, and a scan that looks back would have ever further to look. */
 static void catch_up(void) {
-    for (i64 sweeps = 0, quiet = 0; sweeps < PATIENT_SWEEPS && quiet < QUIET_SWEEPS;) {
+    for (i64 sweeps = 0, quiet = 0; sweeps < MAX_SWEEPS && quiet < QUIET_SWEEPS;) {
         i64 count = waiting.count, before = epoch;
-        if (!sweep(false) || waiting.count <= CROWD) return;
+        if (!sweep(false) || waiting.count <= FEW_WAITING) return;
         sweeps = waiting.count < count ? 0 : sweeps + 1;
         quiet = waiting.count < count || epoch != before ? 0 : quiet + 1;
     }
@@ -115,7 +115,7 @@ static void run_in_order(Worker *worker) {
     for (i64 position = 0, next_sweep = 0; position < launch->program_count; position++) {
         Fiber *fiber = take_fiber(worker);
         begin_program(&fiber->program, position);
-        fiber->program.now = launch->synchronizes ? event_after(0, 0) : 0;
+        fiber->program.now = kernel->synchronizes ? event_after(0, 0) : 0;
         if (resume(fiber)) *PUSH(waiting) = fiber;
         if (position >= next_sweep) catch_up(), next_sweep = position + waiting.count;
     }
@@ -145,12 +145,12 @@ static void yield(Program *program, FiberState state, i64 site) {
 static bool wait_for_change(Program *program, i64 site, bool may_time_out) {
     if (!launch->ordered) stop(NEEDS_ORDER);
     i64 before = program->epoch;
-    yield(program, may_time_out ? NAPPING : ASLEEP, site);
+    yield(program, may_time_out ? TIMED_WAIT : WAITING, site);
     return program->epoch != before;
 }
 
-/* A `while` loop goes round. `epoch_then` and `polls_then` are from the start of the round. */
-void tw_again(Program *program, i64 site, i64 state_changed, i64 epoch_then, i64 polls_then) {
+/* The end of an iteration of a `while` loop. `epoch_then` and `polls_then` are from its start. */
+void tw_back_edge(Program *program, i64 site, i64 state_changed, i64 epoch_then, i64 polls_then) {
     if (!state_changed && program->epoch == epoch_then) wait_for_change(program, site, false);
     else if (launch->ordered && program->polls != polls_then) yield(program, READY, site);
 }
@@ -159,8 +159,8 @@ i64 tw_differs(const char *left, const char *right, i64 bytes) {
     return memcmp(left, right, bytes) != 0;
 }
 
-/* A loop has burnt its fuel. Past the time limit every round comes here for a moment, and the
- * outermost loop that still goes round is the one that never ends. */
+/* A loop has used up its fuel. Past the time limit, every iteration comes here for a short while,
+ * and the outermost loop that still iterates is the one that never ends. */
 void tw_tick(Program *program, i64 site) {
     if (status != DONE) stop(status);
     i64 now = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
@@ -171,7 +171,7 @@ void tw_tick(Program *program, i64 site) {
         if (launch->ordered && program->polls) yield(program, READY, site);
         return;
     }
-    if (watch.blamed < 0 || launch->sites[site].depth < launch->sites[watch.blamed].depth)
+    if (watch.blamed < 0 || kernel->sites[site].depth < kernel->sites[watch.blamed].depth)
         watch.blamed = site;
     if (overdue < MIN(BLAME_NS, launch->limit_ns)) return;
     record(program, TIME_LIMIT, watch.blamed, 0, 0, 0, NULL);

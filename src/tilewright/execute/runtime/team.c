@@ -27,13 +27,13 @@ static i64 team_size(i64 wanted) {
     return MIN(wanted, MAX_THREADS);
 }
 
-static void *join_team(void *unused) {
+static void *join_team(void *argument UNUSED) {
     i64 member = __atomic_fetch_add(&team_arrivals, 1, __ATOMIC_RELAXED);
     if (member < team_members) team_job(member);
     return NULL;
 }
 
-/* Fewer members than `size` may turn up, but always one. */
+/* Fewer members than `size` may run, but at least one does. */
 static void run_team(i64 size, void (*job)(i64 member)) {
     team_job = job, team_members = size, team_arrivals = 0;
     if (size <= openmp_threads()) {

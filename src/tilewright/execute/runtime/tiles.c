@@ -86,22 +86,22 @@ DEFINE_DOT(tw_dot_float, float)
 DEFINE_DOT(tw_dot_double, double)
 DEFINE_DOT(tw_dot_i32, u32)
 
-/* The least and the greatest lane. */
-#define DEFINE_SPAN(name, type) \
-    void name(const type *values, i64 count, type *span) { \
+/* The least and the greatest element. */
+#define DEFINE_INTERVAL(name, type) \
+    void name(const type *values, i64 count, type *ends) { \
         type low = values[0], high = values[0]; \
-        for (i64 lane = 0; lane < count; lane++) \
-            low = MIN(low, values[lane]), high = MAX(high, values[lane]); \
-        span[0] = low, span[1] = high; \
+        for (i64 at = 0; at < count; at++) \
+            low = MIN(low, values[at]), high = MAX(high, values[at]); \
+        ends[0] = low, ends[1] = high; \
     }
 
-DEFINE_SPAN(tw_span_i8, int8_t)
-DEFINE_SPAN(tw_span_i16, int16_t)
-DEFINE_SPAN(tw_span_i32, i32)
-DEFINE_SPAN(tw_span_i64, i64)
+DEFINE_INTERVAL(tw_interval_i8, int8_t)
+DEFINE_INTERVAL(tw_interval_i16, int16_t)
+DEFINE_INTERVAL(tw_interval_i32, i32)
+DEFINE_INTERVAL(tw_interval_i64, i64)
 
 void tw_histogram(const u64 *values, const u8 *mask, i64 count, i32 *bins, u64 bin_count) {
     memset(bins, 0, bin_count * sizeof *bins);
-    for (i64 lane = 0; lane < count; lane++)
-        if (values[lane] < bin_count && (!mask || mask[lane])) bins[values[lane]]++;
+    for (i64 at = 0; at < count; at++)
+        if (values[at] < bin_count && (!mask || mask[at])) bins[values[at]]++;
 }

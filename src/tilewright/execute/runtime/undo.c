@@ -1,4 +1,5 @@
-/* Keeps each page as it was before its first write, so that a launch can be run again. */
+/* The undo log: keeps each page as it was before its first write, so that a launch can be run
+ * again. */
 
 enum { CHUNK_BYTES = 2 << 20, KEPT_CHUNKS = 16 };
 enum { UNSAVED, LOCKED, SAVED };

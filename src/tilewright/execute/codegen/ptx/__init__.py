@@ -1,4 +1,4 @@
-"""Inline PTX that is straight-line arithmetic on registers. Anything else is declined."""
+"""Inline PTX that is straight-line arithmetic on registers. Anything else is unsupported."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats
 from tilewright.execute.codegen.builder import Builder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowering
-from tilewright.execute.codegen.items import Item
+from tilewright.execute.codegen.lowered import Lowered
 from tilewright.execute.codegen.ptx.instructions import execute
 from tilewright.execute.codegen.ptx.registers import Registers, Unknown, concatenate, slices
 from tilewright.execute.codegen.regions import map_packs
@@ -20,7 +20,7 @@ _WITHOUT_EFFECT = ("griddepcontrol", "nanosleep", ".reg", ".pragma")
 
 
 def _per_register(kind: Type, pack: int) -> int:
-    """Triton packs narrow lanes into 32-bit registers."""
+    """Triton packs narrow elements into 32-bit registers."""
     return min(pack, max(1, 32 // kind.bits))
 
 
@@ -41,32 +41,32 @@ def _run(b: Builder, text: str, registers: Registers) -> None:
             raise Unsupported(f"the inline assembly `{shown[:80]}`") from None
 
 
-def _inline_assembly(context: Context, op: Op, operands: list[Item]) -> list[Item]:
-    b, pack = context.b, op.attributes["packed_element"]
+def _inline_assembly(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, pack = context.b, op.packed_element
     if pack & pack - 1:
-        raise Unsupported(f"inline assembly that packs {pack} lanes")
+        raise Unsupported(f"inline assembly that packs {pack} elements")
     outputs = [
         value.type for value in op.results for _ in range(0, pack, _per_register(value.type, pack))
     ]
 
-    def inputs(lanes: Sequence[Reg]) -> Iterator[Reg]:
+    def inputs(elements: Sequence[Reg]) -> Iterator[Reg]:
         for index, value in enumerate(op.operands):
             count = _per_register(value.type, pack)
             for start in range(index * pack, (index + 1) * pack, count):
-                yield concatenate(b, lanes[start : start + count])
+                yield concatenate(b, elements[start : start + count])
 
-    def function(lanes: list[Reg]) -> list[Reg]:
-        given = [*(constant(0, "i64") for _ in outputs), *inputs(lanes)]
+    def function(elements: list[Reg]) -> list[Reg]:
+        given = [*(constant(0, "i64") for _ in outputs), *inputs(elements)]
         registers = Registers(b, {f"${index}": value for index, value in enumerate(given)})
         # A constraint that is a number ties an input to that output's register.
-        for index, constraint in enumerate(op.attributes["constraints"].split(",")):
+        for index, constraint in enumerate(op.constraints.split(",")):
             if constraint.strip().isdigit():
                 registers.write(f"${constraint.strip()}", given[index])
-        _run(b, op.attributes["asm_string"], registers)
+        _run(b, op.asm_string, registers)
         return [
-            b.cast("bitcast", lane, floats.held_as(kind))
+            b.cast("bitcast", element, floats.held_as(kind))
             for index, kind in enumerate(outputs)
-            for lane in slices(
+            for element in slices(
                 b, registers.read(f"${index}", "b64"), kind.bits, _per_register(kind, pack)
             )
         ]

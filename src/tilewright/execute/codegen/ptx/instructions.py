@@ -155,30 +155,30 @@ def _flush(b: Builder, x: Reg, form: Form, element: str) -> Reg:
 def _unpack(b: Builder, bits: Reg, kind: str, form: Form) -> list[Reg]:
     element, count = _ELEMENTS[kind.removesuffix("x2")], 1 + kind.endswith("x2")
     held = {"f32": "float", "f64": "double"}.get(element)
-    lanes = (
+    parts = (
         [b.op("lshr", bits, 4 * at) for at in range(2)]
         if element == "f4E2M1FN"
         else slices(b, bits, bits.bits // count, count)
     )
     wide = (
-        b.cast("bitcast", lane, held) if held else floats.widen(b, lane, element) for lane in lanes
+        b.cast("bitcast", part, held) if held else floats.widen(b, part, element) for part in parts
     )
     return [
-        _flush(b, lane, form, element) if form.name != "cvt" or element == "f32" else lane
-        for lane in wide
+        _flush(b, part, form, element) if form.name != "cvt" or element == "f32" else part
+        for part in wide
     ]
 
 
-def _pack(b: Builder, lanes: list[Reg], kind: str, form: Form) -> Reg:
+def _pack(b: Builder, parts: list[Reg], kind: str, form: Form) -> Reg:
     element, packed = _ELEMENTS[kind.removesuffix("x2")], []
-    for lane in lanes:
+    for part in parts:
         if "sat" in form.modifiers:
-            lane = b.intrinsic("minnum", b.intrinsic("maxnum", lane, 0), 1)
+            part = b.intrinsic("minnum", b.intrinsic("maxnum", part, 0), 1)
         if "relu" in form.modifiers:
-            lane = b.intrinsic("maximum", lane, 0)
-        lane = _flush(b, lane, form, element) if form.name != "cvt" or element == "f32" else lane
-        packed.append(floats.narrow(b, lane, element, toward_zero="rz" in form.modifiers))
-    return concatenate(b, packed, width_of(kind) // len(lanes))
+            part = b.intrinsic("maximum", part, 0)
+        part = _flush(b, part, form, element) if form.name != "cvt" or element == "f32" else part
+        packed.append(floats.narrow(b, part, element, toward_zero="rz" in form.modifiers))
+    return concatenate(b, packed, width_of(kind) // len(parts))
 
 
 def _float_arithmetic(b: Builder, form: Form, operands: list[Reg]) -> Reg:
@@ -199,14 +199,14 @@ def _float_arithmetic(b: Builder, form: Form, operands: list[Reg]) -> Reg:
     if "NaN" in form.modifiers:
         function = intrinsic(form.name + "imum")
     results = []
-    for lanes in zip(*(_unpack(b, operand, kind, form) for operand in operands), strict=True):
+    for parts in zip(*(_unpack(b, operand, kind, form) for operand in operands), strict=True):
         if directed:
             operation = Rounded[form.name.replace("mad", "fma").upper()]
             results.append(
-                libdevice.rounded(b, operation, _DIRECTED[min(directed)], lanes[0].type, *lanes)
+                libdevice.rounded(b, operation, _DIRECTED[min(directed)], parts[0].type, *parts)
             )
         else:
-            results.append(function(b, *lanes))
+            results.append(function(b, *parts))
     return _pack(b, results, kind, form)
 
 
@@ -222,14 +222,14 @@ def _convert(b: Builder, form: Form, operands: list[Reg]) -> Reg:
         return b.resize(
             b.resize(x, f"i{width_of(target)}", signed=signed), "i64", signed=target[0] == "s"
         )
-    lanes = [lane for operand in reversed(operands) for lane in _unpack(b, operand, source, form)]
+    parts = [part for operand in reversed(operands) for part in _unpack(b, operand, source, form)]
     for mode in form.modifiers & _TO_INTEGRAL.keys():
-        lanes = [b.intrinsic(_TO_INTEGRAL[mode], lane) for lane in lanes]
+        parts = [b.intrinsic(_TO_INTEGRAL[mode], part) for part in parts]
     if not _element(target):
         form.allow("ftz", "sat", *_TO_INTEGRAL)
         signed, bits = target[0] == "s", width_of(target)
         whole = b.resize(
-            floats.to_integer(b, lanes[0], max(bits, 16), signed=signed), "i64", signed=signed
+            floats.to_integer(b, parts[0], max(bits, 16), signed=signed), "i64", signed=signed
         )
         if bits == 8:
             whole = b.intrinsic("smin", b.intrinsic("smax", whole, -128), 127 if signed else 255)
@@ -239,10 +239,10 @@ def _convert(b: Builder, form: Form, operands: list[Reg]) -> Reg:
         rounding = (
             "away" if "rna" in form.modifiers else "zero" if "rz" in form.modifiers else "even"
         )
-        return concatenate(b, [floats.to_tf32(b, lanes[0], rounding)])
+        return concatenate(b, [floats.to_tf32(b, parts[0], rounding)])
     saturates = ("satfinite",) if target.startswith("e") else ()
     form.allow("rn", "rz", "ftz", "sat", "relu", *saturates, *_TO_INTEGRAL)
-    return _pack(b, lanes, target, form)
+    return _pack(b, parts, target, form)
 
 
 def _compare(b: Builder, form: Form, x: Reg, y: Reg) -> list[Reg]:

@@ -43,7 +43,7 @@ def slices(b: Builder, whole: Reg, bits: int, count: int) -> list[Reg]:
 
 
 class Registers:
-    """While there is a `guard`, writes take effect only in the lanes where it is true."""
+    """The register file. A write takes effect only where `guard`, if there is one, is true."""
 
     def __init__(self, b: Builder, values: dict[str, Reg]) -> None:
         self._b, self._values = b, values

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from execute.lanewise import GROUPS, ulps_apart
+from execute.elementwise import GROUPS, ulps_apart
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: f"{group.name}-{group.dtype}")
-def test_lanewise_operations_give_pytorchs_results(gpu, group):
+def test_elementwise_operations_give_pytorchs_results(device, group):
     if group.ulps and os.environ.get("TILEWRIGHT_TEST_GPU"):
         pytest.skip("a GPU approximates these; benchmarks/gpu_numbers.py measures by how much")
     errors = map(ulps_apart, group.run(), group.expected())

@@ -1,6 +1,6 @@
-"""Lane-wise expressions of x, y and z, each with what PyTorch says that it should give.
+"""Elementwise expressions of x, y and z, each with what PyTorch says that it should give.
 
-`test_lanewise.py` compares the executor with PyTorch, and `benchmarks/gpu_numbers.py` with a GPU.
+`test_elementwise.py` compares the executor with PyTorch, `benchmarks/gpu_numbers.py` with a GPU.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from execute.scripts import define
 
-LANES = 4096
+NUMEL = 4096
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "int64"]
 SPECIAL = [
@@ -46,23 +46,23 @@ class Group:
         if self.low is not None:
             return [
                 (
-                    torch.rand(LANES, generator=generator, dtype=torch.float64)
+                    torch.rand(NUMEL, generator=generator, dtype=torch.float64)
                     * (self.high - self.low)
                     + self.low
                 ).to(dtype)
                 for _ in range(3)
             ]
         if dtype.itemsize == 1 and dtype.is_floating_point:
-            return [torch.arange(LANES).to(torch.uint8).view(dtype)] * 3
+            return [torch.arange(NUMEL).to(torch.uint8).view(dtype)] * 3
         if dtype.is_floating_point:
             edges = torch.tensor(SPECIAL + [1e-40, -1e-40] * (self.ulps == 0), dtype=torch.float64)
-            drawn = torch.randn(3, LANES, generator=generator, dtype=torch.float64)
-            drawn *= 2.0 ** torch.randint(-12, 12, (3, LANES), generator=generator)
+            drawn = torch.randn(3, NUMEL, generator=generator, dtype=torch.float64)
+            drawn *= 2.0 ** torch.randint(-12, 12, (3, NUMEL), generator=generator)
         else:
             limits = torch.iinfo(dtype)
             edges = torch.tensor([0, 1, -1, 2, 7, limits.min + 1, limits.max])
-            drawn = torch.randint(limits.min + 1, limits.max, (3, LANES), generator=generator)
-            drawn >>= torch.randint(0, limits.bits, (3, LANES), generator=generator)
+            drawn = torch.randint(limits.min + 1, limits.max, (3, NUMEL), generator=generator)
+            drawn >>= torch.randint(0, limits.bits, (3, NUMEL), generator=generator)
         pairs = torch.cartesian_prod(edges, edges).T
         drawn[:2, : pairs.shape[1]] = pairs
         return list(drawn.to(dtype))
@@ -75,7 +75,7 @@ class Group:
 
     def run(self):
         outputs = [
-            torch.zeros(LANES * x.itemsize, dtype=torch.uint8).cuda().view(x.dtype)
+            torch.zeros(NUMEL * x.itemsize, dtype=torch.uint8).cuda().view(x.dtype)
             for x in self.expected()
         ]
         names = ", ".join(f"out{index}" for index in range(len(outputs)))
@@ -90,7 +90,7 @@ class Group:
                 for index, text in enumerate(self.expressions)
             ),
         ]
-        define("\n".join(lines))["kernel"][(LANES // 512,)](
+        define("\n".join(lines))["kernel"][(NUMEL // 512,)](
             *(x.cuda() for x in self.inputs()), *outputs
         )
         return [output.cpu() for output in outputs]

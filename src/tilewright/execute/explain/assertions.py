@@ -1,43 +1,44 @@
-"""Claims that turned out false, kernels that never end, and descriptors as they were used."""
+"""Failed assertions, false hints, hangs, and the values that descriptors were given."""
 
 from dataclasses import replace
 
 from tilewright.execute.abi import Event
-from tilewright.execute.explain.marks import division
-from tilewright.execute.explain.scene import Scene, plural
+from tilewright.execute.explain.context import DiagnosticContext, plural
+from tilewright.execute.explain.taints import division
 from tilewright.execute.results import Record
 from tilewright.finding import DescriptorUse, Finding, Severity
+from tilewright.ir.simplify import Hint
 
 _HINTS = {
-    "DIVISIBILITY": "multiple_of",
-    "CONTIGUITY": "max_contiguous",
-    "CONSTANCY": "max_constancy",
+    Hint.DIVISIBILITY: "multiple_of",
+    Hint.CONTIGUITY: "max_contiguous",
+    Hint.CONSTANCY: "max_constancy",
 }
 _REMOVE_HINT = "remove the hint, or apply it only to the shapes for which it holds"
 
 
-def failure(scene: Scene, record: Record) -> Finding:
-    details = scene.compiled.sites[record.site].details
-    if details["claim"] == "divisor":
-        message = f"integer {division(scene, record)} by zero"
-        cure = "return early where the divisor is zero, or divide by `tl.maximum(d, 1)`"
-        return scene.finding("division-by-zero", "error", message, record, help=cure)
-    if details["claim"] == "assumption":
+def failure(context: DiagnosticContext, record: Record) -> Finding:
+    details = context.compiled.sites[record.site].details
+    if details["check"] == "divisor":
+        message = f"integer {division(context, record)} by zero"
+        advice = "return early where the divisor is zero, or divide by `tl.maximum(d, 1)`"
+        return context.finding("division-by-zero", "error", message, record, help=advice)
+    if details["check"] == "assumption":
         notes = ("the compiler may drop masks and branches because of it",)
-        return scene.finding(
+        return context.finding(
             "bad-hint", "error", "this `assume` is false", record, notes=notes, help=_REMOVE_HINT
         )
     message = "assertion failed" + (f": {details['message']}" if details["message"] else "")
-    return scene.finding("assertion", "error", message, record)
+    return context.finding("assertion", "error", message, record)
 
 
-def false_hint(scene: Scene, record: Record) -> Finding:
-    site = scene.compiled.sites[record.site]
+def false_hint(context: DiagnosticContext, record: Record) -> Finding:
+    site = context.compiled.sites[record.site]
     details, (value, previous, *_) = site.details, record.values
     hint, amount = details["hint"], details["amount"]
-    if hint == "DIVISIBILITY" and details["pointer"]:
+    if hint == Hint.DIVISIBILITY and details["pointer"]:
         fact = f"the address is {plural(value % amount, 'byte')} past a multiple of {amount}"
-    elif hint == "DIVISIBILITY":
+    elif hint == Hint.DIVISIBILITY:
         fact = f"{'a run starts at' if site.shape else 'the value is'} {value:,}"
     elif details["pointer"]:
         fact = f"an address is {value - previous:,} bytes from the one before it, within a group"
@@ -45,41 +46,34 @@ def false_hint(scene: Scene, record: Record) -> Finding:
         fact = f"{value:,} follows {previous:,} within a group"
     axis = f" along axis {details['axis']}" if len(site.shape) > 1 else ""
     if record.variant:
-        note = (
-            "the compiler may merge neighbouring lanes into one wide access, at the wrong address"
-        )
+        note = "the compiler may merge adjacent elements into one wide access, at the wrong address"
     else:
         note = "it holds as far as a 16-byte access needs, so today's compiler cannot act on it"
     message = f"`{_HINTS[hint]}` of {amount} is false{axis}: {fact}"
     severity: Severity = "error" if record.variant else "warning"
-    return scene.finding("bad-hint", severity, message, record, notes=(note,), help=_REMOVE_HINT)
+    return context.finding("bad-hint", severity, message, record, notes=(note,), help=_REMOVE_HINT)
 
 
-def hang(scene: Scene, records: list[Record]) -> Finding:
+def hang(context: DiagnosticContext, records: list[Record]) -> Finding:
     first = min(records, key=lambda record: (record.program, record.site))
     if first.event == Event.TIME_LIMIT:
-        message = (
-            f"this loop was still running when no program had ended for {scene.hang_seconds:g} "
-            "seconds"
-        )
-        cure = (
+        limit = f"{context.hang_seconds:g} seconds"
+        message = f"this loop was still running when no program had ended for {limit}"
+        advice = (
             "check the loop's condition and step; if the kernel is only slow, "
             "raise `--hang-seconds`"
         )
-        return scene.finding("hang", "error", message, replace(first, count=1), help=cure)
-    others = {
-        scene.line(record.site): record
-        for record in records
-        if scene.line(record.site) != scene.line(first.site)
-    }
+        return context.finding("hang", "error", message, replace(first, count=1), help=advice)
+    others = {context.line(record.site): record for record in records}
+    del others[context.line(first.site)]
     waiting = sum(record.count for record in records)
-    return scene.finding(
+    return context.finding(
         "hang",
         "error",
         "no program can make progress: this loop repeats without anything changing",
         replace(first, count=1),
         related=tuple(
-            scene.related(r.site, f"program {scene.program(r.program)} waits here")
+            context.related(r.site, f"program {context.program(r.program)} waits here")
             for r in others.values()
         ),
         notes=(f"stuck: {plural(waiting, 'program')}; all others have ended",),
@@ -90,12 +84,12 @@ def hang(scene: Scene, records: list[Record]) -> Finding:
     )
 
 
-def descriptor(scene: Scene, record: Record) -> DescriptorUse:
-    site = scene.compiled.sites[record.site]
+def descriptor(context: DiagnosticContext, record: Record) -> DescriptorUse:
+    site = context.compiled.sites[record.site]
     rank = len(site.shape)
     return DescriptorUse(
         action=site.details["action"],
-        frames=scene.frames(record.site),
+        frames=context.frames(record.site),
         element=site.details["element"],
         item_bytes=site.item_bytes,
         block_shape=site.shape,
@@ -103,5 +97,5 @@ def descriptor(scene: Scene, record: Record) -> DescriptorUse:
         inner_offset=record.values[1],
         shape=record.values[2 : 2 + rank],
         strides=record.values[2 + rank : 2 + 2 * rank],
-        program=scene.program(record.program),
+        program=context.program(record.program),
     )

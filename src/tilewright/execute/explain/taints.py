@@ -1,11 +1,11 @@
-"""Faults that count only once a lane's value matters: they are shown where they begin."""
+"""Faults that count only if their taint reaches a sink. Each is shown at its source."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tilewright.execute.abi import Cause, Sink
-from tilewright.execute.explain.scene import Scene, element, noun, offset_in, quoted
+from tilewright.execute.explain.context import DiagnosticContext, element, noun, offset_in, quoted
 from tilewright.execute.results import Record
 from tilewright.finding import Finding, Related
 from tilewright.ir.simplify import Action
@@ -32,7 +32,9 @@ def sink_of(record: Record) -> str:
     return _SINKS[Sink(record.variant & 0xFF)]
 
 
-def findings(scene: Scene, reached: list[Record], unwritten: list[Record]) -> Iterator[Finding]:
+def findings(
+    context: DiagnosticContext, reached: list[Record], unwritten: list[Record]
+) -> Iterator[Finding]:
     origins = defaultdict(list)
     for record in reached:
         origins[record.site, cause_of(record)].append(record)
@@ -40,105 +42,101 @@ def findings(scene: Scene, reached: list[Record], unwritten: list[Record]) -> It
         first = min(records, key=lambda record: (record.program, record.other))
         if cause == Cause.UNWRITTEN:
             read = [each for record in unwritten if record.site == site for each in record.ranges]
-            yield _unwritten(scene, replace(first, ranges=tuple(read)))
+            yield _unwritten(context, replace(first, ranges=tuple(read)))
         elif cause in _EXPLAINERS:
-            yield _EXPLAINERS[cause](scene, first)
+            yield _EXPLAINERS[cause](context, first)
 
 
-def _use(scene: Scene, record: Record, what: str) -> tuple[Related, ...]:
+def _use(context: DiagnosticContext, record: Record, what: str) -> tuple[Related, ...]:
     if record.other == record.site:
         return ()
-    return (scene.related(record.other, f"{what} reaches {sink_of(record)} here"),)
+    return (context.related(record.other, f"{what} reaches {sink_of(record)} here"),)
 
 
-def _unwritten(scene: Scene, record: Record) -> Finding:
-    site, tensor = scene.compiled.sites[record.site], scene.tensors[record.region]
+def _unwritten(context: DiagnosticContext, record: Record) -> Finding:
+    site, tensor = context.compiled.sites[record.site], context.tensors[record.buffer]
     assert tensor is not None
-    related = _use(scene, record, "the value")
+    related = _use(context, record, "the value")
     if allocated_at := tensor.storage.written.allocated_at:
         related += (Related(allocated_at, "allocated here"),)
-    cure = "write those elements first, mask them off, or allocate with `torch.zeros`"
+    advice = "write those elements first, mask them off, or allocate with `torch.zeros`"
     if site.action == Action.ATOMIC_UPDATE:
-        cure = (
+        advice = (
             "an atomic updates what is already there: allocate with `torch.zeros` or `torch.full`"
         )
     message = f"{noun(site)} reads memory of {quoted(tensor)} that was never written"
     notes = (f"the first such read is of {element(tensor, record.address)}",)
-    return scene.finding(
-        "uninitialized", "error", message, record, related=related, notes=notes, help=cure
+    return context.finding(
+        "uninitialized", "error", message, record, related=related, notes=notes, help=advice
     )
 
 
-def _padding(scene: Scene, record: Record) -> Finding:
-    return scene.finding(
+def _padding(context: DiagnosticContext, record: Record) -> Finding:
+    return context.finding(
         "uninitialized",
         "warning",
-        f"masked lanes of this load have no `other`, and reach {sink_of(record)}",
+        f"masked elements of this load have no `other`, and reach {sink_of(record)}",
         record,
-        related=_use(scene, record, "the value"),
+        related=_use(context, record, "the value"),
         notes=("today's compilers give zeros there, but Triton leaves the value undefined",),
         help="pass `other=` with a value that is neutral for what follows",
     )
 
 
-def _wrapped(scene: Scene, record: Record) -> Finding:
-    details, tensor = scene.compiled.sites[record.site].details, scene.tensors[record.region]
+def _wrapped(context: DiagnosticContext, record: Record) -> Finding:
+    details, tensor = context.compiled.sites[record.site].details, context.tensors[record.buffer]
     kind = f"{'int' if details['signed'] else 'uint'}{details['bits']}"
-    notes = (
-        (f"the lane then points at offset {offset_in(tensor, record.address):,}",) if tensor else ()
-    )
+    offset = tensor and offset_in(tensor, record.address)
+    notes = (f"the element then points at offset {offset:,}",) if tensor else ()
     if details["op"] == "arith.trunci":
-        cure = "keep the index in its wider type"
+        advice = "keep the index in its wider type"
     elif details["bits"] < 64:
-        cure = "convert an operand first, with `.to(tl.int64)`"
+        advice = "convert an operand first, with `.to(tl.int64)`"
     else:
-        cure = "check the operands: no tensor is this large"
-    return scene.finding(
+        advice = "check the operands: no tensor is this large"
+    return context.finding(
         "index-overflow",
         "error",
         f"this {_ARITHMETIC[details['op']]} overflows {kind}, "
         f"and the result reaches {sink_of(record)}",
         record,
-        lanes_of=record.other,
-        related=_use(scene, record, "the wrapped value"),
+        shape_of=record.other,
+        related=_use(context, record, "the wrapped value"),
         notes=notes,
-        help=cure,
+        help=advice,
     )
 
 
-def _divided(scene: Scene, record: Record) -> Finding:
-    return scene.finding(
+def _divided(context: DiagnosticContext, record: Record) -> Finding:
+    return context.finding(
         "division-by-zero",
         "error",
-        f"integer {division(scene, record)} by zero, and the result reaches {sink_of(record)}",
+        f"integer {division(context, record)} by zero, and the result reaches {sink_of(record)}",
         record,
-        lanes_of=record.other,
-        related=_use(scene, record, "the result"),
+        shape_of=record.other,
+        related=_use(context, record, "the result"),
         help=(
             "replace the zero divisors first, as in `tl.where(d == 0, 1, d)`, "
-            "or mask those lanes off"
+            "or mask those elements off"
         ),
     )
 
 
-def division(scene: Scene, record: Record) -> str:
-    return "remainder" if "rem" in scene.compiled.sites[record.site].details["op"] else "division"
+def division(context: DiagnosticContext, record: Record) -> str:
+    return "remainder" if "rem" in context.compiled.sites[record.site].details["op"] else "division"
 
 
-def _not_finite(scene: Scene, record: Record) -> Finding:
-    tensor = scene.tensors[record.region]
-    notes = (
-        (f"it is first stored to {element(tensor, record.address)} of {quoted(tensor)}",)
-        if tensor
-        else ()
-    )
-    return scene.finding(
+def _not_finite(context: DiagnosticContext, record: Record) -> Finding:
+    tensor = context.tensors[record.buffer]
+    place = tensor and f"{element(tensor, record.address)} of {quoted(tensor)}"
+    notes = (f"it is first stored to {place}",) if place else ()
+    return context.finding(
         "nan",
         "error",
         "this line makes a NaN or an infinity that its inputs did not have, and it is stored",
         record,
-        lanes_of=record.other,
-        related=_use(scene, record, "the value"),
+        shape_of=record.other,
+        related=_use(context, record, "the value"),
         notes=notes,
         help="keep the inputs in range: add an epsilon, subtract the maximum, or use a wider type",
     )

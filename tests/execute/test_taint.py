@@ -35,7 +35,7 @@ def test_a_wrap_counts_only_if_it_reaches_an_address(index, overflows):
 
 
 @pytest.mark.parametrize(("rows", "overflows"), [(2, False), (3, True)])
-def test_a_wrap_in_a_lane_that_is_masked_off_is_harmless(rows, overflows):
+def test_a_wrap_in_an_element_that_is_masked_off_is_harmless(rows, overflows):
     source = f"""
         @triton.jit
         def kernel(x_ptr, rows, stride):
@@ -78,7 +78,7 @@ def test_a_wrap_is_followed_round_a_loop_and_into_a_mask():
     ],
 )
 @pytest.mark.parametrize(("mask", "severity"), [("None", "error"), ("at < 10", "warning")])
-def test_an_undefined_lane_counts_only_if_it_reaches_a_store_an_address_or_a_branch(
+def test_an_undefined_element_counts_only_if_it_reaches_a_store_an_address_or_a_branch(
     use, matters, mask, severity
 ):
     source = f"""
@@ -130,7 +130,7 @@ def test_an_atomic_update_reads_its_target(atomic, matters):
 
 
 @pytest.mark.parametrize(("first", "matters"), [(0, True), (1, False)])
-def test_a_tensors_zero_divisor_counts_only_in_a_lane_that_matters(first, matters):
+def test_a_tensors_zero_divisor_counts_only_in_an_element_that_matters(first, matters):
     source = f"""
         @triton.jit
         def kernel(out_ptr, first):

@@ -55,7 +55,9 @@ def element(tensor: Tensor, address: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class DiagnosticContext:
+    """The launch that records belong to. `tensors[i]` is the tensor of buffer i."""
+
     launch: Launch
     compiled: Compiled
     tensors: Sequence[Tensor | None]
@@ -83,7 +85,7 @@ class Scene:
                 count=max(1, each.bytes // tensor.item_bytes),
             )
             for each in ranges
-            if (own := self.tensors[each.region]) and own.storage.address == tensor.storage.address
+            if (own := self.tensors[each.buffer]) and own.storage.address == tensor.storage.address
         )
 
     def finding(
@@ -93,12 +95,12 @@ class Scene:
         message: str,
         record: Record,
         *,
-        lanes_of: int | None = None,
+        shape_of: int | None = None,
         **rest: Any,
     ) -> Finding:
-        """A finding at a record's site. Its lane may belong to another, `lanes_of`."""
-        shape = self.compiled.sites[record.site if lanes_of is None else lanes_of].shape
-        tensor = self.tensors[record.region]
+        """A finding at a record's site. Its element may index the tile of the site `shape_of`."""
+        shape = self.compiled.sites[record.site if shape_of is None else shape_of].shape
+        tensor = self.tensors[record.buffer]
         return Finding(
             kind=kind,
             severity=severity,
@@ -107,7 +109,7 @@ class Scene:
             frames=self.frames(record.site) + self.launch.frames,
             tensor=tensor.view if tensor else None,
             program=self.program(record.program),
-            lane=tuple(map(int, np.unravel_index(record.lane, shape))) if shape else None,
+            lane=tuple(map(int, np.unravel_index(record.element, shape))) if shape else None,
             count=record.count,
             touches=self.touches(tensor, record.ranges) if tensor else (),
             **rest,

@@ -1,0 +1,175 @@
+"""Constants and elementwise operations: their lazy tiles, and the checks made on them."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tilewright.errors import Unsupported
+from tilewright.execute.abi import Cause
+from tilewright.execute.codegen import arithmetic, floats, intervals, strides, taints, tiles
+from tilewright.execute.codegen.arithmetic import Rule
+from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen.functions import multiply_add
+from tilewright.execute.codegen.lowered import Interval, Lowered, worst
+from tilewright.execute.codegen.tiles import Tile
+from tilewright.ir import Op, Trait
+
+_DIVISIONS = frozenset(
+    f"arith.{name}" for name in ["divsi", "divui", "remsi", "remui", "ceildivsi", "floordivsi"]
+)
+
+
+def _constant(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, value, kind = context.b, op.value, op.result.type
+    bits = tiles.log2(kind.numel)
+    if not isinstance(value, tuple):
+        return [Lowered(tiles.uniform(floats.literal(b, value, kind), bits))]
+    if not (kind.is_integer or kind.is_float):
+        raise Unsupported(f"a constant of {kind.element}")
+    # Compile-time folding made this table. It is padded because tiles are read in wide loads.
+    table = np.array([*value, *[0] * tiles.WIDEST_LOAD], np.float64 if kind.is_float else np.int64)
+    wide = tiles.stored(b.data(table.tobytes()), "double" if kind.is_float else "i64", bits)
+
+    def convert(x: Reg) -> Reg:
+        return (
+            floats.narrow(b, x, kind.element) if kind.is_float else b.cast("trunc", x, kind.element)
+        )
+
+    return [Lowered(tiles.computed(b, floats.held_as(kind), convert, [wide]))]
+
+
+def _poison(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    kinds = [result.type for result in op.results]
+    zeros = [
+        tiles.uniform(constant(0, floats.held_as(kind)), tiles.log2(kind.numel)) for kind in kinds
+    ]
+    return [Lowered(zero, buffer_id=tiles.uniform(constant(0, "i32"), zero.bits)) for zero in zeros]
+
+
+def _range(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    bits = tiles.log2(op.end - op.start)
+    interval = Interval(constant(op.start, "i32"), constant(op.end - 1, "i32"))
+    tile = tiles.counting(op.start, bits) if bits else tiles.uniform(interval.low)
+    return [Lowered(tile, interval=interval, steps=strides.of_range(bits))]
+
+
+def _grid(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, axes = context.b, context.field("ids" if op.name == "tt.get_program_id" else "grid")
+    return [Lowered(tiles.uniform(b.load(b.at(axes, "i32", op.axis), "i32")))]
+
+
+def _fused(context: Context, op: Op) -> tuple[Rule, list[Lowered]] | None:
+    """A sum with a product in it is one fused operation on a GPU, and so is rounded once."""
+    if not context.variant.fuses or op.name not in ("arith.addf", "arith.subf"):
+        return None
+    facts = context.facts
+    sides = [side for side in (0, 1) if facts.can_fuse(op.operands[side], op)]
+    if not sides:
+        return None
+    side = min(sides, key=lambda side: len(facts.users[op.operands[side]]))
+
+    def fuse(b: Builder, x: Reg, y: Reg, z: Reg) -> Reg:
+        if op.name == "arith.subf":
+            x, z = (b.op("fsub", -0.0, x), z) if side else (x, b.op("fsub", -0.0, z))
+        return multiply_add(b, x, y, z)
+
+    values = [*facts.definitions[op.operands[side]].operands, op.operands[1 - side]]
+    rule = arithmetic.on_wide_floats(op, Rule(fuse), [value.type.element for value in values])
+    return rule, [context.lowered[value] for value in values]
+
+
+def _elementwise(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
+    b, kind = context.b, op.result.type
+    rule, inputs = _fused(context, op) or (arithmetic.rule_for(op, context.variant), operands)
+    function = partial(rule.function, b)
+    data = tiles.computed(b, floats.held_as(kind), function, [x.data for x in inputs], rule.cost)
+    indexing = op.result in context.facts.indexing
+    if rule.cost >= arithmetic.COSTLY and (indexing or context.variant.finds_nans):
+        data = tiles.kept(b, data)
+    result = Lowered(data, taints.inherited(context, op, operands))
+
+    if kind.is_pointer:
+        result = replace(result, buffer_id=_buffer_id(b, op, operands))
+    if indexing:
+        result = _follow_index(context, op, operands, result)
+    if op.name in _DIVISIONS:
+        result = _check_divisor(context, op, operands[1], result)
+    if kind.is_float and not op.has(Trait.CAST) and op.name != "arith.select":
+        context.count_flops(op, kind.numel * (2 if op.name == "math.fma" else 1))
+    if kind.is_float and context.variant.finds_nans and "bitcast" not in op.name:
+        pairs = zip(operands, op.operands, strict=True)
+        classes = [taints.float_class(b, x.data, value.type) for x, value in pairs]
+        result = taints.follow_nans(context, op, result, kind, taints.worst_class(b, classes))
+    return [result]
+
+
+def _buffer_id(b: Builder, op: Op, operands: list[Lowered]) -> Tile:
+    buffer_ids = [operand.buffer_id for operand in operands if operand.buffer_id]
+    if op.name == "tt.int_to_ptr":
+        return locate(b, operands[0].data)
+    if op.name == "arith.select" and buffer_ids[0].uniform != (buffer_ids[1].uniform or False):
+        return tiles.computed(b, "i32", b.select, [operands[0].data, *buffer_ids])
+    return buffer_ids[0]
+
+
+def locate(b: Builder, addresses: Tile) -> Tile:
+    compact, left = tiles.distinct(addresses)
+    found = b.buffer("i32", compact.numel)
+    b.call("tw_locate", tiles.in_memory(b, compact, "located"), found, compact.numel)
+    return tiles.moved(tiles.loaded(b, found, "i32", compact.bits), addresses.bits, left)
+
+
+def _follow_index(context: Context, op: Op, operands: list[Lowered], result: Lowered) -> Lowered:
+    """Work out what is known of a value that may reach an address or a mask."""
+    b, kind, varies = context.b, op.result.type, result.data.uniform is None
+    if kind.bits == 1:
+        all_true = intervals.always_true(b, op, operands) if varies else FALSE
+        return replace(result, all_true=all_true)
+    result = replace(result, steps=strides.after(op, operands))
+    if not op.has(Trait.WRAPS) or op.attributes.get("modular"):
+        known = intervals.exact(b, op, operands) if varies and kind.is_integer else None
+        return replace(result, interval=known)
+    signed = context.facts.indexing[op.result]
+    if op.name == "arith.trunci" and not signed:
+        return result
+    interval, may_wrap = intervals.wrapping(b, op, operands, signed=signed)
+    if not context.variant.tracks_taint:
+        context.deoptimize_if(may_wrap)
+        return replace(result, interval=interval)
+    details = {"op": op.name, "bits": kind.bits, "signed": signed}
+    site = context.site(op, shape=kind.shape, details=details)
+    test = partial(taints.wraps, b, op, signed=signed)
+    wrapped = tiles.computed(b, "i1", test, [result.data, *(x.data for x in operands)], 4)
+    fresh = taints.where(b, may_wrap, wrapped, context.taint_label(Cause.WRAPPED, site))
+    taint = taints.first_only(b, result.taint, fresh)
+    return replace(result, interval=intervals.unless(b, may_wrap, interval), taint=taint)
+
+
+def _check_divisor(context: Context, op: Op, divisor: Lowered, result: Lowered) -> Lowered:
+    b = context.b
+    possible = intervals.may_be_zero(b, divisor)
+    if possible.known == 0:
+        return result
+    if not context.variant.tracks_taint:
+        context.deoptimize_if(possible)
+        return result
+    site = context.site(op, shape=op.result.type.shape, details={"check": "divisor", "op": op.name})
+    zero = tiles.computed(b, "i1", lambda y: b.compare("eq", y, 0), [divisor.data])
+    if not op.result.type.shape:
+        with b.when(possible):
+            context.require(site, tiles.uniform(FALSE), divisor.taint, asserts=False)
+    label = context.taint_label(Cause.DIVIDED if op.result.type.shape else Cause.FAULTED, site)
+    fresh = taints.where(b, possible, zero, label)
+    return replace(result, taint=worst(b, [result.taint, fresh], zero.bits))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(arithmetic.NAMES, _elementwise),
+    "arith.constant": _constant,
+    "tt.get_num_programs": _grid,
+    "tt.get_program_id": _grid,
+    "tt.make_range": _range,
+    "ub.poison": _poison,
+}

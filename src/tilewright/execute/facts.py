@@ -1,0 +1,149 @@
+"""What can be known about a kernel before it runs, so that it pays only for checks it needs."""
+
+from collections.abc import Iterable, Iterator
+
+from tilewright.finding import in_triton
+from tilewright.ir import Block, DefUse, Op, Trait, Value, closure, names_with
+from tilewright.ir.simplify import Action, Ordering
+
+_POINTER_CASTS = {"tt.int_to_ptr", "tt.ptr_to_int"}
+_COPIES = names_with(Trait.REARRANGES) | names_with(Trait.CAST) - _POINTER_CASTS
+_LOGIC = ("arith.andi", "arith.ori", "arith.xori")
+# Hashes and random number generators wrap on purpose, and then use these or bitwise logic.
+_HIDES_WRAPS = {"arith.remsi", "arith.remui", "arith.shrsi", "arith.shrui", "tt.mulhiui"}
+_FOLLOWS_WRAPS = {"arith.cmpi", "arith.select", "tt.reduce", "tt.scan", "tt.gather"}.union(
+    _POINTER_CASTS, *map(names_with, (Trait.WRAPS, Trait.REARRANGES, Trait.SIGNED, Trait.UNSIGNED))
+) - {*_HIDES_WRAPS, "arith.sitofp", "arith.uitofp"}
+
+
+def follows_wraps(op: Op) -> bool:
+    """Whether the result counts as wrapped if an operand has wrapped."""
+    kind = op.result.type
+    return op.name in _FOLLOWS_WRAPS or kind.is_pointer or (op.name in _LOGIC and kind.bits == 1)
+
+
+class KernelFacts(DefUse):
+    """The def-use chains of a simplified kernel, and the analyses that code generation needs.
+
+    `indexing` has the values that may reach an address or a mask, and whether each is read as
+    signed.
+    """
+
+    def __init__(self, kernel: Block) -> None:
+        super().__init__(kernel)
+        self.accesses = [op for op in kernel.walk() if op.name == "tw.access"]
+        self.indexing: dict[Value, bool] = {}
+        pending = [(value, True) for op in self.accesses for value in (op.ptr, op.mask) if value]
+        while pending:
+            value, signed = pending.pop()
+            if value.type.is_float or (value in self.indexing and self.indexing[value] >= signed):
+                continue
+            self.indexing[value] = signed
+            inputs = [*self.inputs(value, through=lambda op: op.name == "scf.for")]
+            if (op := self.definitions.get(value)) and op.name != "tw.access" and follows_wraps(op):
+                inputs += op.operands
+                if op.name == "arith.cmpi":
+                    signed = not op.predicate.is_unsigned
+                elif op.has(Trait.SIGNED) or op.has(Trait.UNSIGNED):
+                    signed = op.has(Trait.SIGNED)
+            pending += [(source, signed) for source in inputs]
+
+    def is_reused(self, value: Value) -> bool:
+        """Whether a value's elements are read twice, by a broadcast, or in an inner loop."""
+        users, depth = self.users[value], self.loop_depth(value)
+        return len(users) > 1 or any(
+            op.name == "tt.broadcast" or self.loop_depth(op) > depth for op in users
+        )
+
+    @property
+    def synchronizes(self) -> bool:
+        """Whether a program can learn of another's progress, from an atomic or a volatile load."""
+        return any(self._observes(op) for op in self.accesses)
+
+    def _observes(self, op: Op) -> bool:
+        if op.access.action == Action.LOAD:
+            return Ordering.VOLATILE in op.access.flags
+        if op.access.action == Action.ATOMIC_UPDATE:
+            return bool(self.users[op.result])
+        return bool(op.access.action != Action.STORE)
+
+    def can_fuse(self, value: Value, user: Op) -> bool:
+        """Whether a value is a float product in the same block as its user."""
+        op = self.definitions.get(value)
+        return op is not None and op.name == "arith.mulf" and self.blocks[op] is self.blocks[user]
+
+    def is_copy(self, value: Value) -> bool:
+        """Whether a value is loaded data, or a constant, that was at most moved and converted."""
+
+        def inputs(value: Value) -> Iterable[Value]:
+            op = self.definitions.get(value)
+            if op and op.name == "arith.select":
+                return op.true_value, op.false_value
+            return self.inputs(value, through=lambda op: op.name in _COPIES)
+
+        ends = (self.definitions.get(end) for end in closure([value], inputs) if not inputs(end))
+        return all(op is None or op.name in ("tw.access", "arith.constant") for op in ends)
+
+    def accesses_among(self, values: set[Value]) -> list[Op]:
+        return [op for op in self.accesses if op.results and op.result in values]
+
+    def elementwise_inputs(self, value: Value) -> Iterable[Value]:
+        op = self.definitions.get(value)
+        return op.operands if op and op.has(Trait.ELEMENTWISE) else ()
+
+    def consumers(self, loaded: Value) -> list[Op] | None:
+        """The stores that a value goes into, or None if it may also be needed in another way. Only
+        a scalar is followed through changes of shape, which may move elements between threads."""
+
+        def passes(op: Op) -> bool:
+            return op.has(Trait.ELEMENTWISE) or (op.has(Trait.REARRANGES) and not loaded.type.shape)
+
+        def outputs(value: Value) -> list[Value]:
+            return [result for op in self.users[value] if passes(op) for result in op.results]
+
+        reached = closure([loaded], outputs)
+        ends = {op for value in reached for op in self.users[value] if not passes(op)}
+        if any(op.name != "tw.access" or any(self.users[x] for x in op.results) for op in ends):
+            return None
+        return sorted(ends, key=lambda op: op.id)
+
+    def padding_may_escape(self, load: Op) -> bool:
+        """Whether this is a load whose masked-off elements are undefined and could matter. They
+        cannot if they only go, elementwise, to operations that the same mask switches off."""
+        if load.access.action != Action.LOAD or load.mask is None or load.other is not None:
+            return False
+        # Triton 3.8 expands block pointers in its own library, and their padding counts as zero.
+        if load.frames and in_triton(load.frames[0]):
+            return False
+        needed, escapes = self._conjuncts(load.mask), False
+
+        def outputs(value: Value) -> Iterator[Value]:
+            nonlocal escapes
+            for op in self.users[value]:
+                if op.name == "tw.access":
+                    guarded = op.mask and needed <= self._conjuncts(op.mask)
+                    escapes |= value in (op.mask, op.other) or not guarded
+                elif op.name == "arith.select" and value not in (op.condition, op.false_value):
+                    if not needed <= self._conjuncts(op.condition):
+                        yield op.result
+                elif op.has(Trait.ELEMENTWISE):
+                    yield from op.results
+                else:
+                    escapes = True
+
+        closure([load.result], outputs)
+        return escapes
+
+    def _conjuncts(self, mask: Value) -> set[Value]:
+        op = self.definitions.get(mask)
+        if op and op.name == "arith.andi":
+            return self._conjuncts(op.lhs) | self._conjuncts(op.rhs)
+        return {mask}
+
+    def advances_uniformly(self, argument: Value, next_value: Value) -> bool:
+        """Whether a loop adds the same amount to every element of a tensor that it carries."""
+        op = self.definitions.get(next_value)
+        if op is None or op.name not in ("arith.addi", "arith.subi"):
+            return False
+        step = self.definitions.get(op.rhs)
+        return op.lhs is argument and step is not None and step.is_uniform

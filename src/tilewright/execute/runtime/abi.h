@@ -1,0 +1,146 @@
+/* The structs that the runtime shares with Python and with generated code. abi.py reads each
+ * `typedef struct { ... } Name;` here, and defines the enums and constants. */
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef int64_t i64;
+typedef uint64_t u64;
+typedef int32_t i32;
+typedef uint32_t u32;
+typedef uint16_t u16;
+typedef uint8_t u8;
+typedef u32 Taint; /* See taint_label in abi.py. */
+typedef struct AccessSet AccessSet;
+typedef struct TaintSource TaintSource;
+typedef struct Worker Worker;
+
+#define LIST(type) \
+    struct { \
+        type *items; \
+        i64 count, capacity; \
+    }
+
+/* An operation of the kernel that calls the runtime, inside `depth` loops. `follows` has the `bit`
+ * of each load that a store's data is computed from element by element. */
+typedef struct {
+    i64 action, item_bytes, numel, update;
+    u32 ordering, flags;
+    i64 depth, bit, follows;
+} Site;
+
+/* The state of one running program. */
+typedef struct {
+    i64 fuel; /* Counts down in loops. */
+    i64 epoch; /* Grows whenever memory may have changed. */
+    i64 polls; /* Counts the reads that could see another program's progress. */
+    i64 clock; /* Counts accesses. */
+    i64 fenced; /* The clock at the last barrier. */
+    i64 *stamps; /* By basic block: the clock when it last ran. */
+    AccessSet *touched;
+    Worker *worker;
+    i64 index;
+    i32 ids[3], grid[3];
+    bool asserted;
+    u32 now, acquired; /* Events of the happens-before graph. */
+    TaintSource *sources; /* By site: the first element of this program that was tainted there. */
+} Program;
+
+typedef void Entry(Program *, char *scratch, const i64 *arguments, i64 *visits);
+
+/* A compiled kernel. `entry` runs one program. */
+typedef struct {
+    Entry *entry;
+    const Site *sites;
+    i64 scratch_bytes, site_count, counter_count, basic_block_count, tracks_taint, synchronizes;
+    i64 program_ns; /* How long one program took in the last launch. */
+} Kernel;
+
+/* The bytes a pointer may touch: those of [start, start + bytes) that `gaps` leaves, which is
+ * NULL or {block bytes, dimensions, then count, stride and reach of each, widest first}. */
+typedef struct {
+    u64 start, bytes;
+    i64 storage;
+    const i64 *gaps;
+} BufferBounds;
+
+/* An allocation. `written` is its write map, or NULL. */
+typedef struct {
+    u64 address, bytes;
+    i64 uses, granule_shift;
+    u8 *written;
+    i64 written_shift;
+} Storage;
+
+/* The arguments, the buffers and the storages follow this header in memory. Buffer 0 is empty;
+ * those from `first_allocation` on are whole storages, by address. */
+typedef struct {
+    Kernel *kernel;
+    i64 grid_x, grid_y, grid_z;
+    const i64 *chosen; /* The programs to run, or NULL for all. */
+    i64 threads; /* If negative, a default that may be lowered to the number PyTorch uses. */
+    i64 cta_threads; /* A GPU's threads in one program, or 0 to look for no conflicts in a CTA. */
+    i64 program_count, ordered, profile, limit_ns;
+    i64 argument_count, buffer_count, first_allocation, storage_count;
+} Launch;
+
+/* One execution of a memory operation. Element i's value is at `data + i * site->item_bytes`. */
+typedef struct {
+    const u64 *rows; /* The address of the first element of each row. */
+    i64 width, step; /* A row has `width` elements, `step` bytes apart. */
+    i32 buffer;
+    const i32 *buffers; /* NULL, or each element's own buffer, and then `width` is 1. */
+    u8 *mask; /* NULL if every element is active. */
+    char *result; /* NULL for a store. */
+    const char *data, *compare; /* NULL for a load. */
+    /* With taint on the addresses or the mask, `width` is 1 and there is a mask. */
+    const Taint *address_taint, *mask_taint, *data_taint;
+    Taint *result_taint;
+    /* Generated code sets the fields above, and the runtime those below. */
+    Program *program;
+    const Site *site;
+    i64 index;
+    i64 narrowed_to; /* These three are cached by conflicts.c and races.c. */
+    u64 number;
+    u32 unfenced;
+    bool tainted;
+} Access;
+
+typedef struct {
+    i64 program, buffer, address, bytes;
+} Touch;
+
+/* All that one worker saw of one event at one site; the details are those of its first element. */
+typedef struct {
+    i64 event, site, other, variant;
+    i64 program, element, buffer, address, count;
+    i64 values[12];
+    LIST(Touch) touches;
+} Record;
+
+typedef struct {
+    i64 program, start, bytes;
+} Printed;
+
+typedef struct {
+    i64 elements, active, uncoalesced;
+} Traffic;
+
+/* The pairs of elements at which two sites of one program overlap. `passed` flags the basic blocks
+ * that always ran between them. */
+typedef struct {
+    i64 first, second, relation, program, buffer, pair_count;
+    i64 *pairs;
+    u8 *passed;
+    u64 **shifts;
+} Conflict;
+
+/* What Python reads of a worker after a run. */
+typedef struct {
+    LIST(Record) records;
+    LIST(Printed) printed;
+    LIST(char) text;
+    i64 *visits;
+    Traffic *traffic;
+    LIST(Conflict) conflicts;
+    i64 pair_bytes, incomplete;
+} Results;
