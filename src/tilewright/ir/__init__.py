@@ -26,6 +26,7 @@ __all__ = [
     "block_order",
     "closure",
     "enums",
+    "evaluate",
     "jumps",
     "memory_effects",
     "names_with",

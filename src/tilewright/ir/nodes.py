@@ -9,6 +9,7 @@ from typing import Any
 
 from tilewright.finding import Frame
 from tilewright.ir.operations import OPERATIONS, UNKNOWN, Effect, OpInfo, Trait
+from tilewright.ir.printer import Printer
 
 _WIDTH = re.compile(r"(?:[su]?i|b?f)(\d+)")
 
@@ -56,10 +57,14 @@ class Type:
     def item_bytes(self) -> int:
         return max(1, self.bits // 8)
 
+    def __str__(self) -> str:
+        scalar = f"{self.element}<{self.pointee}>" if self.pointee else self.element
+        return "x".join([*map(str, self.shape), scalar])
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Value:
-    """An operation's result or a block's argument. `name` is the printer's, and is not unique."""
+    """An operation's result or a block's argument. Its `name`, from the text, is not unique."""
 
     name: str
     type: Type
@@ -112,11 +117,11 @@ class Op:
     @property
     def is_uniform(self) -> bool:
         """Whether this is a splat, or a constant whose elements are all equal."""
-        constant = self.name == "arith.constant" and not isinstance(self.attributes["value"], tuple)
+        constant = self.name == "arith.constant" and not isinstance(self.value, tuple)
         return constant or self.name == "tt.splat"
 
     def named(self, values: Sequence[Any]) -> SimpleNamespace:
-        """Give the operands' names to `values`, such as an evaluator has, one for each operand."""
+        """Return `values`, which has one item for each operand, under the operands' names."""
         names = self.info.operands
         sizes = self.attributes.get("operandSegmentSizes")
         if sizes is None:  # Then all optional and variadic operands have one length.
@@ -156,6 +161,9 @@ class Op:
             for block in region:
                 yield from block.walk()
 
+    def __str__(self) -> str:
+        return "\n".join(Printer().op(self))
+
     def __repr__(self) -> str:
         return f"<{self.name} {' '.join(value.name for value in self.results)}>"
 
@@ -172,6 +180,9 @@ class Block:
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
             yield from op.walk()
+
+    def __str__(self) -> str:
+        return "\n".join(Printer().block(self, "^0"))
 
 
 Region = tuple[Block, ...]
@@ -208,3 +219,6 @@ class Module:
     def walk(self) -> Iterator[Op]:
         for function in self.functions.values():
             yield from function.walk()
+
+    def __str__(self) -> str:
+        return "\n\n".join("\n".join(Printer().function(each)) for each in self.functions.values())

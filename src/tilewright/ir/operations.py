@@ -212,6 +212,12 @@ OPERATIONS: Mapping[str, OpInfo] = {
 UNKNOWN = _row("operands*", effect=Effect.UPDATE)
 """The row of any operation that the table lacks. It may do anything."""
 
+NEVER_RUN: Mapping[str, str] = {
+    "builtin.module": "the parser makes a `Module` of it",
+    "tt.func": "the parser makes a `Function` of it",
+}
+"""Triton's operations that deliberately have no row and no rule, each with the reason."""
+
 
 def names_with(traits: Trait) -> frozenset[str]:
     """Return the names of the operations that have all of these traits."""

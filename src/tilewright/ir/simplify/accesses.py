@@ -75,6 +75,11 @@ class Access:
     def effect(self) -> Effect:
         return _EFFECTS[self.action]
 
+    def __str__(self) -> str:
+        parts = self.action, self.update, *(flag for flag in Ordering if flag in self.flags)
+        words = " ".join(str(part.name).lower() for part in parts if part is not None)
+        return f"{words} through a {self.through}"
+
 
 def flatten(kind: Type) -> list[Type]:
     """Return the types of the values that replace one of this type.
