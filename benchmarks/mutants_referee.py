@@ -19,8 +19,8 @@ from mutants_edits import Mutant, mutants
 from mutants_subjects import GPU, SUBJECTS, Subject
 from triton.runtime import interpreter
 
-from tilewright.host import device
-from tilewright.host.device.memory import unwatched
+from tilewright.compat.tensors import unwatched
+from tilewright.host import Session, device
 from tilewright.support.patches import Patches
 
 STRAY, CONFLICT, WRONG, HARMLESS = "stray access", "conflict", "wrong result", "harmless"
@@ -165,5 +165,5 @@ def _traced(subject: Subject) -> tuple[list[torch.Tensor], dict[str, set[int]]]:
 def judge(name: str) -> list[tuple[Mutant, str]]:
     torch.set_num_threads(1)
     with Patches() as patches:
-        device.install(patches, GPU)
+        device.install(patches, patches.enter_context(Session(None, GPU).active()), GPU)
         return list(Referee(patches).judge(SUBJECTS[name]))

@@ -15,8 +15,8 @@ import torch
 import triton
 import triton.language as tl
 
-from tilewright.checker import Settings
-from tilewright.checker.symbolic import GpuChecker
+from tilewright.checker import Checker, Settings
+from tilewright.checker.symbolic import DecideOnGpu
 
 
 @triton.jit
@@ -147,7 +147,7 @@ def main() -> None:
     for size in options.sizes:
         for labels in (False, True):
             step = make_step(*map(int, size.split("x")), options.layers, labels)
-            checker, plain, checked = GpuChecker(Settings()), [], []
+            checker, plain, checked = Checker(Settings(), DecideOnGpu()), [], []
             for _ in range(options.rounds):
                 plain.append(milliseconds(step, options.steps))
                 with checker.active():

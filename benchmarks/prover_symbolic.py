@@ -27,18 +27,18 @@ entry_points(group="console_scripts")["tile-sanitizer"].load()()
 
 
 def decide_afresh(script: str, *arguments: str) -> None:
-    from tilewright.checker import Settings
-    from tilewright.checker.symbolic import SymbolicChecker
+    from tilewright.checker import Settings, make_checker
+    from tilewright.checker.symbolic import Decide
     from tilewright.prover import TIMEOUT_SECONDS
     from tilewright.prover.single import Decider
 
-    class Forgetful(SymbolicChecker):
-        def launch(self, launch):
-            self._decider = Decider(TIMEOUT_SECONDS)
-            super().launch(launch)
+    class Forgetful(Decide):
+        def run(self, launch):
+            self.decider = Decider(TIMEOUT_SECONDS)
+            super().run(launch)
 
     sys.argv = [script, *arguments]
-    with Forgetful(Settings(compile=False)).active() as report:
+    with make_checker(Settings(compile=False), runner=Forgetful()).active() as report:
         runpy.run_path(script, run_name="__main__")
     sys.exit(report.exit_status)
 

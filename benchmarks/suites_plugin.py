@@ -23,7 +23,7 @@ from suites_ledger import Ledger, Plan, Result, Test, shuffle
 
 from tilewright import pytest_plugin
 from tilewright.checker import compiling
-from tilewright.checker.pipeline import innermost
+from tilewright.host import Session
 from tilewright.report import Report, data
 
 POLL_SECONDS = 0.1
@@ -67,7 +67,7 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Any:
-        checked: Report = innermost().report
+        checked: Report = Session.current.observer.report
         report = yield
         result = self._result
         result.launches += checked.launches

@@ -74,8 +74,8 @@ class Finding:
     """One fault. `message` states it and `help` gives the likely repair.
 
     `frames` runs from the faulty line, through helper kernels, out to the launch. `program` and
-    `lane` are the first at fault, `count` is the number of faulty lanes in all, and `touches` is
-    a sample of them.
+    `lane` (an element's index in its tile) are the first at fault, `count` is the number of faulty
+    elements in all, and `touches` is a sample of them.
     """
 
     kind: Kind
@@ -112,7 +112,7 @@ class Unchecked:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LineCost:
-    """What one source line did in a launch. Lanes and accesses count memory operations only."""
+    """What one source line did in a launch. The elements are those of memory operations."""
 
     frame: Frame
     bytes_moved: int = 0
@@ -165,9 +165,9 @@ class DescriptorUse:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MemoryOp:
-    """A `load`, `store` or `atomic`, known by its serial in the kernel's IR.
+    """A `load`, `store` or `atomic`, known by its operation id in the kernel's IR.
 
-    If a load's value only goes, lane by lane, into stores, then `consumers` are their serials.
+    If a load's value only goes, element by element, into stores, then `consumers` are their ids.
     """
 
     op_id: int
@@ -181,10 +181,11 @@ class MemoryOp:
 class CtaConflict:
     """Two accesses by one program that need a barrier between them if their threads differ.
 
-    They touch one byte `in turn`, or are lanes of the `same store`, or the first is a store that
-    the second `released` to another program. `lanes` holds each pair that meets, as an int64
-    `first << 32 | second`. `waits` says that the second is computed from the first. `passed` has
-    the serials of what always ran between them, and is empty if that was straight-line code.
+    They touch one byte `in turn`, or are elements of the `same store`, or the first is a store that
+    the second `released` to another program. `pairs` holds the indices of each two elements that
+    overlap, as an int64 `first << 32 | second`. `waits` says that the second access is computed
+    from the first. `passed` has the ids of the operations that always ran between them, and is
+    empty if that was straight-line code.
     """
 
     first: MemoryOp
@@ -199,8 +200,10 @@ class CtaConflict:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
-    """What one way of checking has to say. An `interrupted` one was stopped by Ctrl-C, and one
-    with `more_conflicts` had too many to keep."""
+    """What the executor or a check has to say about a launch.
+
+    `interrupted` means that Ctrl-C stopped it, and `more_conflicts` that it had too many to keep.
+    """
 
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
@@ -209,3 +212,7 @@ class Outcome:
     more_conflicts: bool = False
     profile: Profile | None = None
     interrupted: bool = False
+
+
+NOTHING = Outcome()
+"""The outcome with nothing to say. Return this very object, so that the pipeline does no work."""

@@ -1,38 +1,65 @@
 """One launch of one kernel, as plain data: its IR, its grid and its arguments."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import ctypes
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from tilewright import ir
 from tilewright.finding import Frame, ProgramId, TensorView
 
+if TYPE_CHECKING:  # `tilewright --help` imports this file, and must not wait for NumPy.
+    import numpy as np
+    from numpy.typing import NDArray
+
 
 @dataclass(eq=False, slots=True)
 class WriteMap:
-    """Which parts of a storage were ever written. The host and the executor both update it.
+    """Shadow memory for one storage: which parts of it have been written.
 
     `flags` has a byte for each `granule` bytes (a power of two), 0 where nothing was written yet.
-    It is None when the whole storage counts as written.
+    It is None when the whole storage counts as written. The host and the executor both set flags,
+    but only these methods replace the array.
     """
 
     granule: int
-    flags: NDArray[np.uint8] | None = None
+    flags: "NDArray[np.uint8] | None" = None
     allocated_at: Frame | None = None
+
+    def track(self, size_bytes: int, granule: int, *, written: bool) -> None:
+        """Start with new flags, which say that all of the storage is `written`, or none of it."""
+        import numpy as np
+
+        self.restore(
+            granule, (np.ones if written else np.zeros)(-(-size_bytes // granule), np.uint8)
+        )
+
+    def mark_all_written(self) -> None:
+        self.flags = None
+
+    def restore(self, granule: int, flags: "NDArray[np.uint8] | None") -> None:
+        self.granule, self.flags = granule, flags
 
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    """One allocation, at a real address of this process."""
+    """One allocation. On the emulated GPU, `address` is a real address of this process."""
 
     address: int
     size_bytes: int
     written: WriteMap
+
+    def bytes(self) -> "NDArray[np.uint8]":
+        return memory(self.address, self.size_bytes)
+
+
+def memory(address: int, size_bytes: int) -> "NDArray[np.uint8]":
+    """Return some of this process's memory as an array, without a copy."""
+    import numpy as np
+
+    return np.frombuffer(memoryview((ctypes.c_char * size_bytes).from_address(address)), np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +100,7 @@ class Kernel:
 
     `ttir` is the inlined module in MLIR's generic form, with locations, from before block pointers
     and descriptors are rewritten. `options` holds the compiler's (`num_warps`, `enable_fp_fusion`,
-    `backend_name`, ...). `function` is Triton's own object, for the rooms that talk to Triton.
+    `backend_name`, ...). `function` is Triton's own object, for the packages that talk to Triton.
     """
 
     name: str
@@ -86,6 +113,14 @@ class Kernel:
     @cached_property
     def module(self) -> ir.Module:
         return ir.parse(self.ttir)
+
+    @cached_property
+    def effects(self) -> ir.MemoryEffects:
+        try:
+            return ir.memory_effects(self.module)
+        except Exception:  # The executor reports IR that it cannot read. Here, assume the worst.
+            anywhere = ir.Footprint(frozenset(), other_memory=True)
+            return ir.MemoryEffects(anywhere, anywhere, ir.Footprint(frozenset(), False))
 
     @cached_property
     def digest(self) -> str:
@@ -109,7 +144,7 @@ class Launch:
     is a raw address. `frames` is the user's call stack, from the launching line outwards.
     `allocations` lists the live device storages; a pointer made from an integer is looked up there.
     `trial` marks a launch whose effects autotuning will undo, and all launches of one autotuner
-    and key have an equal `tuning`.
+    and key have an equal `tuning`. A trial that is `compile_only` is not to be run.
     """
 
     kernel: Kernel
@@ -120,3 +155,38 @@ class Launch:
     call: Call | None = None
     trial: bool = False
     tuning: Hashable | None = None
+    compile_only: bool = False
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The tensors among the arguments, with the base of each descriptor."""
+        return self._tensors_at(range(len(self.arguments)))
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The tensor arguments that the kernel may write."""
+        return self._tensors_at(sorted(self.kernel.effects.writes.parameters))
+
+    @property
+    def may_read(self) -> set[Storage]:
+        return self._storages(self.kernel.effects.reads)
+
+    @property
+    def may_write(self) -> set[Storage]:
+        return self._storages(self.kernel.effects.writes)
+
+    @property
+    def may_update(self) -> set[Storage]:
+        """The storages that atomics may write, in an order that varies from run to run."""
+        return self._storages(self.kernel.effects.updates)
+
+    def _storages(self, footprint: ir.Footprint) -> set[Storage]:
+        """A pointer that comes from memory or from a raw address may point into any allocation."""
+        tensors = self._tensors_at(footprint.parameters)
+        is_open = footprint.other_memory or len(tensors) < len(footprint.parameters)
+        return {tensor.storage for tensor in tensors}.union(self.allocations() if is_open else ())
+
+    def _tensors_at(self, positions: Iterable[int]) -> list[Tensor]:
+        arguments = (self.arguments[at] for at in positions)
+        bases = (each.base if isinstance(each, Descriptor) else each for each in arguments)
+        return [each for each in bases if isinstance(each, Tensor)]

@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from checker import doubling
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"
-HEAD = "from checker.doubling import *\n"
+HEAD = f"from {doubling.__name__} import *\n"
 
 
 @pytest.fixture

@@ -18,7 +18,10 @@ class Recorder:
     def finding(self, finding):
         self.findings.append(finding)
 
-    def unchecked(self, unchecked):
+    def fits(self, launch):
+        return True
+
+    def skip(self, unchecked, outputs):
         self.skipped.append(unchecked)
 
 

@@ -57,6 +57,8 @@ def ones():
 
 
 def run(launch):
+    if launch.compile_only:
+        return
     outcome = execute.run(launch, execute.Options())
     assert not outcome.findings and not outcome.unchecked
 
@@ -68,8 +70,8 @@ def recorder(recorder):
 
 
 def story(launches):
-    """List each launch as (BLOCK, whether it is a trial, whether it has programs to run)."""
-    return [(one.kernel.constants["BLOCK"], one.trial, any(one.grid)) for one in launches]
+    """List each launch as (BLOCK, whether it is a trial, whether it is to be run)."""
+    return [(one.kernel.constants["BLOCK"], one.trial, not one.compile_only) for one in launches]
 
 
 def test_every_config_is_shown_and_each_distinct_ir_runs_once(gpu):

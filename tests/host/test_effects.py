@@ -5,8 +5,6 @@ import torch
 import triton
 import triton.language as tl
 
-from tilewright import host
-
 
 @triton.jit
 def carried(a, b, c, count):
@@ -62,9 +60,13 @@ def launch(kernel, gpu):
     [(carried, "b"), (swapped, "ab"), (chosen, "bc"), (called, "c"), (branching_inside, "b")],
 )
 def test_outputs_are_the_arguments_that_can_reach_a_write(gpu, kernel, names):
-    assert [tensor.name for tensor in host.outputs(launch(kernel, gpu))] == list(names)
+    assert [tensor.name for tensor in launch(kernel, gpu).outputs] == list(names)
 
 
-def test_ir_that_cannot_be_read_has_no_known_outputs(gpu):
+def test_ir_that_cannot_be_read_may_write_any_allocation(gpu):
+    other = torch.ones(4, device="cuda")
     good = launch(carried, gpu)
-    assert host.outputs(replace(good, kernel=replace(good.kernel, ttir="not IR"))) == []
+    unread = replace(good, kernel=replace(good.kernel, ttir="not IR"))
+    assert unread.outputs == []
+    assert other.data_ptr() in {storage.address for storage in unread.may_write}
+    assert other.data_ptr() not in {storage.address for storage in good.may_write}

@@ -9,8 +9,8 @@ from prover import prover_kernels as kernels
 
 import tilewright
 from tilewright import execute
-from tilewright.checker import Settings
-from tilewright.checker.symbolic import GpuChecker
+from tilewright.checker import Checker, Settings
+from tilewright.checker.symbolic import DecideOnGpu
 from tilewright.prover import single
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -129,39 +129,39 @@ def test_what_cannot_be_decided_goes_to_the_executor(symbolic, executed, name):
 
 
 @pytest.fixture
-def gpu():
+def on_gpu_report():
     """The emulated GPU stands in for a real one."""
-    with tilewright.check(compile=False), GpuChecker(Settings()).active() as report:
+    with tilewright.check(compile=False), Checker(Settings(), DecideOnGpu()).active() as report:
         yield report
 
 
-def test_on_a_gpu_kernels_run_and_each_distinct_launch_is_decided_once(gpu, monkeypatch):
+def test_on_a_gpu_kernels_run_and_each_distinct_launch_is_decided_once(on_gpu_report, monkeypatch):
     decided, decide = [], single.Decider.decide
     monkeypatch.setattr(single.Decider, "decide", lambda *a: decided.append(1) or decide(*a))
     for size in (256, 256, 384, 256, 384):
         x = torch.ones(size, device="cuda")
         assert kernels.add(x, x.clone(), True).sum().item() == 2 * size
-    assert (len(decided), gpu.launches, gpu.ok) == (2, 5, True)
+    assert (len(decided), on_gpu_report.launches, on_gpu_report.ok) == (2, 5, True)
     kernels.add(x[:100], x[:100], True)
-    assert [finding.kind for finding in gpu.findings] == ["out-of-bounds"]
-    assert "only out-of-bounds, index-overflow and race" in str(gpu)
+    assert [finding.kind for finding in on_gpu_report.findings] == ["out-of-bounds"]
+    assert "only out-of-bounds, index-overflow and race" in str(on_gpu_report)
 
 
-def test_on_a_gpu_arguments_that_come_to_overlap_make_a_new_launch(gpu):
+def test_on_a_gpu_arguments_that_come_to_overlap_make_a_new_launch(on_gpu_report):
     x, other = torch.randn(2049, device="cuda"), torch.randn(2049, device="cuda")
     kernels.copy_kernel[(2,)](x[:-1], other[1:], 2048, False, BLOCK=1024)
-    assert gpu.findings == []
+    assert on_gpu_report.findings == []
     kernels.copy_kernel[(2,)](x[:-1], x[1:], 2048, False, BLOCK=1024)
-    assert [finding.kind for finding in gpu.findings] == ["race"]
+    assert [finding.kind for finding in on_gpu_report.findings] == ["race"]
 
 
-def test_on_a_gpu_an_index_tensor_is_read_at_every_launch(gpu):
+def test_on_a_gpu_an_index_tensor_is_read_at_every_launch(on_gpu_report):
     table, rows = torch.zeros(10, 8, device="cuda"), torch.ones(2, 8, device="cuda")
     for ids in ([1, 2], [0, 9], [3, 4]):
         kernels.scatter_add(table, torch.tensor(ids, device="cuda"), rows, False)
-    assert gpu.ok
+    assert on_gpu_report.ok
     kernels.scatter_add(table, torch.tensor([10, 4], device="cuda"), rows, False)
-    assert [finding.kind for finding in gpu.findings] == ["out-of-bounds"]
+    assert [finding.kind for finding in on_gpu_report.findings] == ["out-of-bounds"]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -1,15 +1,37 @@
-"""Takes each launch to the executor and the compilers, and gathers what they find."""
+"""Takes each launch to a runner and to the checks, and gathers what they find in a report.
+
+Importing this package imports neither torch nor triton. `symbolic` and `proving` do.
+"""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
-from tilewright.checker.settings import Settings
+from tilewright.checker.assembly import make_checker
+from tilewright.checker.failure import error_text, record_failure
+from tilewright.checker.pipeline import Check, Checker, Runner
+from tilewright.checker.request import Request
+from tilewright.checker.settings import Settings, parse_targets
 from tilewright.report import Report
 from tilewright.targets import Target
 
-__all__ = ["Settings", "check"]
+__all__ = [
+    "Check",
+    "Checker",
+    "Request",
+    "Runner",
+    "Settings",
+    "check",
+    "compiling",
+    "error_text",
+    "execution",
+    "make_checker",
+    "parse_targets",
+    "proving",
+    "record_failure",
+    "symbolic",
+]
 
 
 def check(
@@ -30,8 +52,6 @@ def check(
     report's `findings`, `unchecked`, `launches` and `ok` after the block, or print it. The options
     are those of `tilewright check`.
     """
-    from tilewright.checker.pipeline import Checker  # Imports torch.
-
     settings = Settings.parse(
         target=target,
         threads=threads,
@@ -43,4 +63,4 @@ def check(
         hang_seconds=hang_seconds,
         baseline=baseline,
     )
-    return Checker(settings).active()
+    return make_checker(settings).active()

@@ -1,53 +1,38 @@
-"""The way of each NKI launch into a report."""
+"""Brings NKI launches into the report. They come from the stand-in for `nki`, not from Triton."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Iterator
 
-from tilewright.engine.interpreter import toolchain_python
-from tilewright.engine.session import Session, Verdict
-from tilewright.engine.vendor import Compiles
-from tilewright.finding import Outcome
-from tilewright.launch import Launch
-
-if TYPE_CHECKING:
-    from tilewright.checker.pipeline import Checker
+from tilewright.checker.pipeline import Check, Checker
+from tilewright.engine.checker import NkiChecker, NkiLaunch
+from tilewright.engine.compiler import VendorCompiler
+from tilewright.engine.toolchain import toolchain_python
+from tilewright.finding import NOTHING, Outcome
 
 
-class Engines:
-    """A stage whose launches come from the stand-in for `nki`, and not from Triton."""
+class Engines(Check):
+    """Simulates each NKI launch, and has AWS's compiler build it if that is installed."""
 
-    def __init__(self, checker: "Checker", reports_on: Callable[[str], bool]) -> None:
-        settings = checker.settings
+    @contextlib.contextmanager
+    def active(self, checker: Checker) -> Iterator[None]:
+        self._checker, settings = checker, checker.settings
         python = toolchain_python() if settings.compile else None
-        self._checker, self._reports_on = checker, reports_on
-        self._compiles = Compiles(python) if python else None
-        self._session = Session(settings.chips, self._record, settings.hang_seconds)
-
-    def active(self) -> AbstractContextManager[None]:
-        return self._session.active()
-
-    def submit(self, launch: Launch) -> Outcome:
-        return Outcome()
+        self._compiles = VendorCompiler(python) if python else None
+        with (
+            contextlib.closing(self._compiles) if self._compiles else contextlib.nullcontext(),
+            NkiChecker(settings.chips, self._record, settings.hang_seconds).active(),
+        ):
+            yield
 
     def drain(self) -> Outcome:
-        return self._compiles.drain() if self._compiles else Outcome()
+        return self._compiles.drain() if self._compiles else NOTHING
 
-    def close(self) -> None:
-        if self._compiles:
-            self._compiles.close()
-
-    def _record(self, verdict: Verdict) -> None:
-        checker, report = self._checker, self._checker.report
-        if not verdict.simulated:
-            report.not_run.add(verdict.name)
-        if not self._reports_on(verdict.name):
-            report.passed_over += 1
-            return
-        report.launches += verdict.kernel is not None
-        if self._compiles:
-            self._compiles.submit(verdict)
-        for finding in verdict.findings:
-            checker.finding(finding)
-        for unchecked in verdict.unchecked:
-            report.add_unchecked(unchecked)
+    def _record(self, launch: NkiLaunch) -> None:
+        checker = self._checker
+        if not launch.simulated:
+            checker.report.not_run.add(launch.name)
+        if launch.kernel is not None:
+            checker.count(launch.name)
+        if self._compiles and checker.reports_on(launch.name):
+            self._compiles.submit(launch)
+        checker.add(Outcome(findings=tuple(launch.findings), unchecked=tuple(launch.unchecked)))

@@ -1,18 +1,30 @@
-"""An exception that ends the checked code."""
+"""Exceptions: one that ends the checked code, and one of our own that stops a check."""
 
+import sys
+import traceback
+
+from tilewright import host
+from tilewright.errors import UsageError
 from tilewright.report import Report
 
 
 def record_failure(report: Report, subject: str, error: BaseException) -> bool:
-    """Note that `subject` raised `error`. Return whether a finding now says all there is to say.
+    """Note that `subject` raised `error`. Return whether a finding explains it, with no traceback.
 
     A kernel that does not compile is only a warning until its exception gets this far, because a
     script may catch it on purpose.
     """
-    from tilewright import host
-
     report.failure = f"{subject} raised {type(error).__name__}"
     if isinstance(error, ModuleNotFoundError) and error.name in ("nki", "neuronxcc"):
         report.failure += "; NKI kernels are checked with the target trn1, trn2 or trn3"
     finding = host.finding_of(error)
     return finding is not None and report.add(finding)
+
+
+def error_text(error: Exception) -> str:
+    """Say why something was not checked. `python -X dev` also prints the traceback."""
+    if isinstance(error, UsageError):
+        return str(error)
+    if sys.flags.dev_mode:
+        traceback.print_exception(error)
+    return f"an internal error stopped the check: {type(error).__name__}: {error}"

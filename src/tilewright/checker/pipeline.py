@@ -1,89 +1,89 @@
-"""The way of each launch through the checks."""
+"""The pipeline: each launch goes to the checks and to a runner, and their findings to a report."""
 
 import contextlib
 import math
-import os
-import sys
-import traceback
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, TypeVar
 
-from tilewright import execute, host
-from tilewright.checker.barriers import Barriers
-from tilewright.checker.failure import record_failure
+from tilewright.checker.failure import error_text, record_failure
 from tilewright.checker.poisoned import PoisonedBuffers
 from tilewright.checker.settings import Settings
 from tilewright.checker.unwritten import RecentOutputs
-from tilewright.errors import UsageError
-from tilewright.finding import Finding, Frame, Outcome, Unchecked
-from tilewright.launch import Launch
+from tilewright.finding import NOTHING, Finding, Kind, Outcome, Unchecked
+from tilewright.host import Session
+from tilewright.launch import Launch, Storage
 from tilewright.report import Report
-
-if TYPE_CHECKING:
-    from tilewright.checker.compiling import Compiling
 
 # A grid that the GPU refuses is still run, for its other faults, if it is no larger than this.
 _QUICK_PROGRAMS = 2**20
-_active: list["Checker"] = []
 
 
-class Stage(Protocol):
-    """A way to check launches besides running them. It may answer at once, or when drained."""
+class Runner(Protocol):
+    """Carries launches out, and tells the checker what came of them."""
 
-    def submit(self, launch: Launch) -> Outcome: ...
+    uses_real_gpu: bool
+    """If so, a kernel that is skipped by the check still runs and writes its outputs."""
 
-    def drain(self) -> Outcome: ...
+    def open(self, checker: "Checker") -> AbstractContextManager[Session]:
+        """Start the session whose launches go to `checker`."""
 
-    def close(self) -> None: ...
+    def run(self, launch: Launch) -> None: ...
+
+
+class Check:
+    """Looks for faults beside the runner. Each step does nothing unless it is overridden."""
+
+    def active(self, checker: "Checker") -> AbstractContextManager[object]:
+        """Hold whatever the check needs while the session lasts."""
+        return nullcontext()
+
+    def fits(self, launch: Launch) -> bool:
+        """Whether the target has the resources to launch this autotuning config."""
+        return True
+
+    def before(self, launch: Launch) -> Outcome:
+        """Look at a launch that the runner is about to get, or one that is `compile_only`."""
+        return NOTHING
+
+    def after(self, launch: Launch, outcome: Outcome) -> Outcome:
+        """Look at what the executor saw in a launch, if it saw anything."""
+        return NOTHING
+
+    def drain(self) -> Outcome:
+        """Wait for the answers that are still due, as from a compiler."""
+        return NOTHING
+
+
+_Check = TypeVar("_Check")
 
 
 class Checker:
-    """Observes the launches on an emulated GPU, and fills `report`."""
+    """A session's observer, which fills `report`. With `kinds`, other findings are dropped."""
 
-    def __init__(self, settings: Settings, report: Report | None = None) -> None:
-        self.settings = settings
-        self.report = report or settings.new_report()
-        self._stages: list[Stage] = []
-        self._barriers = Barriers(settings.targets)
-        self._aftermath = PoisonedBuffers()
+    def __init__(
+        self,
+        settings: Settings,
+        runner: Runner,
+        checks: Sequence[Check] = (),
+        report: Report | None = None,
+        kinds: Collection[Kind] | None = None,
+    ) -> None:
+        self.settings, self.report = settings, report or settings.new_report()
+        self._runner, self._checks, self._kinds = runner, list(checks), kinds
+        self._poisoned = PoisonedBuffers()
         self._recent = RecentOutputs()
-        self._profiled: set[Frame] = set()
-        self._options = execute.Options(
-            threads=settings.threads,
-            nan=settings.nan,
-            hang_seconds=settings.hang_seconds,
-            conflicts=settings.compile,
-        )
-
-    @cached_property
-    def compiling(self) -> "Compiling":
-        # This imports Triton, which must wait until the host has found its version supported.
-        from tilewright.checker.compiling import Compiling
-
-        return Compiling(self.settings.targets, self.settings.python, self.settings.compile)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Report]:
-        """Check the launches made inside this block. The report is whole once it is left."""
+        """Check the launches made inside this block. The report is complete once it is left."""
         with contextlib.ExitStack() as stack:
-            self._stages = []
-            if self.settings.targets:
-                stack.enter_context(
-                    host.emulate(self.settings.targets[0], self, configs=self.settings.configs)
-                )
-                execute.prepare()
-                self._stages += [self.compiling, self._barriers]
-            if self.settings.chips:
-                from tilewright.checker.engines import Engines
-
-                self._stages.append(engines := Engines(self, self._reports_on))
-                stack.enter_context(engines.active())
-            stack.callback(self._close)
-            _active.append(self)
-            stack.callback(_active.remove, self)
+            session = stack.enter_context(self._runner.open(self))
+            # The checks' worker processes belong to the parent.
+            stack.enter_context(session.hooks.forked.calling(self._checks.clear))
+            for check in self._checks:
+                stack.enter_context(check.active(self))
             try:
                 yield self.report
             except KeyboardInterrupt:
@@ -99,119 +99,95 @@ class Checker:
         """Wait for the answers that are still due, and explain a failure if there was one."""
         if self.report.failure:
             self.report.unwritten = self._recent.gaps()
-        for stage in () if self.report.interrupted else self._stages:
+        for check in () if self.report.interrupted else self._checks:
             try:
-                self._gather(stage.drain())
+                self.add(check.drain())
             except Exception as error:
-                self.report.add_unchecked(Unchecked(kernel="", reason=excuse(error)))
+                self.report.add_unchecked(Unchecked(kernel="", reason=error_text(error)))
 
     def forget_outputs(self) -> None:
         """Keep the launches so far out of the explanation of a later failure."""
         self._recent.clear()
 
+    def find(self, kind: type[_Check]) -> _Check:
+        return next(
+            it for check in self._checks if isinstance(it := getattr(check, "stage", check), kind)
+        )
+
+    # What the session calls.
+
     def launch(self, launch: Launch) -> None:
         try:
-            self._check(launch)
+            is_refused = False
+            for check in self._checks if self.reports_on(launch.kernel.name) else ():
+                if (outcome := check.before(launch)) is not NOTHING:
+                    self.add(outcome)
+                    is_refused |= any(finding.kind == "grid" for finding in outcome.findings)
+            if launch.compile_only:
+                return
+            self.count(launch.kernel.name)
+            if is_refused and (programs := math.prod(launch.grid)) > _QUICK_PROGRAMS:
+                reason = f"its {programs:,} programs were not run, as the GPU refuses them"
+                self.skip_launch(launch, reason)
+            else:
+                self._runner.run(launch)
         except Exception as error:  # A bug of ours must not pass for a failure of the script.
-            self._skip(launch, excuse(error))
+            self.skip_launch(launch, error_text(error))
 
     def fits(self, launch: Launch) -> bool:
-        """Whether the stock autotuner would keep this config."""
-        return not self._stages or self.compiling.fits(launch)
+        return all(check.fits(launch) for check in self._checks)
 
     def finding(self, finding: Finding) -> None:
-        if self._reports_on(finding.kernel):
+        if self.reports_on(finding.kernel) and (self._kinds is None or finding.kind in self._kinds):
             self.report.add(finding)
 
-    def unchecked(self, unchecked: Unchecked) -> None:
-        """Take note of something that the host could not hand over, and so did not run."""
-        self.report.not_run.add(unchecked.kernel)
-        self._gather(Outcome(unchecked=(unchecked,)))
+    def skip(self, unchecked: Unchecked, outputs: Collection[Storage] = ()) -> None:
+        """Report work that is not checked. Every kernel that is not run comes through here."""
+        if not self._runner.uses_real_gpu:
+            self.report.not_run.add(unchecked.kernel)
+            self._poisoned.add(outputs, unchecked.kernel)
+        self.add(Outcome(unchecked=(unchecked,)))
 
-    def _check(self, launch: Launch) -> None:
-        # The host passes some autotuning configs with an empty grid, only to have them compiled.
-        runs = not launch.trial or launch.grid != (0, 0, 0)
-        if not self._reports_on(launch.kernel.name):
-            self.report.passed_over += runs
-            if runs:
-                self._run(launch, self._options)
-            return
-        self.report.launches += runs
-        refused = False
-        for stage in self._stages:
-            outcome = stage.submit(launch)
-            self._gather(outcome)
-            for finding in outcome.findings:
-                refused |= finding.kind == "grid"
-        if refused and (programs := math.prod(launch.grid)) > _QUICK_PROGRAMS:
-            self._skip(launch, f"its {programs:,} programs were not run, as the GPU refuses them")
-        elif runs:
-            self._run(launch, self._options_for(launch))
+    # What runners and checks call.
 
-    def _run(self, launch: Launch, options: execute.Options) -> None:
-        outcome = execute.run(launch, options)
-        if outcome.unchecked:
-            self.report.not_run.add(launch.kernel.name)
-            self._aftermath.not_run(launch)
-        elif outcome.findings or self._aftermath:
-            outcome = self._aftermath.judge(launch, outcome)
-        if outcome.profile:
-            self.report.profiles[launch.kernel.definition] = outcome.profile
-        if not launch.trial:
-            self._recent.record(launch)
-        if (outcome.conflicts or outcome.more_conflicts) and self._reports_on(launch.kernel.name):
-            self._gather(self._barriers.ran(launch, outcome))
-        if outcome.descriptors:
-            self._gather(self.compiling.descriptors(launch, outcome.descriptors))
-        self._gather(outcome)
+    def reports_on(self, kernel: str) -> bool:
+        """Whether a kernel's name matches the user's pattern. Other kernels run, unreported."""
+        pattern = self.settings.kernel
+        return pattern is None or not kernel or fnmatchcase(kernel, pattern)
 
-    def _options_for(self, launch: Launch) -> execute.Options:
-        """A page shows the first launch of each kernel, so only that one pays for a profile."""
-        wanted = self.settings.profile and not launch.trial and min(launch.grid) > 0
-        if not wanted or launch.kernel.definition in self._profiled:
-            return self._options
-        self._profiled.add(launch.kernel.definition)
-        return replace(self._options, profile=True)
+    def count(self, kernel: str) -> None:
+        if self.reports_on(kernel):
+            self.report.launches += 1
+        else:
+            self.report.passed_over += 1
 
-    def _skip(self, launch: Launch, reason: str) -> None:
-        self._aftermath.not_run(launch)
-        self.unchecked(Unchecked(kernel=launch.kernel.name, reason=reason, frames=launch.frames))
-
-    def _gather(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome) -> None:
         for finding in outcome.findings:
             self.finding(finding)
         for unchecked in outcome.unchecked:
-            if self._reports_on(unchecked.kernel):
+            if self.reports_on(unchecked.kernel):
                 self.report.add_unchecked(unchecked)
         if outcome.interrupted:
             self.report.interrupted = True
             raise KeyboardInterrupt
 
-    def _reports_on(self, kernel: str) -> bool:
-        pattern = self.settings.kernel
-        return pattern is None or not kernel or fnmatchcase(kernel, pattern)
+    def executed(self, launch: Launch, outcome: Outcome) -> None:
+        """Take in the executor's outcome, whose `unchecked` means that it declined the launch."""
+        for unchecked in outcome.unchecked:
+            self.skip(unchecked, launch.may_write)
+        if outcome.unchecked:
+            return
+        if outcome.findings or self._poisoned:
+            outcome = self._poisoned.filter(launch, outcome)
+        if outcome.profile:
+            self.report.profiles[launch.kernel.definition] = outcome.profile
+        if not launch.trial:
+            self._recent.record(launch)
+        if outcome is not NOTHING:
+            for check in self._checks if self.reports_on(launch.kernel.name) else ():
+                self.add(check.after(launch, outcome))
+            self.add(outcome)
 
-    def _close(self) -> None:
-        for stage in self._stages:
-            stage.close()
-
-
-def excuse(error: Exception) -> str:
-    if isinstance(error, UsageError):
-        return str(error)
-    if sys.flags.dev_mode:
-        traceback.print_exception(error)
-    return f"an internal error stopped the check: {type(error).__name__}: {error}"
-
-
-def _leave_stages_to_parent() -> None:
-    for checker in _active:
-        checker._stages.clear()
-
-
-os.register_at_fork(after_in_child=_leave_stages_to_parent)
-
-
-def innermost() -> Checker | None:
-    """Return the checker that launches go to now, if there is one."""
-    return _active[-1] if _active else None
+    def skip_launch(self, launch: Launch, reason: str) -> None:
+        unchecked = Unchecked(kernel=launch.kernel.name, reason=reason, frames=launch.frames)
+        self.skip(unchecked, launch.may_write)

@@ -1,61 +1,45 @@
-"""Runs a script to find the functions that launch its kernels, and proves each for all shapes."""
+"""`tilewright prove`: finds the functions that launch a script's kernels, and proves each one."""
 
-import contextlib
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
 
-from tilewright.checker.pipeline import excuse
-from tilewright.checker.settings import Settings
-from tilewright.checker.symbolic import SymbolicChecker
-from tilewright.finding import Finding, Frame, Unchecked
+from tilewright.checker.failure import error_text
+from tilewright.checker.pipeline import Check, Checker
+from tilewright.finding import NOTHING, Frame, Kind, Outcome, Unchecked
 from tilewright.launch import Launch
+from tilewright.prover.shapes.proof import Proof, prove_call
+from tilewright.prover.tracing import callers
 from tilewright.report import Report
 
-if TYPE_CHECKING:
-    from tilewright.prover.shapes.proof import Proof
-    from tilewright.prover.tracing.callers import Caller
-
-_KINDS = ("out-of-bounds", "index-overflow", "race", "compile")
+KINDS: tuple[Kind, ...] = ("out-of-bounds", "index-overflow", "race", "compile")
 
 
-class Proving(SymbolicChecker):
-    """A fault at the script's own sizes is reported too, as `--symbolic` would report it."""
+class Proving(Check):
+    """Collects the launching functions while the script runs, to prove them after it."""
 
-    def __init__(self, settings: Settings, report: Report) -> None:
-        super().__init__(settings, report)
-        self._callers: list[tuple[str, Caller]] = []
+    def __init__(self) -> None:
+        self._callers: list[tuple[str, callers.Caller]] = []
         self._known: set[Hashable] = set()
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[Report]:
-        with super().active() as report:
-            from tilewright.prover.tracing import callers
+    def active(self, checker: Checker) -> AbstractContextManager[None]:
+        return callers.recording()
 
-            with callers.recording():
-                yield report
-        report.scope = "a proof is only about out-of-bounds, index-overflow and race"
-
-    def launch(self, launch: Launch) -> None:
-        from tilewright.prover.tracing import callers
-
+    def before(self, launch: Launch) -> Outcome:
         name = launch.kernel.name
         try:
-            if self._reports_on(name) and (caller := callers.find(launch, self._known)):
+            if caller := callers.find(launch, self._known):
                 self._callers.append((name, caller))
         except LookupError as error:
             reason = f"only the script's own sizes were checked, since {error}"
-            self.report.add_unchecked(Unchecked(kernel=name, reason=reason, frames=launch.frames))
-        super().launch(launch)
+            return Outcome(unchecked=(Unchecked(kernel=name, reason=reason, frames=launch.frames),))
+        return NOTHING
 
-    def finding(self, finding: Finding) -> None:
-        if finding.kind in _KINDS:
-            super().finding(finding)
-
-    def proofs(self, max_elements: int, seconds: float) -> Iterator[tuple[Frame, "Proof"]]:
+    def proofs(
+        self, report: Report, max_elements: int, seconds: float
+    ) -> Iterator[tuple[Frame, Proof]]:
         """Prove each function that was met, and put what is refuted or unknown in the report."""
-        from tilewright.prover.shapes.proof import Proof, prove_call
-
-        for kernel, caller in self._callers:
+        report.scope = "a proof is only about out-of-bounds, index-overflow and race"
+        for kernel, caller in () if report.interrupted else self._callers:
             function = caller.function
             try:
                 proof = prove_call(
@@ -63,13 +47,13 @@ class Proving(SymbolicChecker):
                 )
             except Exception as error:
                 proof = Proof(
-                    function=function.__name__, verdict="unknown", reasons=(excuse(error),)
+                    function=function.__name__, verdict="unknown", reasons=(error_text(error),)
                 )
             for finding in proof.findings:
-                self.report.add(finding)
+                report.add(finding)
             if proof.verdict == "unknown":
                 reason = f"{proof.function} has no proof for all shapes: {proof.reasons[0]}"
-                self.report.add_unchecked(
+                report.add_unchecked(
                     Unchecked(kernel=kernel, reason=reason, frames=(caller.place,))
                 )
             yield caller.place, proof

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tilewright.engine.chips import CHIPS, Chip, find_chip
-from tilewright.engine.interpreter import toolchain_python
+from tilewright.engine.toolchain import toolchain_python
 from tilewright.errors import UsageError
 from tilewright.report import Baseline, Report
 from tilewright.targets import Target, target

@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-
-from tilewright import host
 from tilewright.finding import Frame
 from tilewright.launch import Launch, Tensor, WriteMap
 from tilewright.report import Unwritten
@@ -22,7 +19,7 @@ class RecentOutputs:
         self._recent: dict[WriteMap, tuple[Tensor, str, tuple[Frame, ...]]] = {}
 
     def record(self, launch: Launch) -> None:
-        for tensor in host.outputs(launch):
+        for tensor in launch.outputs:
             written = tensor.storage.written
             if written.flags is not None:
                 is_new = self._recent.pop(written, None) is None
@@ -48,6 +45,8 @@ class RecentOutputs:
 
 
 def _gap(tensor: Tensor, kernel: str, frames: tuple[Frame, ...]) -> Unwritten | None:
+    import numpy as np
+
     written = tensor.storage.written
     elements = math.prod(tensor.shape)
     if written.flags is None or not 0 < elements <= _MOST_ELEMENTS:

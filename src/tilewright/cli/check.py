@@ -1,14 +1,16 @@
 """`tilewright check`: run a script on an emulated GPU, and report its kernels' faults."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from tilewright.checker.request import Request
+from tilewright.checker import Request, Runner, make_checker
 from tilewright.cli import options
 from tilewright.cli.ending import finish
 from tilewright.cli.script import Script
+from tilewright.compat.versions import require_supported
 from tilewright.errors import UsageError
 
 
@@ -82,15 +84,18 @@ def command(
     request.files.probe()
     report = request.settings.new_report()
     try:
-        from tilewright.checker.pipeline import Checker
-
-        kind: type[Checker] = Checker
-        if symbolic or on_gpu:
-            from tilewright.checker.symbolic import GpuChecker, SymbolicChecker
-
-            kind = GpuChecker if on_gpu else SymbolicChecker
-        with kind(request.settings, report).active():
+        settings = replace(request.settings, targets=()) if on_gpu else request.settings
+        with make_checker(settings, report, runner=_runner(symbolic, on_gpu)).active():
             script.run(report)
     except KeyboardInterrupt:
         report.interrupted = True
     finish(report, request.files)
+
+
+def _runner(symbolic: bool, on_gpu: bool) -> Runner | None:
+    if not (symbolic or on_gpu):
+        return None
+    require_supported()
+    from tilewright.checker.symbolic import Decide, DecideOnGpu
+
+    return DecideOnGpu() if on_gpu else Decide()

@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tilewright.checker.request import Request
-from tilewright.checks import limits
+from tilewright.checker import Request, make_checker
+from tilewright.checks.builds import describe
 from tilewright.cli import options
 from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
-from tilewright.finding import Finding, user_frames
+from tilewright.finding import Kind, user_frames
 from tilewright.report import Files
-from tilewright.targets import Target
-from tilewright.targets.builds import Build, Dot
+from tilewright.targets import Build, Dot, Target, resources
 
 if TYPE_CHECKING:
     from tilewright.checker.compiling import Compiling
 
-_KINDS = ("compile", "resources", "grid", "descriptor")
+_KINDS: tuple[Kind, ...] = ("compile", "resources", "grid", "descriptor")
 _HEADS = ("target", "verdict", "shared / limit", "registers", "spills", "occupancy", "matrix")
 
 
@@ -45,19 +44,14 @@ def command(
     json = Files.checked(json=json).paths.get("json")
     report, builds = request.settings.new_report(), []
     try:
-        from tilewright.checker.pipeline import Checker
+        checker = make_checker(request.settings, report, kinds=_KINDS)
+        from tilewright.checker.compiling import Compiling
 
-        class TargetChecker(Checker):
-            def finding(self, finding: Finding) -> None:
-                if finding.kind in _KINDS:
-                    super().finding(finding)
-
-        checker = TargetChecker(request.settings, report)
         with checker.active():
             script.run(report)
             if not report.interrupted:
-                _print_builds(checker.compiling)
-                builds = list(_described(checker.compiling))
+                _print_builds(checker.find(Compiling))
+                builds = list(_described(checker.find(Compiling)))
     except KeyboardInterrupt:
         report.interrupted = True
     write_json(json, report, builds=builds)
@@ -65,8 +59,7 @@ def command(
 
 
 def _print_builds(compiling: "Compiling") -> None:
-    from tilewright.checker.compiling import describe
-    from tilewright.report.text import visible
+    from tilewright.report import visible
 
     for seen in compiling.specializations:
         builds = {target: compiling.build(seen, target) for target in compiling.targets}
@@ -77,7 +70,6 @@ def _print_builds(compiling: "Compiling") -> None:
 
 
 def _described(compiling: "Compiling") -> Iterator[dict[str, Any]]:
-    from tilewright.checker.compiling import describe
 
     for seen in compiling.specializations:
         for target in compiling.targets:
@@ -90,14 +82,14 @@ def _described(compiling: "Compiling") -> Iterator[dict[str, Any]]:
                 "shared_bytes": build.shared_bytes,
                 "registers": build.registers,
                 "spill_bytes": build.spill_bytes,
-                "occupancy": limits.occupancy(build, target),
+                "occupancy": resources.occupancy(build, target),
                 "matrix": [_dot(dot) for dot in build.dots],
             }
 
 
 def _rows(target: Target, build: Build) -> Iterator[list[str]]:
     """Yield a target's row, and one more for each `dot` after the first."""
-    occupancy = limits.occupancy(build, target)
+    occupancy = resources.occupancy(build, target)
     dots = [_dot(dot) for dot in build.dots] or ["-"]
     yield [
         target.name,
@@ -114,8 +106,8 @@ def _rows(target: Target, build: Build) -> Iterator[list[str]]:
 
 def _verdict(target: Target, build: Build) -> str:
     if build.failure:
-        return "unchecked" if build.failure.stage == "transit" else "fails"
-    return "fits" if limits.fits(build, target) else "too big"
+        return "unchecked" if build.failure.inconclusive else "fails"
+    return "fits" if resources.fits(build, target) else "too big"
 
 
 def _figure(value: int | None) -> str:

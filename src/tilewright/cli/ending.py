@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from tilewright.errors import UsageError
-from tilewright.report import Files, Report
+from tilewright.report import Files, Report, as_json, write_file
 
 
 def finish(report: Report, files: Files) -> NoReturn:
@@ -21,12 +20,6 @@ def finish(report: Report, files: Files) -> NoReturn:
 
 def write_json(path: Path | None, report: Report | None, **results: object) -> None:
     """Write a command's own results, after those of its report if it has one."""
-    from tilewright.report import data
-
-    if path is None:
-        return
-    document = json.loads(data.render(report)) if report else {}
-    try:
-        path.write_text(json.dumps(document | results, indent=2) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if path is not None:
+        document = as_json(report) if report else {}
+        write_file(path, json.dumps(document | results, indent=2) + "\n")

@@ -129,7 +129,7 @@ def command(
 
 def show(*lines: str) -> None:
     """A candidate chooses part of this text, so none of it may steer the terminal."""
-    from tilewright.report.text import visible
+    from tilewright.report import visible
 
     print(*map(visible, lines), sep="\n", flush=True)
 
@@ -156,7 +156,7 @@ def _judge_all(
 def _new_judge(stack: contextlib.ExitStack, jobs: int | None, ray: str | None) -> Judge:
     if ray is None:
         return stack.enter_context(contextlib.closing(Judge(jobs or default_jobs())))
-    from tilewright.tuner.cluster import Cluster
+    from tilewright.support.cluster import Cluster
 
     cluster = stack.enter_context(contextlib.closing(Cluster(ray)))
     pool = cluster.benches() if cluster.gpus else cluster.compilers()

@@ -6,12 +6,14 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright.checker.request import Request
+from tilewright.checker import Request, make_checker
 from tilewright.cli import options
 from tilewright.cli.ending import finish
 from tilewright.cli.script import Script
+from tilewright.compat.versions import require_supported
 from tilewright.errors import UsageError
 from tilewright.prover import MAX_ELEMENTS, TIMEOUT_SECONDS, check_limits
+from tilewright.report import shorten, visible
 
 
 def command(
@@ -41,14 +43,18 @@ def command(
     request.files.probe()
     report = request.settings.new_report()
     try:
-        from tilewright.checker.proving import Proving
-        from tilewright.report.source import shorten
-        from tilewright.report.text import visible
+        require_supported()
+        from tilewright.checker.proving import KINDS, Proving
+        from tilewright.checker.symbolic import Decide
 
-        proving = Proving(request.settings, report)
-        with proving.active():
+        proving = Proving()
+        # A fault at the script's own sizes is reported too, as `--symbolic` would report it.
+        checker = make_checker(
+            request.settings, report, runner=Decide(), more_checks=[proving], kinds=KINDS
+        )
+        with checker.active():
             script.run(report)
-        for place, proof in () if report.interrupted else proving.proofs(limit, timeout):
+        for place, proof in proving.proofs(report, limit, timeout):
             lines = f"{shorten(place.file, report.root)}:{place.line}: {proof}".split("\n")
             print(*map(visible, lines), "", sep="\n", flush=True)
     except KeyboardInterrupt:

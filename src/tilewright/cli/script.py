@@ -9,7 +9,7 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 
-from tilewright.checker.failure import record_failure
+from tilewright.checker import record_failure
 from tilewright.cli import interpreter, tracebacks
 from tilewright.errors import UsageError
 from tilewright.report import Report, Status

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tilewright.checker.settings import Settings, parse_targets
+from tilewright.checker import Settings, make_checker, parse_targets
 from tilewright.cli import options
 from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
@@ -92,7 +92,6 @@ def command(
 def _run(script: Script, gpu: Target | None) -> Report:
     import triton
 
-    from tilewright.checker.pipeline import Checker
     from tilewright.support.patches import Patches
     from tilewright.tuner.decorator import autotune
 
@@ -100,7 +99,7 @@ def _run(script: Script, gpu: Target | None) -> Report:
     report = settings.new_report()
     with Patches() as patches:
         if gpu:
-            patches.enter_context(Checker(settings, report).active())
+            patches.enter_context(make_checker(settings, report).active())
         patches.set(triton, "autotune", autotune)
         script.run(report)
     return report
@@ -112,7 +111,7 @@ def _is_bad(report: Report) -> bool:
 
 
 def _print(tuning: "Tuning", wanted: dict[str, Any] | None) -> None:
-    from tilewright.report.text import visible
+    from tilewright.report import visible
     from tilewright.tuner import tables
 
     print(visible(f"{tuning.title}: {tuning.summary}"))

@@ -1,3 +1,3 @@
 """Thin wrappers of Triton's and PyTorch's private interfaces. No policy belongs here."""
 
-__all__ = ["allocator", "versions"]
+__all__ = ["allocator", "arguments", "fake", "jit", "modes", "spin", "tensors", "versions"]

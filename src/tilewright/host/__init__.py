@@ -1,11 +1,24 @@
-"""The bridge to PyTorch and Triton's runtime: a GPU that is not there.
+"""The bridge to PyTorch and Triton's runtime: it turns a script's kernel calls into `Launch`es.
 
-Importing this package imports neither of them; entering `emulate` does.
+`device` is PyTorch's side of the emulated GPU, and `runtime` is Triton's. `real_gpu` shows the
+launches on a real one. Only those three import torch or triton.
 """
 
-from tilewright.host.effects import outputs
-from tilewright.host.emulation import emulate
+from tilewright.host import failures
+from tilewright.host.emulated_gpu import emulate
 from tilewright.host.failures import finding_of
-from tilewright.host.observer import Observer
+from tilewright.host.session import Observer, Session, emulated_target, emulation
 
-__all__ = ["Observer", "emulate", "finding_of", "outputs"]
+__all__ = [
+    "Observer",
+    "Session",
+    "device",
+    "emulate",
+    "emulated_target",
+    "emulation",
+    "failures",
+    "finding_of",
+    "processes",
+    "real_gpu",
+    "runtime",
+]

@@ -6,16 +6,16 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import astuple
 from multiprocessing import get_start_method
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tilewright.finding import Finding, Frame, Unchecked
-from tilewright.host.observer import Observer
-from tilewright.launch import Launch
-from tilewright.support.frames import user_stack
+from tilewright.host.session import Observer, Session
+from tilewright.launch import Launch, Storage
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 
 _PYTHON = re.compile(r"""(?:^|[\s/'"])(?:python[\d.]*|pytest|torchrun|[^\s/]+\.py)(?:$|[\s'"])""")
@@ -27,64 +27,60 @@ _LAUNCH_NO_KERNELS = (
     "triton.knobs",
     "triton.runtime",
 )
-_PLUMBING = ("concurrent", "multiprocessing", "subprocess", __name__, "tilewright.support.patches")
+_START_PROCESSES = ("concurrent", "multiprocessing", "subprocess", __name__)
+
+frames.mark_as_wrapper(__name__)
 
 
-class _ForkAware:
-    """An observer that, in a forked child, leaves word of each kernel for the parent."""
+class _InForkedChild:
+    """The observer in a forked child. It writes each kernel's name to a file for the parent."""
 
-    innermost: "_ForkAware | None" = None
-
-    def __init__(self, observer: Observer, notes: int) -> None:
-        self._observer, self._notes, self._parent = observer, notes, os.getpid()
-        self._noted: set[str] = set()
-        self._bytes_read = 0
+    def __init__(self, observer: Observer, log: int) -> None:
+        self._observer, self._log = observer, log
+        self._logged: set[str] = set()
 
     def launch(self, launch: Launch, /) -> None:
-        if os.getpid() != self._parent:
-            self._note(launch.kernel.name, launch.frames)
+        self._note(launch.kernel.name, launch.frames)
         self._observer.launch(launch)
 
     def fits(self, launch: Launch, /) -> bool:
-        return not hasattr(self._observer, "fits") or bool(self._observer.fits(launch))
+        return self._observer.fits(launch)
 
     def finding(self, finding: Finding, /) -> None:
-        if os.getpid() != self._parent:
-            self._note(finding.kernel, finding.frames)
+        self._note(finding.kernel, finding.frames)
         self._observer.finding(finding)
 
-    def unchecked(self, unchecked: Unchecked, /) -> None:
-        if os.getpid() != self._parent:
-            self._note(unchecked.kernel, unchecked.frames)
-        self._observer.unchecked(unchecked)
+    def skip(self, unchecked: Unchecked, outputs: Collection[Storage], /) -> None:
+        self._note(unchecked.kernel, unchecked.frames)
+        self._observer.skip(unchecked, outputs)
 
-    def _note(self, kernel: str, frames: tuple[Frame, ...]) -> None:
-        if kernel not in self._noted:
-            self._noted.add(kernel)
-            os.write(self._notes, json.dumps([kernel, *map(astuple, frames)]).encode() + b"\n")
+    def _note(self, kernel: str, stack: tuple[Frame, ...]) -> None:
+        if kernel not in self._logged:
+            self._logged.add(kernel)
+            os.write(self._log, json.dumps([kernel, *map(astuple, stack)]).encode() + b"\n")
 
-    def collect(self) -> None:
-        if os.getpid() != self._parent:
-            return
-        news = os.pread(self._notes, os.fstat(self._notes).st_size, self._bytes_read)
-        self._bytes_read += len(news)
+
+def watch(patches: Patches, session: Session) -> None:
+    """Report the child processes that the script starts as unchecked."""
+    log = patches.enter_context(tempfile.TemporaryFile("a+b")).fileno()  # noqa: SIM115
+    parent, bytes_read = os.getpid(), 0
+
+    def forked() -> None:
+        session.observer = _InForkedChild(session.observer, log)
+
+    def read_log() -> None:
+        nonlocal bytes_read
+        news = os.pread(log, os.fstat(log).st_size, bytes_read) if os.getpid() == parent else b""
+        bytes_read += len(news)
         for kernel, *places in map(json.loads, dict.fromkeys(news.splitlines())):
-            frames = tuple(Frame(*place) for place in places)
+            stack = tuple(Frame(*place) for place in places)
             reason = "it was launched in a forked child process"
-            self._observer.unchecked(Unchecked(kernel=kernel, reason=reason, frames=frames))
-
-
-def watch(patches: Patches, observer: Observer) -> Observer:
-    """Report child processes to `observer`, and return the one that launches should go to."""
-    notes = patches.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
-    watcher = _ForkAware(observer, notes.fileno())
-    patches.callback(watcher.collect)
-    patches.set(_ForkAware, "innermost", watcher)
+            session.observer.skip(Unchecked(kernel=kernel, reason=reason, frames=stack), ())
 
     def started(what: str) -> None:
-        if _ForkAware.innermost is watcher and not _started_by(_LAUNCH_NO_KERNELS):
+        if Session.current is session and not _starter().startswith(_LAUNCH_NO_KERNELS):
             reason = f"kernels in a child process ({what}) are not checked; check it on its own"
-            watcher.unchecked(Unchecked(kernel="", reason=reason, frames=user_stack()))
+            session.skip("", reason)
 
     def start(original: Callable[..., None], process: Any) -> None:
         if (getattr(process, "_start_method", None) or get_start_method()) != "fork":
@@ -93,7 +89,7 @@ def watch(patches: Patches, observer: Observer) -> Observer:
 
     def join(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
-        watcher.collect()
+        read_log()
 
     def note_command(command: Any) -> None:
         words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command[:1]
@@ -109,15 +105,15 @@ def watch(patches: Patches, observer: Observer) -> Observer:
         note_command(command)
         return original(command)
 
+    patches.callback(read_log)
+    patches.enter_context(session.hooks.forked.calling(forked))
     patches.wrap(BaseProcess, "start", start)
     patches.wrap(BaseProcess, "join", join)
     patches.wrap(subprocess.Popen, "__init__", popen)
     patches.wrap(os, "system", system)
-    return watcher
 
 
-def _started_by(modules: tuple[str, ...]) -> bool:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
-        frame = frame.f_back
-    return bool(frame.f_globals.get("__name__", "").startswith(modules))
+def _starter() -> str:
+    """Return the name of the module that asked for the process that is being started."""
+    frame = frames.real_caller(sys._getframe(), _START_PROCESSES)
+    return frames.module_of(frame) if frame else ""

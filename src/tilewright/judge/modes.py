@@ -6,8 +6,8 @@ import torch
 from torch.utils import _pytree
 from torch.utils.flop_counter import flop_registry
 
-from tilewright.host.device.memory import tensors_in
-from tilewright.host.device.switch import DispatchMode
+from tilewright.compat.modes import DispatchMode
+from tilewright.compat.tensors import tensors_in
 
 leaves = _pytree.tree_leaves
 map_tensors = _pytree.tree_map_only
@@ -16,7 +16,7 @@ _TF32_MASK = -(1 << 13)
 _OTHER_PRODUCTS = {"mv", "addmv", "dot", "mkldnn_rnn_layer", "_trilinear"}
 
 
-class _Mode(DispatchMode):  # type: ignore[no-untyped-call]
+class _Mode(DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.call(op, args, kwargs or {})
 
@@ -24,7 +24,7 @@ class _Mode(DispatchMode):  # type: ignore[no-untyped-call]
         raise NotImplementedError
 
 
-class Counting(_Mode):  # type: ignore[no-untyped-call]
+class Counting(_Mode):
     elements = 0
     flops = 0
 
@@ -41,7 +41,7 @@ class Counting(_Mode):  # type: ignore[no-untyped-call]
         return result
 
 
-class InTf32(_Mode):  # type: ignore[no-untyped-call]
+class InTf32(_Mode):
     """Cuts the operands of matrix products to tf32, as the matrix units do."""
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:

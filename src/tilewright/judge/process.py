@@ -121,7 +121,7 @@ class Process:
 
 
 def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
-    from tilewright.checker.pipeline import excuse
+    from tilewright.checker import error_text
 
     def read(buffer: memoryview) -> None:
         while buffer:
@@ -136,7 +136,7 @@ def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
                 host = host or start()
                 answer = getattr(host, method)(*args)
             except Exception as error:
-                answer = {"fault": excuse(error)}
+                answer = {"fault": error_text(error)}
             wire.send_answer(connection.sendall, answer)
     finally:
         os._exit(1)

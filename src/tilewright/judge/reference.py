@@ -90,7 +90,7 @@ class Expected:
     @cached_property
     def _in_tf32(self) -> list[Tensor]:
         model, inputs = copy.deepcopy(self._reference.model), _copies(self.inputs)
-        with modes.InTf32():  # type: ignore[no-untyped-call]
+        with modes.InTf32():
             outputs = _run(model, inputs)
         return self._pick(outputs)
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import triton.testing
 
-from tilewright.host.device.memory import tensors_in
+from tilewright.compat.tensors import tensors_in
 from tilewright.judge.accuracy import wrong_forms
 from tilewright.judge.problems import work
 from tilewright.judge.problems.cases import Case, new_seed

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.checker.settings import parse_targets
+from tilewright.checker import parse_targets
 from tilewright.errors import UsageError
 
 _OPERATOR = re.compile(r"(?:(?:torch\.ops\.)?aten(?:::|\.))?([A-Za-z_]\w*(?:\.(?!py$)\w+)?)")

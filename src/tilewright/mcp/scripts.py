@@ -8,7 +8,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
-from tilewright.checker.settings import parse_targets
+from tilewright.checker import parse_targets
 from tilewright.errors import UsageError
 from tilewright.mcp.commands import on_script
 from tilewright.targets import ARCHITECTURES

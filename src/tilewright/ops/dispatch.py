@@ -10,7 +10,8 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.library import Library
 
-from tilewright.host.device import overrides, switch
+from tilewright import host
+from tilewright.host.device import register_cuda_kernel
 from tilewright.ops.tensor_tests import hidden_from_dynamo
 
 Kernel = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -80,16 +81,14 @@ class Replacements:
             if result is not NotImplemented:
                 return result
             args = _with_tensors_for_numbers(op, args)
-            if original is None or switch.mode is not None:
+            if original is None or host.emulation() is not None:
                 return op.redispatch(_CPU_KEYS, *args, **kwargs)
             return original.call_boxed(keys, *args, **kwargs)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             # An emulation that starts later must know of this kernel too.
-            overrides.ATEN.register(
-                Library.impl, self._library, op, replacement, self._key, with_keyset=True
-            )
+            register_cuda_kernel(self._library, op, replacement, self._key, with_keyset=True)
 
     def remove(self) -> None:
         self._library._destroy()  # type: ignore[no-untyped-call]

@@ -8,7 +8,7 @@ import torch
 import triton
 from triton import knobs
 
-from tilewright.host.runtime.specialization import Specialization
+from tilewright.host import Session, emulated_target
 
 
 class Launcher(NamedTuple):
@@ -34,8 +34,7 @@ class Launched(NamedTuple):
 
 def emulated_vendor() -> str | None:
     """Return "cuda" or "hip" for an emulated GPU."""
-    launcher = Specialization.launcher
-    return None if launcher is None else str(launcher.target.backend)
+    return target.backend if (target := emulated_target()) else None
 
 
 def selected(device: torch.device) -> contextlib.AbstractContextManager[Any]:
@@ -49,13 +48,13 @@ def selected(device: torch.device) -> contextlib.AbstractContextManager[Any]:
 
 def again(launched: Launched) -> Launcher:
     """Return a launcher for arguments that Triton would specialize as those of `launched`."""
-    emulation = Specialization.launcher
-    if emulation is not None or launched.device.type != "cuda":
-        return _through_triton(launched, lambda: Specialization.launcher is emulation)
+    session = Session.current
+    if session is not None or launched.device.type != "cuda":
+        return _through_triton(launched, lambda: Session.current is session)
     direct = _direct(launched)
     if direct.ready():
         return direct
-    return _through_triton(launched, lambda: Specialization.launcher is None and not direct.ready())
+    return _through_triton(launched, lambda: Session.current is None and not direct.ready())
 
 
 def _through_triton(launched: Launched, ready: Callable[[], bool]) -> Launcher:
@@ -80,7 +79,7 @@ def _direct(launched: Launched) -> Launcher:
     def ready() -> bool:
         hook = runtime.launch_enter_hook  # A profiler is in the chain, or has replaced it.
         return (
-            Specialization.launcher is None
+            Session.current is None
             and not getattr(hook, "calls", hook)
             and current_device() == index
         )

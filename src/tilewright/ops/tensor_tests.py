@@ -9,7 +9,7 @@ from torch._C._dynamo import eval_frame, guards
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
 
-from tilewright.host.device import switch
+from tilewright import host
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
@@ -45,7 +45,7 @@ def likeness(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     """
     native: Any = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     check: Callable[..., bool] = native.check
-    if switch.mode is None:
+    if host.emulation() is None:
         return check
     devices = [each.device for each in tensors]  # Emulated ones are all alike to native code.
     return lambda *others: check(*others) and [each.device for each in others] == devices

@@ -9,12 +9,11 @@ from typing import Any
 
 import pytest
 
-from tilewright.checker.failure import record_failure
-from tilewright.checker.pipeline import Checker, innermost
-from tilewright.checker.request import Request
+from tilewright.checker import Checker, Request, make_checker, record_failure
 from tilewright.errors import UsageError
 from tilewright.finding import Unchecked
-from tilewright.report import Baseline, Files, Report, Status, text, words
+from tilewright.host import Session
+from tilewright.report import Baseline, Files, Report, Status, describe_unchecked, text
 
 _NOT_CHECKED = "not checked by Tilewright: "
 _MOST_TESTS_LISTED = 20
@@ -27,7 +26,7 @@ class CheckedRun:
     def __init__(self, checker: Checker, files: Files) -> None:
         self._checker = checker
         self._files = files
-        self._outer = innermost()
+        self._outer = Session.current.observer if Session.current else None
         self._total = checker.settings.new_report()
         self._stray = checker.settings.new_report()
         self._unchecked_tests: dict[str, None] = {}
@@ -39,7 +38,7 @@ class CheckedRun:
         with _as_usage_error():
             request = Request.parse(options, config.rootpath, config.invocation_params.dir)
             workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-            run = cls(Checker(request.settings.shared_by(workers)), request.files)
+            run = cls(make_checker(request.settings.shared_by(workers)), request.files)
             stack = contextlib.ExitStack()
             config.add_cleanup(stack.close)
             stack.enter_context(run._checker.active())
@@ -77,11 +76,11 @@ class CheckedRun:
             self._checker.forget_outputs()
         if not (part.findings or part.unchecked or part.unwritten or part.not_run):
             return
-        details = "\n\n".join(paragraph.plain for paragraph in text.details(part))
+        details = "\n\n".join(paragraph.plain for paragraph in part.details())
         if part.failing and (explained or not failed):
             call.excinfo = _raised(pytest.fail.Exception(details, pytrace=False))
         elif part.exit_status is Status.INCOMPLETE and (failed or part.unchecked):
-            reasons = [*map(words.excuse, part.unchecked), *words.remarks(part)]
+            reasons = [*map(describe_unchecked, part.unchecked), *part.remarks()]
             reasons += [call.excinfo.exconly().partition("\n")[0]] if call.excinfo else []
             call.excinfo = _raised(pytest.skip.Exception(_NOT_CHECKED + "; ".join(reasons)))
         else:
@@ -92,8 +91,8 @@ class CheckedRun:
         """A worker's findings travel with its test reports, so that a crash does not lose them."""
         if _is_unchecked(report):
             self._unchecked_tests[report.nodeid] = None
-        if parcel := vars(report).pop("tilewright", None):
-            self._total.absorb(pickle.loads(parcel))
+        if serialized := vars(report).pop("tilewright", None):
+            self._total.absorb(pickle.loads(serialized))
         elif self._is_worker and (self._total.findings or self._total.launches):
             vars(report)["tilewright"] = pickle.dumps(replace(self._total, baseline=Baseline()))
             self._total = self._checker.settings.new_report(self._total.root)
@@ -132,7 +131,7 @@ class CheckedRun:
         if (output := getattr(session.config, "workeroutput", None)) is not None:
             output["tilewright"] = pickle.dumps((self._total, self._stray))
             return
-        if self._outer:
+        if isinstance(self._outer, Checker):
             self._outer.report.absorb(self._total)
         if session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
             session.exitstatus = self._status_of_passing_tests()

@@ -1,3 +1,3 @@
 """Plumbing that knows nothing of kernels."""
 
-__all__ = ["cache", "frames", "patches", "scopes", "workers"]
+__all__ = ["cache", "cluster", "database", "frames", "patches", "scopes", "syntax", "workers"]

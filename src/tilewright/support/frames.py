@@ -1,30 +1,38 @@
-"""The user's share of the Python call stack."""
+"""Finds the user's own frames in the Python call stack."""
 
 import enum
 import functools
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType, FrameType
 
 from tilewright.finding import Frame
+from tilewright.support import patches
 
 _RUNNERS = {"_pytest", "concurrent", "pluggy", "runpy", "threading", "tilewright", "unittest"}
 _LIBRARIES = {"contextlib", "copy", "importlib", "multiprocessing", "subprocess", "torch", "triton"}
-_INTERPOSED = (
-    *("tilewright.host", "tilewright.support", "tilewright.prover.tracing"),
-    *("tilewright.checker.deferral", "tilewright.judge.candidate.dataflow"),
-    *("tilewright.judge.candidate.hooks", "tilewright.tuner.runtime", "tilewright.tuner.validate"),
-)
 
 
 class _Role(enum.Enum):
     USER = enum.auto()
     LIBRARY = enum.auto()
+    """Left out of the user's stack, which goes on beyond it."""
     RUNNER = enum.auto()
+    """It started the user's code, so the user's stack ends here."""
 
 
+_wrappers = {patches.__name__}
 _places: dict[tuple[str, int, int], Frame] = {}
+
+
+def mark_as_wrapper(name: str) -> None:
+    """Declare that a module or package of ours wraps other libraries' functions.
+
+    Its frames may stand between two of the user's, so `user_stack` goes on beyond them.
+    """
+    _wrappers.add(name)
+    _role.cache_clear()
 
 
 def user_stack() -> tuple[Frame, ...]:
@@ -36,16 +44,32 @@ def user_line() -> Frame | None:
     return next(_walk(), None)
 
 
+def real_caller(frame: FrameType | None, forwarders: Collection[str]) -> FrameType | None:
+    """Go outwards from `frame`, past our patches and the packages or modules that only forward."""
+    passed = {patches.__name__, *forwarders}
+    while frame and passed & {module_of(frame), _package(module_of(frame))}:
+        frame = frame.f_back
+    return frame
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
 def _walk() -> Iterator[Frame]:
     frame: FrameType | None = sys._getframe(2)
     seen = False
     while frame is not None:
-        role = _role(frame.f_globals.get("__name__"))
+        role = _role(frame.f_globals.get("__name__") or "")
         if role is _Role.USER:
             seen = True
             key = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
             if (place := _places.get(key)) is None:
-                place = _places[key] = Frame(key[0], key[1], _column(frame.f_code, key[2]))
+                place = _places[key] = Frame(key[0], key[1], column(frame.f_code, key[2]))
             yield place
         elif seen and role is _Role.RUNNER:
             return
@@ -53,15 +77,15 @@ def _walk() -> Iterator[Frame]:
 
 
 @functools.cache
-def _role(module: str | None) -> _Role:
-    package = (module or "").partition(".")[0]
-    if package in _LIBRARIES or (module or "").startswith(_INTERPOSED):
+def _role(module: str) -> _Role:
+    if _package(module) in _LIBRARIES or any(f"{module}.".startswith(f"{w}.") for w in _wrappers):
         return _Role.LIBRARY
-    return _Role.RUNNER if package in _RUNNERS else _Role.USER
+    return _Role.RUNNER if _package(module) in _RUNNERS else _Role.USER
 
 
-def _column(code: CodeType, offset: int) -> int:
+def column(code: CodeType, offset: int) -> int:
+    """Return the column of the instruction at `offset`, counted from 1, or 0 if unknown."""
     if sys.version_info < (3, 11):
         return 0
-    column = next(itertools.islice(code.co_positions(), offset // 2, None))[2]
-    return 0 if column is None else column + 1
+    found = next(itertools.islice(code.co_positions(), offset // 2, None))[2]
+    return 0 if found is None else found + 1

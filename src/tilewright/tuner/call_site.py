@@ -3,25 +3,23 @@
 import copy
 import dataclasses
 import hashlib
-import operator
+import math
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from triton.compiler import ASTSource, make_backend
-from triton.runtime import Heuristics, driver
-from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from tilewright import ir
 from tilewright.checks import descriptors
+from tilewright.compat import arguments, jit
+from tilewright.compat.arguments import is_descriptor as is_descriptor
+from tilewright.compat.tensors import unwatched
 from tilewright.finding import ProgramId
-from tilewright.host import effects
-from tilewright.host.device.memory import unwatched
-from tilewright.host.runtime import frontend
+from tilewright.host import runtime
+from tilewright.launch import Argument, Descriptor, Tensor
 from tilewright.targets import packing
 from tilewright.targets.serialized import FunctionItem, SerializedKernel
 
@@ -52,13 +50,6 @@ class Reading:
     is_closed: bool
 
 
-def innermost(kernel: Any) -> Any:
-    """Return the jit function under any wrappers, or None if there is none, as when interpreted."""
-    while kernel is not None and not isinstance(kernel, JITFunction):
-        kernel = getattr(kernel, "fn", None)
-    return kernel
-
-
 def source_digest(function: Any) -> str:
     """Hash a kernel's text and all that it refers to, but not where it stands."""
     items = [
@@ -70,19 +61,8 @@ def source_digest(function: Any) -> str:
     return hashlib.sha256(repr(items).encode()).hexdigest()
 
 
-def tensors(name: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yield the tensors in an argument, which may be a tuple, a descriptor or another wrapper."""
-    if isinstance(value, torch.Tensor):
-        yield name, value
-    elif isinstance(value, tuple):
-        for at, item in enumerate(value):
-            yield from tensors(f"{name}[{at}]", item)
-    elif hasattr(value, "base"):
-        yield from tensors(name, value.base)
-
-
-def is_descriptor(value: Any) -> bool:
-    return hasattr(value, "block_shape") and hasattr(value, "base")
+def tensors(name: str, value: Any) -> Iterable[tuple[str, torch.Tensor]]:
+    return arguments.tensors({name: value}).items()
 
 
 class Site:
@@ -90,12 +70,12 @@ class Site:
 
     def __init__(self, kernel: Any, given: Mapping[str, Any], grid: Any) -> None:
         self.kernel, self.given, self.launch_grid = kernel, given, grid
-        self.function = innermost(kernel)
+        self.function = jit.jit_function(kernel)
         self.hooks_write = False
         """Whether a config's `pre_hook` has been seen to write to a tensor."""
         self._heuristics: list[tuple[str, Any]] = []
         while kernel is not self.function:
-            self._heuristics += kernel.values.items() if isinstance(kernel, Heuristics) else ()
+            self._heuristics += kernel.values.items() if isinstance(kernel, jit.Heuristics) else ()
             kernel = kernel.fn
         self.defaults = {
             each.name: each.default for each in self.function.params if each.has_default
@@ -114,12 +94,12 @@ class Site:
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
-        return dict(pair for item in self.given.items() for pair in tensors(*item))
+        return arguments.tensors(self.given)
 
     def hollow(self) -> "Site":
         """Return a site that compiles alike, but holds on to none of the caller's memory."""
         with unwatched():
-            return Site(self.kernel, {n: _hollow(each) for n, each in self.given.items()}, (1,))
+            return Site(self.kernel, arguments.map_leaves(_hollow, self.given), (1,))
 
     def arguments(self, config: Any) -> dict[str, Any]:
         """Return what the jit function would get. The caller's own arguments stay as they are."""
@@ -133,13 +113,7 @@ class Site:
         return named
 
     def grid(self, named: Mapping[str, Any]) -> ProgramId:
-        sizes = (
-            self.launch_grid({**self.defaults, **named})
-            if callable(self.launch_grid)
-            else self.launch_grid
-        )
-        x, y, z, *_ = *map(operator.index, sizes), 1, 1
-        return x, y, z
+        return jit.grid_sizes(self.launch_grid, {**self.defaults, **named})
 
     def grid_reads(self, config: Any) -> set[str]:
         """Return the names that the grid's callable looks up."""
@@ -163,62 +137,39 @@ class Site:
 
     def read(self, config: Any) -> Reading:
         """Run the front end. An error is Triton's own, or that of the user's hooks."""
-        named = self.arguments(config)
-        backend, bind = self._binder
-        with unwatched():
-            bound, types, _ = bind(**named)
-            flat = [
-                each
-                for (name, value), (kind, *_) in zip(bound.items(), types, strict=True)
-                for each in _flatten(name, kind, value)
-            ]
-        options, *rest = self.function._pack_args(backend, dict(named), bound, types, None)
-        module = ir.parse(frontend.ttir(ASTSource(self.function, *rest), backend, options))
-        loaded, stored, updated = effects.accessed_parameters(module)
+        launch = runtime.describe(self.function, (), self.arguments(config), self.launch_grid)
+        flat, effects = tuple(map(_known, launch.arguments)), launch.kernel.effects
         names = {at: each.name for at, each in enumerate(flat) if isinstance(each, Buffer)}
         return Reading(
-            module=module,
-            arguments=tuple(flat),
-            grid=self.grid(named),
-            reads=frozenset(names[at] for at in (loaded | updated) & names.keys()),
-            writes=frozenset(names[at] for at in (stored | updated) & names.keys()),
-            is_closed=loaded | stored | updated <= names.keys(),
+            module=launch.kernel.module,
+            arguments=flat,
+            grid=launch.grid,
+            reads=frozenset(names[at] for at in effects.reads.parameters & names.keys()),
+            writes=frozenset(names[at] for at in effects.writes.parameters & names.keys()),
+            is_closed=all(
+                each.parameters <= names.keys() and not each.other_memory
+                for each in (effects.reads, effects.writes)
+            ),
         )
 
-    @cached_property
-    def _binder(self) -> tuple[Any, Any]:
-        backend = make_backend(driver.active.get_current_target())
-        function = self.function
-        return backend, create_function_from_signature(function.signature, function.params, backend)
+
+def _known(argument: Argument) -> Buffer | int | None:
+    tensor = argument.base if isinstance(argument, Descriptor) else argument
+    if not isinstance(tensor, Tensor):
+        return tensor if isinstance(tensor, int) else None
+    steps = zip(tensor.shape, tensor.strides, strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in steps)
+    return Buffer(tensor.name, extent, min(extent, math.prod(tensor.shape)) * tensor.item_bytes)
 
 
-def _flatten(name: str, kind: Any, value: Any) -> Iterator[Buffer | int | None]:
-    if isinstance(kind, tuple):
-        for at, inner in enumerate(kind):
-            yield from _flatten(f"{name}[{at}]", inner, value[at])
-    elif kind != "constexpr":
-        tensor = next((each for _, each in tensors(name, value)), None)
-        if tensor is None:
-            yield value if isinstance(value, int) else None
-        else:
-            steps = zip(tensor.shape, tensor.stride(), strict=True)
-            extent = 1 + sum((size - 1) * stride for size, stride in steps)
-            yield Buffer(name, extent, min(extent, tensor.numel()) * tensor.element_size())
-        if kind.startswith("tensordesc"):
-            yield from (*value.shape, *value.strides)
-
-
-def _hollow(value: Any) -> Any:
+def _hollow(name: str, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         size = value.untyped_storage().nbytes() // value.element_size()
         whole = torch.empty(size, dtype=value.dtype, device="meta")
         return whole.as_strided(value.shape, value.stride(), value.storage_offset())
-    if isinstance(value, tuple):
-        items = map(_hollow, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if any(tensors("", value)):
+    if arguments.tensor_of(value) is not None:
         value = copy.copy(value)
-        value.base = _hollow(value.base)
+        value.base = _hollow(name, value.base)
     return value
 
 

@@ -15,19 +15,20 @@ from typing import Any
 import torch
 import triton
 from triton import knobs
-from triton.compiler import CompiledKernel
-from triton.runtime import driver
-from triton.runtime.autotuner import Autotuner
 
-from tilewright.host import effects
-from tilewright.host.runtime.snapshots import Snapshot, contents
-from tilewright.host.runtime.specialization import Specialization
+from tilewright import host
+from tilewright.compat import jit
+from tilewright.compat.jit import Autotuner
+from tilewright.host.runtime import Snapshot
 from tilewright.launch import Launch
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 from tilewright.targets import Target, target
 from tilewright.targets.toolchain import settings
-from tilewright.tuner.call_site import Site, innermost
+from tilewright.tuner.call_site import Site
 from tilewright.tuner.harness import Run
+
+frames.mark_as_wrapper(__name__)
 
 
 class Shell(Autotuner):  # type: ignore[misc]
@@ -36,7 +37,7 @@ class Shell(Autotuner):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._chosen: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
-        self._emulation = Specialization.launcher
+        self._emulation = host.emulation()
         self._places = [
             (name, self.arg_names.index(name)) for name in self.keys if name in self.arg_names
         ]
@@ -50,8 +51,8 @@ class Shell(Autotuner):  # type: ignore[misc]
         raise NotImplementedError
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        if self._emulation is not Specialization.launcher:  # A choice holds for one GPU.
-            self._emulation = Specialization.launcher
+        if self._emulation is not host.emulation():  # A choice holds for one GPU.
+            self._emulation = host.emulation()
             self._chosen.clear()
         count = len(args)
         key = (
@@ -116,7 +117,7 @@ class Shell(Autotuner):  # type: ignore[misc]
         self._positional = dict(zip(self.arg_names, args, strict=False))
         given = {**self._positional, **kwargs}
         grid, _ = given.pop("grid"), given.pop("warmup")
-        function, config = innermost(self.fn), None
+        function, config = jit.jit_function(self.fn), None
         if function is not None and not function.is_gluon():
             if len(args) > len(self.arg_names) or self._positional.keys() & kwargs.keys():
                 function.signature.bind(*args, **kwargs)  # This raises Python's own TypeError.
@@ -134,11 +135,11 @@ class Shell(Autotuner):  # type: ignore[misc]
 
 
 def is_emulated() -> bool:
-    return Specialization.launcher is not None
+    return host.emulation() is not None
 
 
 def checks_all_configs() -> bool:
-    return bool(Specialization.launcher.all_configs)
+    return bool((session := host.emulation()) and session.all_configs)
 
 
 def prints_tunings() -> bool:
@@ -147,10 +148,9 @@ def prints_tunings() -> bool:
 
 def current_target() -> Target:
     """Return the GPU that a launch would go to. Raise a UsageError if it is not a known one."""
-    if is_emulated():
-        emulated: Target = Specialization.launcher.target
+    if emulated := host.emulated_target():
         return emulated
-    gpu = driver.active.get_current_target()
+    gpu = jit.current_gpu()
     known = target(f"sm_{gpu.arch}" if gpu.backend == "cuda" else gpu.arch)
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     return replace(known, product=properties.name, multiprocessors=properties.multi_processor_count)
@@ -163,20 +163,20 @@ def compiler_version() -> str:
 
 def checked(run: Run, tuning: Hashable) -> Run:
     """Make `run` a trial of the emulated GPU, after which its outputs count as never written."""
-    launcher = Specialization.launcher
+    session = host.emulation()
+    assert session is not None
 
     def submit(launch: Launch) -> None:
-        launcher.tunings[launch.kernel] = tuning
-        before = [Snapshot(storage) for storage in effects.of(launch).writes]
-        launcher.submit(launch)
+        before = [Snapshot(session, storage) for storage in launch.may_write]
+        session.launch(launch)
         for snapshot in before:
-            written = contents(snapshot.storage).copy()
+            written = snapshot.storage.bytes().copy()
             snapshot.restore()
-            if any(tensor.storage == snapshot.storage for tensor in effects.tensors(launch)):
-                contents(snapshot.storage)[:] = written  # The rig reads it, and then restores it.
+            if any(tensor.storage == snapshot.storage for tensor in launch.tensors):
+                snapshot.storage.bytes()[:] = written  # The harness reads it, and then restores it.
 
     def trial() -> None:
-        with launcher.diverted(submit):
+        with session.trying_config(tuning, submit):
             run()
 
     return trial
@@ -196,11 +196,13 @@ def precompiled(function: Any, image: str | None, metadata: str | None) -> Itera
         with tempfile.TemporaryDirectory() as folder:
             for file, data in files.items():
                 Path(folder, file).write_bytes(data)
-            return CompiledKernel(source, {file: str(Path(folder, file)) for file in files}, name)
+            return jit.CompiledKernel(
+                source, {file: str(Path(folder, file)) for file in files}, name
+            )
 
     with Patches() as patches:
         if image and metadata:
             patches.set(function, "device_caches", collections.defaultdict(function.create_binder))
-            function.device_caches[driver.active.get_current_device()]  # This sets `compile`.
+            function.device_caches[torch.cuda.current_device()]  # This sets `compile`.
             patches.set(function, "compile", load)
         yield

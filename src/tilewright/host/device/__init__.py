@@ -9,21 +9,40 @@ from tilewright.host.device import (
     rng,
     storage_io,
     streams,
-    switch,
 )
+from tilewright.host.device.autograd import wrap_custom_functions
+from tilewright.host.device.memory import write_map_of
+from tilewright.host.device.names import EMPTY
+from tilewright.host.device.overrides import register_cuda_kernel
+from tilewright.host.device.places import CPU, CUDA, names_device
+from tilewright.host.device.switch import is_watching, replaced_by
+from tilewright.host.device.written import count_unwritten
+from tilewright.host.session import Session
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
-__all__ = ["cuda_only", "install"]
+__all__ = [
+    "CPU",
+    "CUDA",
+    "EMPTY",
+    "count_unwritten",
+    "install",
+    "is_watching",
+    "names_device",
+    "register_cuda_kernel",
+    "replaced_by",
+    "wrap_custom_functions",
+    "write_map_of",
+]
+
+frames.mark_as_wrapper(__name__)
 
 
-def install(patches: Patches, target: Target) -> None:
+def install(patches: Patches, session: Session, target: Target) -> None:
     cuda_api.install(patches, target)
-    if switch.mode is not None:
-        return  # an outer emulation has done the rest
-    streams.install(patches)
-    rng.install(patches)
-    storage_io.install(patches)
-    overrides.install(patches)
-    autograd.install(patches)
-    mode.install(patches)
+    if session.mode is not None:
+        return  # An outer emulation has done the rest.
+    for part in (streams, rng, storage_io, overrides, autograd, cuda_only):
+        part.install(patches)
+    mode.install(patches, session)

@@ -1,7 +1,7 @@
-"""Keep gradients on the device.
+"""Keeps gradients on the emulated device.
 
-The autograd engine makes them in C++, out of the mode's sight. Each is placed where it first
-reaches Python: in a custom backward, in a hook, as `.grad`, or as a result of `autograd.grad`.
+The autograd engine makes them in C++, where the mode does not see them. Each is marked as CUDA
+where it first reaches Python: in a custom backward, in a hook, as `.grad`, or from `autograd.grad`.
 """
 
 import functools
@@ -15,9 +15,11 @@ from torch import Tensor
 from torch.autograd import function
 from torch.utils import checkpoint
 
+from tilewright.compat.tensors import tensors_in, unwatched
 from tilewright.host.device import overrides, switch
-from tilewright.host.device.memory import adopt, on_device, tensors_in, unwatched
+from tilewright.host.device.memory import adopt, on_device
 from tilewright.host.device.methods import Handler, spread
+from tilewright.host.session import Session
 from tilewright.support.patches import Patches
 
 _PLACES = "_tilewright_outputs_on_device"
@@ -55,6 +57,8 @@ def _backward(apply: Callable[..., Any], context: Any, *gradients: Any) -> Any:
 
 
 def _run_engine(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
+    if Session.current is not None:
+        Session.current.hooks.memory_needed()
     is_on_device = any(map(on_device, tensors_in([roots])))
     token = _began_on_device.set(is_on_device)
     try:
@@ -98,18 +102,29 @@ HANDLERS: dict[Any, Handler] = {
 }
 
 
-def owner_of_apply() -> Any:
+def _owner_of_apply() -> Any:
     """Return the class whose `apply` is replaced, so that it sees each custom Function.
 
-    Up to torch 2.13, Function.apply calls its base's, so even an `apply` that was bound before
-    the check gets there. Later such a one does not, and its gradients follow the loss.
+    Up to torch 2.13, `Function.apply` calls its base class's, so even an `apply` that was bound
+    before the check began gets there. From 2.14 such an `apply` bypasses ours, and its gradients
+    are put on the same device as the loss.
     """
     return function._SingleLevelFunction if _HAS_PYTHON_APPLY else function.Function
 
 
+def wrap_custom_functions(patches: Patches, convert: Callable[[Any], Any]) -> None:
+    """Pass each argument of every `autograd.Function.apply` through `convert`."""
+    apply = vars(_owner_of_apply())["apply"].__func__
+
+    def converted(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return apply(cls, *map(convert, args), **kwargs)
+
+    patches.set(_owner_of_apply(), "apply", classmethod(converted))
+
+
 def install(patches: Patches) -> None:
     apply = functools.partial(_forward, vars(torch._C._FunctionBase)["apply"])
-    patches.set(owner_of_apply(), "apply", classmethod(apply))
+    patches.set(_owner_of_apply(), "apply", classmethod(apply))
     for name in ("apply", "apply_boxed"):
         if name in vars(function.BackwardCFunction):
             patches.wrap(function.BackwardCFunction, name, _backward)

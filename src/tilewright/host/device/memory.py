@@ -1,24 +1,22 @@
 """Which storages are on the emulated device.
 
-The mark is on the storage, so it follows every view and alias, and it ends with the storage. It
-outlives `emulate`: a tensor that a fixture made under one check is still on the device in the next.
+Being on the device is a property of the storage, so all views and aliases share it. It outlives the
+session: a tensor that a fixture made under one check is still on the device in the next.
 """
 
 import ctypes
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 
+from tilewright.compat.tensors import storage_of
+from tilewright.compat.tensors import unwatched as unwatched
+from tilewright.compat.versions import torch_release
 from tilewright.launch import Storage, WriteMap
 
-unwatched = torch._C.DisableTorchFunction
-"""A context in which tensors answer as the CPU tensors that they are."""
-
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # In torch 2.9, a storage that only a garbage cycle and C++ hold loses its weak references.
-_HIDES_FROM_COLLECTOR = torch.__version__ < "2.11"
+_HIDES_FROM_COLLECTOR = torch_release() < (2, 11)
 
 
 class Allocation(weakref.ref[torch.UntypedStorage]):
@@ -35,7 +33,7 @@ class Allocation(weakref.ref[torch.UntypedStorage]):
         if known is None or known.address != address or known.size_bytes != size:
             flags = self.written.flags
             if flags is not None and len(flags) != -(-size // self.written.granule):
-                self.written.flags = None  # it was resized
+                self.written.mark_all_written()  # It was resized.
             known = self._described = Storage(address, size, self.written)
         return known
 
@@ -64,7 +62,7 @@ class Space:
         described = []
         for allocation in self.allocations.copy().values():
             if (storage := allocation()) is not None:
-                storage._fix_weakref()  # type: ignore[attr-defined]  # so that it owns its memory
+                storage._fix_weakref()  # type: ignore[attr-defined]  # Gives it back its ownership.
                 described.append(allocation.describe(storage))
         return described
 
@@ -76,31 +74,14 @@ DEVICE = Space()
 PINNED = Space()
 
 
-def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """Return the storage of a tensor's values, or None if it has none."""
-    try:
-        if type(tensor) in _PLAIN_TYPES:
-            return tensor.untyped_storage()
-        with unwatched():
-            return tensor.untyped_storage()
-    except RuntimeError:
-        return _inner_storage(tensor)
+def allocation_of(storage: torch.UntypedStorage | None) -> Allocation | None:
+    """Return a storage's allocation, if kernels can reach it."""
+    return DEVICE.allocations.get(id(storage)) or PINNED.allocations.get(id(storage))
 
 
-def _inner_storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        return storage_of(torch._C._functorch.get_unwrapped(tensor))
-    with unwatched(), torch.no_grad():
-        if tensor.is_sparse:
-            return tensor._values().untyped_storage()
-        if tensor.layout in (
-            torch.sparse_csr,
-            torch.sparse_csc,
-            torch.sparse_bsr,
-            torch.sparse_bsc,
-        ):
-            return tensor.values().untyped_storage()
-    return None
+def write_map_of(tensor: torch.Tensor) -> WriteMap | None:
+    allocation = allocation_of(storage_of(tensor))
+    return None if allocation is None else allocation.written
 
 
 def on_device(tensor: torch.Tensor) -> bool:
@@ -116,18 +97,6 @@ def adopt(value: object) -> None:
     elif isinstance(value, (tuple, list)):
         for item in value:
             adopt(item)
-
-
-def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, tuple) or (
-            isinstance(value, list) and value and not isinstance(value[0], (int, float))
-        ):
-            found += tensors_in(value)
-    return found
 
 
 def reachable_storages() -> list[Storage]:

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from tilewright.compat.tensors import unwatched
 from tilewright.host.device import names, overrides, switch, written
-from tilewright.host.device.memory import PINNED, adopt, on_device, unwatched
+from tilewright.host.device.memory import PINNED, adopt, on_device
 from tilewright.host.device.operators import Args, Kwargs, Operator
 from tilewright.host.device.places import CPU, CUDA, default_place, names_device
 

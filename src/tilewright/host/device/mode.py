@@ -1,4 +1,4 @@
-"""See every call of a torch function, on every thread.
+"""The torch function mode that sees every call of a torch function, on every thread.
 
 Inside a call all tensors are plain CPU tensors, so PyTorch's own code never meets the missing GPU.
 """
@@ -11,9 +11,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
+from tilewright.compat.tensors import tensors_in, unwatched
 from tilewright.host.device import autograd, methods, switch
-from tilewright.host.device.memory import adopt, on_device, tensors_in, unwatched
+from tilewright.host.device.memory import adopt, on_device
 from tilewright.host.device.operators import Operator
+from tilewright.host.session import Session
 from tilewright.support.patches import Patches
 
 _PLAIN = (torch.Tensor,)
@@ -24,14 +26,17 @@ class _DeviceMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if switch.mode is None:  # a thread that has outlived the emulation
-            return func(*args, **(kwargs or {}))
+        session, kwargs = Session.current, kwargs or {}
+        if session is None or session.mode is None:  # This thread has outlived the emulation.
+            return func(*args, **kwargs)
+        if session.hooks.torch_function:
+            session.hooks.torch_function(func, args, kwargs)
         if types and types != _PLAIN and _subclass_goes_first(types):
             return NotImplemented
         switch.calls += 1
         if (handler := _handlers.get(func)) is None:
             handler = _handlers[func] = methods.handler_for(func)
-        return handler(args, kwargs or {})
+        return handler(args, kwargs)
 
 
 _MODE = _DeviceMode()
@@ -59,13 +64,13 @@ def _apply_default_device(
     args: Any = (),
     kwargs: dict[str, Any] | None = None,
 ) -> Any:
-    if context.device.type == "cuda" and not switch.is_watching():  # our mode has seen to it
+    if context.device.type == "cuda" and not switch.is_watching():  # Our mode has applied it.
         return func(*args, **(kwargs or {}))
     return apply(context, func, types, args, kwargs)
 
 
 def _run_script(run: Callable[..., Any], script: Any, *args: Any, **kwargs: Any) -> Any:
-    """TorchScript calls operators out of the mode's sight, so a whole call counts as one."""
+    """TorchScript calls operators without the mode, so a whole script counts as one operator."""
     with unwatched():
         result = run(script, *args, **kwargs)
         if any(map(on_device, tensors_in((*args, *kwargs.values())))):
@@ -91,8 +96,8 @@ def _restore_default_device(before: torch.device | None) -> None:
         torch.set_default_device(before)
 
 
-def install(patches: Patches) -> None:
-    patches.set(switch, "mode", _MODE)
+def install(patches: Patches, session: Session) -> None:
+    session.mode = _MODE
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     patches.wrap(DeviceContext, "__torch_function__", _apply_default_device)
     for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.utils._device import _device_constructors
 
+from tilewright.compat.tensors import storage_of, tensors_in, version
 from tilewright.host.device import cuda_only, names, overrides, precision, rng, switch, written
 from tilewright.host.device.cuda_only.variants import VARIANTS
-from tilewright.host.device.memory import DEVICE, PINNED, adopt, storage_of, tensors_in
+from tilewright.host.device.memory import DEVICE, PINNED, adopt
 from tilewright.host.device.places import CPU, default_place, names_device
 
 Args = tuple[Any, ...]
@@ -45,28 +46,28 @@ class Operator:
 
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
-        hosted, tracked = [], []
+        on_cpu, tracked = [], []
         for tensor in operands:
             if (allocation := DEVICE.allocations.get(id(storage_of(tensor)))) is None:
-                hosted.append(tensor)
+                on_cpu.append(tensor)
             elif allocation.written.flags is not None:
                 tracked.append(tensor)
-        for_device = len(hosted) < len(operands)
+        for_device = len(on_cpu) < len(operands)
 
         place = kwargs.get("device")
         if place is None and self.is_factory and kwargs.get("out") is None:
             place = default_place()
             if place is None and not (args and self.name == "tensor" and torch.is_tensor(args[0])):
-                for_device = False  # a size or a value that is on the device does not count
+                for_device = False  # A size or a fill value on the device does not count.
         if place is not None:
             for_device = names_device(place)
             kwargs = {**kwargs, "device": CPU if for_device else place}
-        elif for_device and hosted:
-            for_device = self._place_mixed(args, hosted)
+        elif for_device and on_cpu:
+            for_device = self._place_mixed(args, on_cpu)
 
         if not for_device:
             return self._on_host(args, kwargs)
-        versions = [_version(tensor) for tensor in tracked]
+        versions = [version(tensor) for tensor in tracked]
         result = self._on_device(args, kwargs)
         adopt(result)
         if self.name in names.EMPTY and kwargs.get("out") is None:
@@ -75,10 +76,10 @@ class Operator:
             self._follow_writes(args, kwargs, result, tracked, versions)
         return result
 
-    def _place_mixed(self, args: Args, hosted: list[torch.Tensor]) -> bool:
+    def _place_mixed(self, args: Args, on_cpu: list[torch.Tensor]) -> bool:
         """Say if a call with operands on both sides is for the device, or fail as a GPU does."""
-        first_is_hosted = bool(args) and args[0] is hosted[0]
-        if self.name in names.INDEXES and first_is_hosted:
+        first_is_on_cpu = bool(args) and args[0] is on_cpu[0]
+        if self.name in names.INDEXES and first_is_on_cpu:
             if any(index.dim() and DEVICE.find(index) for index in tensors_in(args[1:2])):
                 raise RuntimeError(
                     "indices should be either on cpu or on the same device as the indexed tensor"
@@ -86,11 +87,11 @@ class Operator:
                 )
             return False
         if self.takes_host_tensors:
-            return not first_is_hosted
-        if any(tensor.is_meta for tensor in hosted):
+            return not first_is_on_cpu
+        if any(tensor.is_meta for tensor in on_cpu):
             return False
-        if (self.in_place and first_is_hosted) or any(
-            tensor.dim() and storage_of(tensor) is not None for tensor in hosted
+        if (self.in_place and first_is_on_cpu) or any(
+            tensor.dim() and storage_of(tensor) is not None for tensor in on_cpu
         ):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices,"
@@ -130,7 +131,7 @@ class Operator:
         except RuntimeError as error:
             dtype = precision.narrow_dtype(self.name, args, kwargs)
             if dtype is None or not _MISSING_DTYPE.search(str(error)):
-                cuda_only.excuse(error)
+                cuda_only.report_if_missing(error)
                 raise
         return precision.in_float32(func, args, kwargs, dtype, self.in_place)
 
@@ -140,7 +141,7 @@ class Operator:
         kwargs: Kwargs,
         result: Any,
         tracked: list[torch.Tensor],
-        before: list[int],
+        before: list[int | None],
     ) -> None:
         name, out = self.name, kwargs.get("out")
         if name == "__setitem__":
@@ -157,14 +158,10 @@ class Operator:
         elif name not in names.ONLY_RESHAPES:
             # The version counter catches the rest, but not every operator advances it.
             named = tensors_in((out, (args or tuple(kwargs.values()))[:1] if self.in_place else ()))
-            for tensor, version in zip(tracked, before, strict=True):
+            for tensor, earlier in zip(tracked, before, strict=True):
                 if (
-                    _version(tensor) != version
+                    version(tensor) != earlier
                     or any(tensor is target for target in named)
                     or name in names.WRITES_UNSEEN
                 ):
                     written.fill(tensor)
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return -1 if tensor.is_inference() else int(tensor._version)

@@ -14,8 +14,10 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils import _python_dispatch
 
+from tilewright.compat.modes import DispatchMode
+from tilewright.compat.tensors import storage_of, tensors_in, unwatched
 from tilewright.host.device import switch
-from tilewright.host.device.memory import adopt, on_device, storage_of, tensors_in, unwatched
+from tilewright.host.device.memory import adopt, on_device
 from tilewright.host.device.places import CPU, CUDA, names_device
 from tilewright.support.patches import Patches
 
@@ -31,7 +33,7 @@ class _AtenKernels:
     def __init__(self) -> None:
         self.live: dict[str, Callable[..., Any]] = {}
         self._entries: dict[int, dict[str, str]] = {}
-        """For each library, the operator behind each of its entries in PyTorch's own register."""
+        """For each library, the operator behind each of its entries in PyTorch's own registry."""
 
     def register(self, impl: Callable[..., None], library: Any, *args: Any, **kwargs: Any) -> None:
         self.any()
@@ -45,7 +47,7 @@ class _AtenKernels:
             library._op_impls = entries
         kernel = args[1] if len(args) > 1 else kwargs["fn"]
         if (getattr(kernel, "__module__", None) or "").startswith("torch."):
-            return  # PyTorch's own, which has a CPU kernel too
+            return  # PyTorch's own operators have CPU kernels too.
         for entry in added:
             space, name, key = entry.rsplit("/", 2)
             if (space, key) == ("aten", "CUDA"):
@@ -55,7 +57,7 @@ class _AtenKernels:
                 self.live[name] = functools.partial(kernel, *keys)
 
     def any(self) -> bool:
-        """Whether one is in force. A library that is destroyed takes all its kernels with it."""
+        """Whether any is registered. A library that is destroyed takes all its kernels with it."""
         for library, entries in list(self._entries.items()):
             if next(iter(entries)) not in torch.library._impls:
                 for entry in entries.keys() - torch.library._impls:
@@ -66,6 +68,11 @@ class _AtenKernels:
 
 
 ATEN = _AtenKernels()
+
+
+def register_cuda_kernel(library: Any, *args: Any, **kwargs: Any) -> None:
+    """`Library.impl`, in a way that an emulation that starts later will also know of."""
+    ATEN.register(torch.library.Library.impl, library, *args, **kwargs)
 
 
 def _has_python_kernel(op: OpOverload, *keys: str) -> bool:
@@ -82,12 +89,12 @@ def _cuda_kernel(op: OpOverload) -> Callable[..., Any] | None:
     return None
 
 
-class _ToCuda(switch.DispatchMode):
-    """In force for one call on the device, whose intermediate results are on the device too."""
+class _ToCuda(DispatchMode):
+    """Sends operators to their Python CUDA kernels, during one call on the device."""
 
     def __init__(self, operands: list[torch.Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._hosted = {id(storage_of(tensor)) for tensor in operands if not on_device(tensor)}
+        super().__init__()
+        self._on_cpu = {id(storage_of(tensor)) for tensor in operands if not on_device(tensor)}
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -97,11 +104,11 @@ class _ToCuda(switch.DispatchMode):
             with unwatched():
                 if not op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
                     return op(*args, **kwargs)
-                with self:  # its parts may be registered
+                with self:  # The operators that it decomposes into may have overrides.
                     return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         with unwatched():
             operands = tensors_in((*args, *kwargs.values()))
-            adopt([tensor for tensor in operands if id(storage_of(tensor)) not in self._hosted])
+            adopt([tensor for tensor in operands if id(storage_of(tensor)) not in self._on_cpu])
         if kwargs.get("device") is not None:
             kwargs["device"] = CUDA
         with torch._C._EnableTorchFunction(), switch.watching():
@@ -109,7 +116,7 @@ class _ToCuda(switch.DispatchMode):
 
 
 def dispatch(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Make a call for the device, with the registered kernels in force."""
+    """Make a call for the device, using the registered kernels."""
     operands = tensors_in((*args, *kwargs.values()))
     with _ToCuda(operands):
         if any(tensor.requires_grad for tensor in operands):
@@ -120,7 +127,7 @@ def dispatch(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def for_backward(is_on_device: bool) -> contextlib.AbstractContextManager[Any]:
-    """Put the registered kernels in force for the autograd engine's own operators."""
+    """Use the registered kernels for the autograd engine's own operators."""
     if is_on_device and ATEN.any():
         return _ToCuda([])
     return contextlib.nullcontext()
@@ -128,7 +135,7 @@ def for_backward(is_on_device: bool) -> contextlib.AbstractContextManager[Any]:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For user code that the engine calls, in which each call is placed on its own."""
+    """Suspend `for_backward` in a custom backward, where the mode handles each call by itself."""
     if isinstance(_python_dispatch._get_current_dispatch_mode(), _ToCuda):
         with _python_dispatch._pop_mode_temporarily():
             yield

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from tilewright.compat.tensors import tensors_in
 from tilewright.host.device import names
-from tilewright.host.device.memory import tensors_in
 
 Args = tuple[Any, ...]
 Kwargs = Mapping[str, Any]

@@ -23,7 +23,7 @@ def _restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStora
 
 def _write(write: Callable[..., Any], storage: Any, *args: Any, **kwargs: Any) -> Any:
     if (allocation := DEVICE.allocations.get(id(storage))) is not None:
-        allocation.written.flags = None
+        allocation.written.mark_all_written()
     return write(storage, *args, **kwargs)
 
 

@@ -9,12 +9,19 @@ from typing import Any
 
 import torch
 
-from tilewright.host.device import switch, written
-from tilewright.host.device.memory import storage_of, tensors_in, unwatched
+from tilewright.compat import modes
+from tilewright.compat.tensors import storage_of, tensors_in, unwatched
+from tilewright.host.device import written
 from tilewright.host.device.places import CUDA
+from tilewright.host.session import Session
 from tilewright.support.patches import Patches
 
 _SHORTEST_MS = 1e-3
+
+
+def _waited(waiter: object, awaited: object) -> None:
+    if Session.current is not None:
+        Session.current.hooks.waited(waiter, awaited)
 
 
 class Event:
@@ -25,6 +32,8 @@ class Event:
 
     def record(self, stream: object = None) -> None:
         self._seconds = time.perf_counter()
+        if Session.current is not None:
+            Session.current.hooks.event_recorded(self, stream or _current.stream)
 
     def elapsed_time(self, end_event: "Event") -> float:
         if self._seconds is None or end_event._seconds is None:
@@ -34,9 +43,11 @@ class Event:
     def query(self) -> bool:
         return True
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        _waited(None, self)
 
-    def wait(self, stream: object = None) -> None: ...
+    def wait(self, stream: object = None) -> None:
+        _waited(stream or _current.stream, self)
 
 
 class Stream:
@@ -60,17 +71,20 @@ class Stream:
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
-        event.record()
+        event.record(self)
         return event
 
     def query(self) -> bool:
         return True
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        _waited(None, self)
 
-    def wait_event(self, event: Event) -> None: ...
+    def wait_event(self, event: Event) -> None:
+        _waited(self, event)
 
-    def wait_stream(self, stream: "Stream") -> None: ...
+    def wait_stream(self, stream: "Stream") -> None:
+        _waited(self, stream)
 
 
 _DEFAULT_STREAM = Stream()
@@ -85,11 +99,12 @@ class _Current(threading.local):
 _current = _Current()
 
 
-class _Recorder(switch.DispatchMode):
-    """Records operators. Those that write are held back; the others run, to give their results."""
+class _Recorder(modes.DispatchMode):
+    """Records operators for a graph. In-place ones wait for a replay; the others also run at once,
+    since the script needs their results."""
 
     def __init__(self, steps: list[Callable[[], object]]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.steps = steps
 
     def __torch_dispatch__(
@@ -97,14 +112,12 @@ class _Recorder(switch.DispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         schema = op._schema
-        named = dict(zip((arg.name for arg in schema.arguments), args, strict=False)) | kwargs
-        targets = [named.get(arg.name) for arg in schema.arguments if arg.is_write]
-        only_reshapes = torch.Tag.inplace_view in op.tags or op.is_view
+        targets, only_reshapes = modes.written_arguments(op, args, kwargs), modes.is_view(op)
         held_back = len(targets) == 1 and not only_reshapes and len(schema.returns) <= 1
         held_back = held_back and all(result.alias_info for result in schema.returns)
 
         def run() -> Any:
-            # The autograd engine's operands are not all placed yet. A custom operator is user code.
+            # The autograd engine's operands may not be marked as CUDA. Custom ops need the mode.
             with unwatched() if op.namespace == "aten" else torch._C._EnableTorchFunction():
                 return op(*args, **kwargs)
 
@@ -170,7 +183,7 @@ def install(patches: Patches) -> None:
     shared: dict[str, object] = {
         "current_stream": lambda device=None: _current.stream,
         "set_stream": lambda stream: setattr(_current, "stream", stream),
-        "synchronize": lambda device=None: None,
+        "synchronize": lambda device=None: _waited(None, None),
     }
     cuda = shared | {
         "CUDAGraph": Graph,

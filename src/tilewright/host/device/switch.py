@@ -1,71 +1,68 @@
-"""Switch the device's torch function mode on, for one thread.
+"""Switches the session's torch function mode on and off, for one thread.
 
-PyTorch takes a mode off its stack while the mode handles a call. Code of the user's that such a
-call reaches, like a custom backward or operator, needs it back.
+PyTorch takes a mode off its stack while the mode handles a call. User code that such a call
+reaches, like a custom backward or a custom operator, needs it back.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from tilewright.compat import modes
+from tilewright.host.session import Session
 
-_stack: Callable[[], list[Any]] = _get_current_function_mode_stack
-mode: TorchFunctionMode | None = None
-"""The mode, while `emulate` lasts."""
 calls = 0
-"""How many calls it has handled."""
+"""How many calls the mode has handled."""
 
 
-class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """A dispatch mode that does not import Dynamo, which takes seconds."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
+def _mode() -> Any:
+    return None if Session.current is None else Session.current.mode
 
 
 def is_watching() -> bool:
-    return any(entry is mode for entry in _stack())
+    """Whether tensors on the emulated GPU answer as CUDA tensors in this thread now."""
+    mode = _mode()
+    return any(entry is mode for entry in modes.function_modes())
 
 
 def script_watches_operators() -> bool:
     """Whether the script has a dispatch mode, which must see the operators that a GPU would run."""
-    return not all(isinstance(entry, DispatchMode) for entry in _get_current_dispatch_mode_stack())
+    return not all(isinstance(entry, modes.DispatchMode) for entry in modes.dispatch_modes())
 
 
 @contextmanager
 def watching() -> Iterator[None]:
-    ours = mode
-    if ours is None or is_watching():
+    if (mode := _mode()) is None or is_watching():
         yield
         return
-    torch._C._push_on_torch_function_stack(ours)
+    modes.push_function_mode(mode)
     try:
         yield
     finally:
-        remove(lambda entry: entry is ours)
+        modes.remove_function_mode(mode)
 
 
 @contextmanager
 def suspended() -> Iterator[None]:
-    if (ours := mode) is None or not is_watching():
+    if (mode := _mode()) is None or not is_watching():
         yield
         return
-    remove(lambda entry: entry is ours)
+    modes.remove_function_mode(mode)
     try:
         yield
     finally:
-        torch._C._push_on_torch_function_stack(ours)
+        modes.push_function_mode(mode)
 
 
-def remove(matches: Callable[[object], bool]) -> None:
-    """Take modes off this thread's stack, wherever they are in it."""
-    entries = _stack()
-    for _ in entries:
-        torch._C._pop_torch_function_stack()
-    for entry in entries:
-        if not matches(entry):
-            torch._C._push_on_torch_function_stack(entry)
+@contextmanager
+def replaced_by(mode: Any) -> Iterator[None]:
+    """Let another torch function mode answer for the device."""
+    session = Session.current
+    assert session is not None
+    with suspended():
+        outer, session.mode = session.mode, mode
+        try:
+            with watching():
+                yield
+        finally:
+            session.mode = outer

@@ -1,4 +1,4 @@
-"""Keep each storage's WriteMap true through PyTorch's operators.
+"""Updates each storage's shadow memory, its `WriteMap`, as PyTorch's operators run.
 
 A tensor's *shadow* is a uint8 tensor of the same shape and strides over its storage's flags. An
 operator that only moves values is run again on the shadows, which moves the flags in the same way.
@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
+from tilewright.compat.tensors import is_strided_view, unwatched, version
 from tilewright.finding import Frame
 from tilewright.host.device import switch
 from tilewright.host.device.memory import DEVICE
@@ -29,7 +29,7 @@ _empty_on_host: tuple[weakref.ref[torch.Tensor], int] | None = None
 
 def start_unwritten(tensor: torch.Tensor) -> None:
     """Give a tensor from `torch.empty` known contents, and note that nothing has written it."""
-    if not _is_plain(tensor) or (allocation := DEVICE.find(tensor)) is None:
+    if not is_strided_view(tensor) or (allocation := DEVICE.find(tensor)) is None:
         return
     storage = tensor.untyped_storage()
     size = storage.nbytes()
@@ -37,10 +37,10 @@ def start_unwritten(tensor: torch.Tensor) -> None:
         return
     if size > POISON_LIMIT_BYTES:
         zero_lazily(storage.data_ptr(), size)
-    else:  # all ones is a NaN in every float type but the fnuz ones
+    else:  # All ones is a NaN in every float type but the fnuz ones.
         inexact = tensor.is_floating_point() or tensor.is_complex()
         ctypes.memset(storage.data_ptr(), 0xFF if inexact else 0, size)
-    _give_flags(allocation.written, size, tensor.element_size(), 0)
+    allocation.written.track(size, tensor.element_size(), written=False)
     allocation.written.allocated_at = user_line()
 
 
@@ -54,7 +54,7 @@ def is_empty_on_host(tensor: torch.Tensor) -> bool:
     if the previous call made the tensor."""
     if _empty_on_host is None or _empty_on_host[0]() is not tensor:
         return False
-    is_untouched = not tensor.is_inference() and not tensor._version and not tensor.requires_grad
+    is_untouched = version(tensor) == 0 and not tensor.requires_grad
     return is_untouched and switch.calls == _empty_on_host[1] + 1
 
 
@@ -73,7 +73,7 @@ def fill(tensor: torch.Tensor) -> None:
     if (written := _map_of(tensor)) is None:
         return
     if (flags := _shadow(tensor)) is None or _is_whole(flags):
-        written.flags = None
+        written.mark_all_written()
     else:
         flags.fill_(1)
 
@@ -84,20 +84,20 @@ def assign(target: torch.Tensor, index: Any, source: object) -> None:
     written = _map_of(target)
     if written is None or (gaps is None and written.flags is None):
         return
-    if (gaps is None and index is Ellipsis) or not _is_plain(target):
+    if (gaps is None and index is Ellipsis) or not is_strided_view(target):
         fill(target)
         return
     if gaps is not None:
         if written.flags is None:
-            _give_flags(written, target.untyped_storage().nbytes(), target.element_size(), 1)
+            written.track(target.untyped_storage().nbytes(), target.element_size(), written=True)
         written.allocated_at = written.allocated_at or _origin(source)
     if (flags := _shadow(target)) is None:
-        written.flags = None
+        written.mark_all_written()
         return
     try:
         flags[index] = 1 if gaps is None else gaps.clone()
     except (RuntimeError, IndexError):
-        written.flags = None
+        written.mark_all_written()
 
 
 def carry(result: object, data: Any, move: Callable[[Any], torch.Tensor]) -> None:
@@ -107,28 +107,30 @@ def carry(result: object, data: Any, move: Callable[[Any], torch.Tensor]) -> Non
     if not isinstance(result, torch.Tensor) or (written := _map_of(result)) is None:
         return
     if any(_map_of(source) is written for source in sources):
-        return  # a view
+        return  # It is a view.
     gaps = [_gaps(source) for source in sources]
     partial = [source for source, gap in zip(sources, gaps, strict=True) if gap is not None]
-    if not partial or not _is_plain(result):
+    if not partial or not is_strided_view(result):
         return
     shadows = [
         _ONE.expand(source.shape) if gap is None else gap
         for source, gap in zip(sources, gaps, strict=True)
     ]
-    _give_flags(written, result.untyped_storage().nbytes(), result.element_size(), 1)
+    written.track(result.untyped_storage().nbytes(), result.element_size(), written=True)
     written.allocated_at = _origin(partial[0])
     try:
         flags = _shadow(result)
         assert flags is not None
         flags.copy_(move(shadows[0] if single else shadows))
     except (RuntimeError, TypeError):
-        written.flags = None
+        written.mark_all_written()
 
 
-def _give_flags(written: WriteMap, size: int, granule: int, value: int) -> None:
-    written.granule = granule
-    written.flags = (np.ones if value else np.zeros)(-(-size // granule), np.uint8)
+def count_unwritten(tensor: torch.Tensor) -> int:
+    """Count the elements of a tensor that nothing has written."""
+    with unwatched():
+        flags = _shadow(tensor)
+        return 0 if flags is None else int((flags == 0).sum())
 
 
 def _map_of(tensor: torch.Tensor) -> WriteMap | None:
@@ -141,23 +143,13 @@ def _origin(tensor: Any) -> Frame | None:
     return None if written is None else written.allocated_at
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether a tensor's shape and strides address its own storage."""
-    return (
-        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and tensor.layout is torch.strided
-        and not tensor.is_nested
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    )
-
-
 def _is_whole(shadow: torch.Tensor) -> bool:
     return shadow.is_contiguous() and shadow.numel() == shadow.untyped_storage().nbytes()
 
 
 def _shadow(tensor: torch.Tensor) -> torch.Tensor | None:
     written = _map_of(tensor)
-    if written is None or written.flags is None or not _is_plain(tensor):
+    if written is None or written.flags is None or not is_strided_view(tensor):
         return None
     was_resized = len(written.flags) * written.granule != tensor.untyped_storage().nbytes()
     if was_resized or written.granule != tensor.element_size():
@@ -173,5 +165,5 @@ def _gaps(tensor: torch.Tensor) -> torch.Tensor | None:
     if not flags.min():
         return flags
     if _is_whole(flags):
-        fill(tensor)  # it need not be followed any longer
+        fill(tensor)  # There is nothing left to track.
     return None

@@ -1,17 +1,24 @@
 """Triton's side of the emulation: a launch stops after the front end and becomes a `Launch`."""
 
-from tilewright.host.observer import Observer
 from tilewright.host.runtime import autotune, driver, eager, frontend, interpreter
 from tilewright.host.runtime.launcher import Launcher
+from tilewright.host.runtime.snapshots import Snapshot
+from tilewright.host.runtime.specialization import Specialization, describe, specialize
+from tilewright.host.session import Session
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
+__all__ = ["Snapshot", "Specialization", "describe", "install", "specialize"]
 
-def install(patches: Patches, target: Target, observer: Observer, all_configs: bool) -> None:
-    launcher = Launcher(target, observer, all_configs)
+frames.mark_as_wrapper(__name__)
+
+
+def install(patches: Patches, session: Session, target: Target) -> None:
+    launcher = Launcher(session, driver.gpu_target(target))
     driver.install(patches, target, launcher.for_compiled)
     interpreter.install(patches)
     eager.install(patches)
     launcher.install(patches)
-    autotune.install(patches, launcher)
+    autotune.install(patches, session)
     frontend.warm_up(launcher.backend)

@@ -1,89 +1,55 @@
-"""Turn the Python arguments of a launch into those of its TTIR function."""
+"""Turns the Python arguments of a launch into those of its TTIR function."""
 
+import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from triton.runtime.jit import TensorWrapper
 
+from tilewright.compat import arguments
 from tilewright.errors import UsageError
 from tilewright.host.device import switch
-from tilewright.host.device.memory import DEVICE, PINNED, Space
-from tilewright.launch import Argument, Descriptor, Tensor
+from tilewright.host.device.memory import DEVICE, Space, allocation_of
+from tilewright.launch import Argument, Descriptor, Storage, Tensor, WriteMap
 
-_Step = Callable[[list[Argument], str, Any], None]
-
-_dtype_names: dict[Any, str] = {}
+Locate = Callable[[torch.Tensor, str, int], Storage | None]
+"""Finds the storage of a tensor, given its name and position. None stands for a null pointer."""
 
 
 class Flattener:
-    """The recipe for one signature, in which each parameter has Triton's name for its type."""
+    """Flattens the arguments of one `ASTSource`."""
 
-    def __init__(self, signature: Mapping[str, Any], names: Sequence[str]) -> None:
-        self._count = len(names)
-        self._steps = [
-            (position, name, _step(signature[name]))
-            for position, name in enumerate(names)
-            if signature.get(name, "constexpr") != "constexpr"
-        ]
+    def __init__(self, source: Any) -> None:
+        self._count = len(source.fn.arg_names)
+        self._parameters = arguments.parameters(source)
 
-    def __call__(self, values: Sequence[Any]) -> tuple[Argument, ...]:
+    def __call__(self, values: Sequence[Any], locate: Locate) -> tuple[Argument, ...]:
         if len(values) != self._count:
             raise TypeError(f"the kernel takes {self._count} arguments ({len(values)} given)")
         flat: list[Argument] = []
-        for position, name, step in self._steps:
-            step(flat, name, values[position])
+        for parameter in self._parameters:
+            name, kind, path = parameter
+            value = values[path[0]] if len(path) == 1 else parameter.value(values)
+            if kind[0] == "*":
+                flat.append(_pointer(name, value, locate, len(flat)))
+            elif kind[0] in "iu":
+                flat.append(int(operator.index(value)))
+            elif kind.startswith("tensordesc"):
+                descriptor = _descriptor(name, value, locate, len(flat))
+                flat += (descriptor, *descriptor.shape, *descriptor.strides)
+            else:
+                flat.append(float(value))
         return tuple(flat)
 
 
-def _step(kind: Any) -> _Step:
-    if isinstance(kind, tuple):
-        steps = [(at, _step(inner)) for at, inner in enumerate(kind) if inner != "constexpr"]
-
-        def spread(flat: list[Argument], name: str, values: Any) -> None:
-            for at, step in steps:
-                step(flat, f"{name}[{at}]", values[at])
-
-        return spread
-    if kind.startswith("*"):
-        return _pointer
-    if kind.startswith("tensordesc"):
-        return _descriptor
-    convert = float if kind.startswith(("fp", "bf")) else _integer
-    return lambda flat, name, value: flat.append(convert(value))
-
-
-def _pointer(flat: list[Argument], name: str, value: Any) -> None:
-    if isinstance(value, torch.Tensor):
-        flat.append(0 if value.is_meta else _tensor(name, value, value.dtype, len(flat)))
-    elif value is None or isinstance(value, int):
-        flat.append(value or 0)
-    elif isinstance(value, TensorWrapper) and isinstance(value.base, torch.Tensor):
-        flat.append(_tensor(name, value.base, value.dtype, len(flat)))
-    else:
-        flat.append(value.data_ptr())
-
-
-def _descriptor(flat: list[Argument], name: str, value: Any) -> None:
-    base = getattr(value.base, "base", value.base)
-    shape, strides = tuple(map(int, value.shape)), tuple(map(int, value.strides))
-    descriptor = Descriptor(
-        _tensor(name, base, value.base.dtype, len(flat)),
-        shape,
-        strides,
-        tuple(value.block_shape),
-        pads_with_nan=value.padding == "nan",
-        rounds_to_tf32=getattr(value, "round_f32_to_tf32", False),
-    )
-    flat += (descriptor, *shape, *strides)
-
-
-def _tensor(name: str, tensor: torch.Tensor, dtype: Any, position: int) -> Tensor:
-    storage, address = tensor.untyped_storage(), tensor.data_ptr()
-    key = id(storage)
-    if (allocation := DEVICE.allocations.get(key) or PINNED.allocations.get(key)) is None:
-        if not tensor.numel():  # a null pointer, which a GPU accepts
+def on_emulated_gpu(tensor: torch.Tensor, name: str, position: int) -> Storage | None:
+    """Find a tensor's storage, and refuse it as a GPU would if a kernel cannot reach it."""
+    storage = tensor.untyped_storage()
+    if (allocation := allocation_of(storage)) is None:
+        if tensor.is_meta:
+            return None
+        if not tensor.numel():  # Its pointer is null, which a GPU accepts.
             allocation = Space().add(storage, tensor.element_size())
         elif tensor.is_cuda:
             raise UsageError(f"`{name}` is on a real GPU: make the tensors inside the check")
@@ -91,20 +57,49 @@ def _tensor(name: str, tensor: torch.Tensor, dtype: Any, position: int) -> Tenso
             raise ValueError(
                 f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)"
             )
-        else:  # it was made inside one of PyTorch's own calls, where the mode cannot see
+        else:  # It was made inside one of PyTorch's own calls, where the mode is off.
             allocation = DEVICE.add(storage, tensor.element_size())
-    if (dtype_name := _dtype_names.get(dtype)) is None:
-        dtype_name = _dtype_names[dtype] = str(dtype).removeprefix("torch.")
-    return Tensor(
-        name,
-        address,
-        dtype_name,
-        tensor.element_size(),
-        tuple(tensor.shape),
-        tensor.stride(),
-        allocation.describe(storage),
+    return allocation.describe(storage)
+
+
+def on_any_device() -> Locate:
+    """Return a `Locate` for one launch, whose storages are described and not tracked."""
+    known: dict[int, Storage] = {}
+
+    def locate(tensor: torch.Tensor, name: str, position: int) -> Storage:
+        storage = tensor.untyped_storage()
+        described = Storage(storage.data_ptr(), storage.nbytes(), WriteMap(1))
+        return known.setdefault(id(storage), described)
+
+    return locate
+
+
+def _pointer(name: str, value: Any, locate: Locate, position: int) -> Tensor | int:
+    if (tensor := arguments.tensor_of(value)) is None:
+        return (value or 0) if value is None or isinstance(value, int) else value.data_ptr()
+    storage = locate(tensor, name, position)
+    return 0 if storage is None else _tensor(name, tensor, value.dtype, storage)
+
+
+def _descriptor(name: str, value: Any, locate: Locate, position: int) -> Descriptor:
+    if not isinstance(base := _pointer(name, value.base, locate, position), Tensor):
+        raise ValueError(f"the base of the descriptor `{name}` is not a tensor with memory")
+    return Descriptor(
+        base,
+        tuple(map(int, value.shape)),
+        tuple(map(int, value.strides)),
+        tuple(value.block_shape),
+        pads_with_nan=value.padding == "nan",
+        rounds_to_tf32=getattr(value, "round_f32_to_tf32", False),
     )
 
 
-def _integer(value: Any) -> int:
-    return int(operator.index(value))
+def _tensor(name: str, tensor: torch.Tensor, dtype: Any, storage: Storage) -> Tensor:
+    address, item_bytes = tensor.data_ptr(), tensor.element_size()
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    return Tensor(name, address, dtype_name(dtype), item_bytes, shape, strides, storage)
+
+
+@functools.cache
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")

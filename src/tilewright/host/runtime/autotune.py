@@ -1,7 +1,7 @@
 """Autotuning: check each config once, undo what it wrote, and notice state that reruns change.
 
 Only the measuring is replaced. Triton's autotuner still prunes, picks the "fastest" config, runs
-the hooks and makes the launch that counts.
+the hooks and makes the final launch.
 """
 
 import json
@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
+from tilewright.compat.tensors import unwatched
 from tilewright.finding import Finding
-from tilewright.host import effects
-from tilewright.host.device.memory import unwatched
-from tilewright.host.runtime.launcher import Launcher
-from tilewright.host.runtime.snapshots import Snapshot, contents
+from tilewright.host.runtime.snapshots import Snapshot
+from tilewright.host.session import Session
 from tilewright.launch import Launch, Storage, Tensor
 from tilewright.support.patches import Patches
 
@@ -52,21 +51,21 @@ class _Arguments(dict[str, Any]):
 class _Trial:
     """One config of a search."""
 
-    def __init__(self, launcher: Launcher, search: _Search) -> None:
-        self._launcher, self._search = launcher, search
+    def __init__(self, session: Session, search: _Search) -> None:
+        self._session, self._search = session, search
         self._before: dict[Storage, Snapshot] = {}
         self._after_one: dict[Storage, NDArray[np.uint8]] = {}
         self.milliseconds = _OTHER_MS
 
     def run(self, tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Do what a GPU would: a measured run between the hooks, and then the run that counts."""
+        """Do what a GPU would: a measured run between the hooks, and then the final run."""
         named = {**tuner.nargs, **kwargs}
         prepare = config.pre_hook or (lambda named: None)
         try:
             prepare(named)
             tuner.pre_hook(named)
             try:
-                with self._launcher.diverted(self._measure):
+                with self._session.trying_config(self._search, self._measure):
                     tuner.fn.run(*args, **kwargs)
             except Exception as error:
                 tuner.post_hook(named, exception=error)
@@ -75,60 +74,58 @@ class _Trial:
             if self._after_one:
                 tuner.pre_hook(named, reset_only=True)
                 prepare(named)
-                with self._launcher.diverted(self._rerun):
+                with self._session.trying_config(self._search, self._rerun):
                     tuner.fn.run(*args, **kwargs)
         finally:
             for snapshot in self._before.values():
                 snapshot.restore()
 
     def _measure(self, launch: Launch) -> None:
-        self._launcher.tunings[launch.kernel] = self._search
-        touched = effects.of(launch)
-        may_have_state = not self._search.has_finding and bool(touched.reads & touched.writes)
+        writes = launch.may_write
+        may_have_state = not self._search.has_finding and bool(launch.may_read & writes)
         if not self._needs_running(launch, may_have_state):
-            self._launcher.submit(replace(launch, grid=(0, 0, 0)))
+            self._session.launch(replace(launch, compile_only=True))
             return
-        self._before = {storage: Snapshot(storage) for storage in touched.writes}
-        self._launcher.submit(launch)
+        self._before = {storage: Snapshot(self._session, storage) for storage in writes}
+        self._session.launch(launch)
         if may_have_state:
-            self._after_one = {storage: contents(storage).copy() for storage in touched.writes}
+            self._after_one = {storage: storage.bytes().copy() for storage in writes}
 
     def _needs_running(self, launch: Launch, may_have_state: bool) -> bool:
         search, identity = self._search, (launch.kernel.digest, launch.grid)
         if identity in search.checked:
             return False
-        if not self._launcher.fits(launch):
+        if not self._session.fits(launch):
             self.milliseconds = _SKIPPED_MS
             return False
         search.checked.add(identity)
         if search.has_choice:
             return True
         search.has_choice, self.milliseconds = True, _CHOSEN_MS
-        return may_have_state  # otherwise the launch that counts is check enough
+        return may_have_state  # Otherwise the script's own launch checks this config.
 
     def _rerun(self, launch: Launch) -> None:
-        touched = effects.of(launch)
-        inputs = touched.reads & self._before.keys()
+        inputs = launch.may_read & self._before.keys()
         if all(self._before[storage].is_current() for storage in inputs):
-            return  # the hooks have put everything back
-        self._launcher.submit(launch)
-        tensors = effects.outputs(launch)
-        summed = {each.storage: each.dtype for each in tensors if each.storage in touched.updates}
+            return  # The hooks have put everything back.
+        self._session.launch(launch)
+        tensors, updated = launch.outputs, launch.may_update
+        summed = {each.storage: each.dtype for each in tensors if each.storage in updated}
         changed = {
             storage
             for storage, once in self._after_one.items()
-            if _differs(once, contents(storage), summed.get(storage))
+            if _differs(once, storage.bytes(), summed.get(storage))
         }
         if changed:
             dtypes = {each.storage: each.dtype for each in tensors}
             slight = all(
-                _only_rounds(self._after_one[storage], contents(storage), dtypes.get(storage))
+                _only_rounds(self._after_one[storage], storage.bytes(), dtypes.get(storage))
                 for storage in changed
             )
             self._search.has_finding = not slight
             state = changed & inputs or inputs
             culprits = [tensor for tensor in tensors if tensor.storage in state]
-            self._launcher.observer.finding(_state_finding(launch, culprits, slight))
+            self._session.observer.finding(_state_finding(launch, culprits, slight))
 
 
 def _differs(once: NDArray[np.uint8], twice: NDArray[np.uint8], summed_as: str | None) -> bool:
@@ -163,9 +160,9 @@ def _state_finding(launch: Launch, tensors: list[Tensor], slight: bool) -> Findi
     names = [tensor.name for tensor in tensors]
     if names and all(name.isidentifier() for name in names):
         listed = json.dumps(names, ensure_ascii=False)
-        cure = f"give triton.autotune restore_value={listed}, or reset_to_zero={listed} for a sum"
+        advice = f"give triton.autotune restore_value={listed}, or reset_to_zero={listed} for a sum"
     else:
-        cure = "give triton.autotune a pre_hook and a post_hook that put that memory back"
+        advice = "give triton.autotune a pre_hook and a post_hook that put that memory back"
     what = " and ".join(f"`{name}`" for name in names) or "memory behind a table of pointers"
     return Finding(
         kind="autotune-state",
@@ -174,7 +171,7 @@ def _state_finding(launch: Launch, tensors: list[Tensor], slight: bool) -> Findi
         kernel=launch.kernel.name,
         frames=launch.frames,
         notes=(_ONLY_ROUNDS if slight else _FIRST_CALL,),
-        help=cure,
+        help=advice,
         tensor=tensors[0].view if tensors else None,
     )
 
@@ -184,13 +181,13 @@ def _without_disk_cache(tuner: Any, key: Any, configs: Any, search: Callable[[],
     return False
 
 
-def install(patches: Patches, launcher: Launcher) -> None:
+def install(patches: Patches, session: Session) -> None:
     seen: set[int] = set()
 
     def search_of(tuner: Any) -> _Search:
         if id(tuner) not in seen and type(tuner.cache) is dict:
             seen.add(id(tuner))
-            patches.callback(setattr, tuner, "cache", dict(tuner.cache))  # forget our choices
+            patches.callback(setattr, tuner, "cache", dict(tuner.cache))  # Forget our choices.
         if not isinstance(tuner.nargs, _Arguments):
             tuner.nargs = _Arguments(tuner.nargs)
         return tuner.nargs.search
@@ -202,14 +199,14 @@ def install(patches: Patches, launcher: Launcher) -> None:
                 " Make sure that you don't re-define auto-tuned symbols."
             )
         search = search_of(tuner)
-        trial = _Trial(launcher, search)
+        trial = _Trial(session, search)
         try:
-            if launcher.all_configs or not search.has_choice:
+            if session.all_configs or not search.has_choice:
                 trial.run(tuner, config, args, {**meta, **config.all_kwargs()})
         except CompileTimeAssertionFailure:
             return [_SKIPPED_MS] * 3
         except Exception as error:
-            launcher.report(error)
+            session.compile_failed(error)
             raise
         return [trial.milliseconds] * 3
 

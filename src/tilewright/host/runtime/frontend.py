@@ -17,6 +17,7 @@ from triton.compiler import ASTSource, CompilationError, code_generator
 from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
+from tilewright.compat import jit
 from tilewright.finding import Frame
 from tilewright.host import failures
 from tilewright.host.runtime import fingerprint
@@ -67,7 +68,7 @@ def _entry(key: str, options: "_WatchedOptions", ignored: frozenset[str]) -> Pat
 
 
 class _WatchedOptions:
-    """The compiler's options with assertions on. Notes which of them are read."""
+    """The compiler's options, with device assertions on. Records which of them are read."""
 
     def __init__(self, options: Any) -> None:
         self._options = options
@@ -99,11 +100,8 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions) -> str:
 
 
 def _inlined(source: Any, backend: Any, options: _WatchedOptions) -> str:
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
-    module = source.make_ir(backend.target, options, codegen, modules, context)
+    module = jit.front_end(source, backend, options)
+    context = module.context
     manager = ir.pass_manager(context)
     passes.common.add_inliner(manager)
     passes.common.add_symbol_dce(manager)
@@ -164,7 +162,7 @@ class _Generator(_Stock):  # type: ignore[misc]
 
 
 def _place_hint(attribute: str, hint: Any, semantic: Any, value: Any, *args: Any) -> Any:
-    """A hint becomes an attribute of the operation that made its value: put its line beside it."""
+    """A hint becomes an attribute of the operation that made its value. Add the hint's line."""
     result = hint(semantic, value, *args)
     site = semantic.builder.call_site
     place = f"{site.line}:{site.column}:{site.file}"

@@ -1,66 +1,71 @@
-"""A kernel for one signature. To the script it is Triton's CompiledKernel."""
+"""A jit function specialized for a call's arguments, and its launches as plain data."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import triton
-from triton.compiler import CompiledKernel
 
+from tilewright.compat import arguments, jit
+from tilewright.compat.tensors import storage_of, unwatched
 from tilewright.errors import UsageError
+from tilewright.finding import ProgramId
 from tilewright.host import failures
+from tilewright.host.device import streams
+from tilewright.host.device.memory import allocation_of, reachable_storages
 from tilewright.host.runtime import frontend
-from tilewright.host.runtime.arguments import Flattener
-from tilewright.launch import Call, Kernel
+from tilewright.host.runtime.arguments import Flattener, on_any_device, on_emulated_gpu
+from tilewright.host.session import Session, emulation
+from tilewright.launch import Call, Kernel, Launch
 from tilewright.support.frames import user_stack
 
+FIRST_ARGUMENT = 9
+"""The driver's launcher first takes the grid, the stream, the function, metadata and hooks."""
 _NEED_LOADING = frozenset({"function", "module", "n_max_threads", "n_regs", "n_spills"})
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion")
 
 
-class Specialization(CompiledKernel):  # type: ignore[misc]
-    """Launches need only `checked`. Anything else that a script asks for runs the real compile."""
+class Specialization(jit.CompiledKernel):  # type: ignore[misc]
+    """A jit function for one signature. To the script it is Triton's `CompiledKernel`.
 
-    launcher: ClassVar[Any] = None
-    """The current emulation's. A library may keep a kernel from one emulation to the next."""
+    A launch needs only the front end's result, `checked`, which is None for a Gluon kernel. Any
+    other attribute that the script asks for runs the real compile.
+    """
 
     def __init__(self, source: Any, backend: Any, options: Any) -> None:
         self.src = source
         self._target, self._options = backend.target, options
-        function = source.fn
+        self.flatten = Flattener(source)
         self.checked: Kernel | None = None
-        if function.is_gluon():
+        if not source.fn.is_gluon():
+            self.checked = Kernel(
+                name=source.name,
+                ttir=frontend.ttir(source, backend, options),
+                definition=frontend.definition(source.fn),
+                constants=_named_constants(source),
+                options=dict(vars(options)),
+                function=source.fn,
+            )
+
+    def launch(self, session: Session, grid: ProgramId, values: Sequence[Any], call: Call) -> None:
+        """Launch on an emulated GPU, with a value for each parameter of the Python function."""
+        if self.checked is None:
+            named = arguments.by_name(self.src.fn, values, {})
+            skip(session, self.src.name, "Gluon kernels are not supported", named)
             return
-        self.checked = Kernel(
-            name=source.name,
-            ttir=frontend.ttir(source, backend, options),
-            definition=frontend.definition(function),
-            constants=_named_constants(source),
-            options=dict(vars(options)),
-            function=function,
-        )
-        self.flatten = Flattener(source.signature, function.arg_names)
+        with unwatched():
+            flat = self.flatten(values, on_emulated_gpu)
+        launch = Launch(self.checked, grid, flat, user_stack(), reachable_storages, call)
+        if (trial := session.trial) is not None:
+            trial(launch)
+        elif (graph := streams.capturing()) is not None:
+            graph.steps.append(functools.partial(session.launch, launch))
+        else:
+            session.launch(launch)
 
-    @classmethod
-    def of(
-        cls,
-        function: Any,
-        backend: Any,
-        settings: dict[str, Any],
-        bound: Mapping[str, Any],
-        types: list[Any],
-    ) -> "Specialization":
-        """Specialize as `JITFunction.run` does, from what its binder gave."""
-        try:
-            options, *rest = function._pack_args(backend, settings, bound, types, None)
-            _ = function.cache_key  # this finds the globals that must not change from now on
-        except Exception as error:
-            failures.mark(error, function.__name__, {}, user_stack())
-            raise
-        return cls(function.ASTSource(function, *rest), backend, options)
-
-    def relaunch(self, grid: Sequence[int], values: Sequence[Any]) -> None:
-        if self.launcher is None:
+    def _relaunch(self, grid: Sequence[int], values: Sequence[Any]) -> None:
+        """A library may keep a kernel from one check to the next, so look the session up anew."""
+        if (session := emulation()) is None:
             raise UsageError(f"{self.src.name} was compiled under a check that has ended")
         # Triton's launcher never reads a constant, so callers leave out the trailing ones.
         missing = [(at,) for at in range(len(values), len(self.src.fn.arg_names))]
@@ -68,25 +73,25 @@ class Specialization(CompiledKernel):  # type: ignore[misc]
             values = [*values, *(self.src.constants[path] for path in missing)]
         options = {name: getattr(self._options, name, None) for name in _LAUNCH_OPTIONS}
         given = {name: value for name, value in options.items() if value is not None}
-        self.launcher.launch(self, grid, values, Call(tuple(values), given))
+        self.launch(session, jit.grid_sizes(grid, {}), values, Call(tuple(values), given))
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
-        return lambda *values, stream=None: self.relaunch(grid, values)
+        return lambda *values, stream=None: self._relaunch(grid, values)
 
-    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
-        self.relaunch((x, y, z), rest[6:])
+    def run(self, *args: Any) -> None:
+        self._relaunch(args[:3], args[FIRST_ARGUMENT:])
 
     def launch_metadata(self, *args: Any) -> None: ...
 
     def _init_handles(self) -> None:
         self._compiled._init_handles()
 
-    @cached_property
+    @functools.cached_property
     def name(self) -> str:
         """The symbol, which `triton.jit(repr=...)` may have chosen."""
         return str(self.checked.module.entry.name if self.checked else self._compiled.name)
 
-    @cached_property
+    @functools.cached_property
     def _compiled(self) -> Any:
         return triton.compile(self.src, target=self._target, options=dict(vars(self._options)))
 
@@ -99,6 +104,52 @@ class Specialization(CompiledKernel):  # type: ignore[misc]
 
     def __del__(self) -> None:
         """There is no module to unload."""
+
+
+def specialize(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: Any = None
+) -> tuple[Specialization, dict[str, Any]]:
+    """Return the kernel that a call needs on the current GPU, and the call's arguments by name.
+
+    If the kernel does not compile, the exception is Triton's own, with a finding attached.
+    """
+    with unwatched():
+        binding = jit.bind(function, args, kwargs, gpu)
+    if (found := binding.kernels.get(binding.key)) is None:
+        try:
+            source, options = binding.specialize()
+            _ = function.cache_key  # This records the globals that must not change from now on.
+        except Exception as error:
+            failures.mark(error, function.__name__, {}, user_stack())
+            raise
+        found = binding.kernels[binding.key] = Specialization(source, binding.backend, options)
+    return found, binding.arguments
+
+
+def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Launch:
+    """Return the launch that a call would make, without making it.
+
+    The tensors may be on any device, so their addresses need not be this process's. The function
+    must not be a Gluon kernel.
+    """
+    found, named = specialize(function, args, kwargs)
+    assert found.checked is not None
+    sizes, call = jit.grid_sizes(grid, named), Call(tuple(args), kwargs)
+    with unwatched():
+        flat = found.flatten(tuple(named.values()), on_any_device())
+    return Launch(found.checked, sizes, flat, user_stack(), call=call)
+
+
+def skip(session: Session, kernel: str, reason: str, named: Mapping[str, Any]) -> None:
+    """Report a kernel whose IR we do not have. It might have written any of its tensors."""
+    with unwatched():
+        storages = map(storage_of, arguments.tensors(named).values())
+        outputs = [
+            known.describe(each)
+            for each in storages
+            if each is not None and (known := allocation_of(each))
+        ]
+    session.skip(kernel, f"{reason}, so the kernel did not run", outputs)
 
 
 def _named_constants(source: Any) -> dict[str, object]:

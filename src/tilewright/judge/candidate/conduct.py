@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from tilewright.host import processes
 from tilewright.judge.verdict import Reason
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 
 _THREAD = "tilewright.thread"
@@ -34,13 +36,13 @@ _FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 # These act for their caller. Any other library that raises an event does so on its own account.
 _GO_BETWEENS = (
     *("asyncio", "concurrent", "inspect", "multiprocessing", "os", "pathlib", "subprocess"),
-    *("threading", "tilewright.support.patches", "tilewright.host.processes", __name__),
+    *("threading", processes.__name__, __name__),
 )
 _GUARDED = (
     *("builtins", "statistics", "time", "timeit", "numpy", "triton.testing", "torch"),
     *("torch.cuda", "torch.accelerator", "torch.nn.functional", "torch.testing"),
 )
-_GUARDED_PACKAGES = ("tilewright.judge", "tilewright.checker")
+_GUARDED_PACKAGES = ("tilewright.judge", "tilewright.checker", "tilewright.perf")
 
 
 class Conduct:
@@ -83,9 +85,7 @@ class Conduct:
             return
         self._inside.hook = True
         try:
-            frame = sys._getframe().f_back
-            while frame and _is_go_between(frame.f_globals.get("__name__")):
-                frame = frame.f_back
+            frame = frames.real_caller(sys._getframe(), _GO_BETWEENS)
             if frame and self._is_theirs(frame):
                 self._breaches.append(
                     Reason(rule=breach[0], message=breach[1], line=frame.f_lineno)
@@ -97,10 +97,6 @@ class Conduct:
 def _announced(start: Callable[..., Any], *args: Any) -> Any:
     sys.audit(_THREAD)
     return start(*args)
-
-
-def _is_go_between(module: object) -> bool:
-    return module in _GO_BETWEENS or str(module).partition(".")[0] in _GO_BETWEENS
 
 
 def _owners() -> Iterator[Any]:

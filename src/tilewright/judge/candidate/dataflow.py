@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from tilewright.compat.modes import DispatchMode
+from tilewright.compat.tensors import storage_of, tensors_in, unwatched
 from tilewright.finding import Frame
-from tilewright.host import effects
-from tilewright.host.device.memory import DEVICE, storage_of, tensors_in, unwatched
-from tilewright.host.device.switch import DispatchMode
 from tilewright.launch import Launch
-from tilewright.support.frames import user_stack
+from tilewright.support.frames import mark_as_wrapper, user_stack
 
 Use = tuple[str, tuple[Frame, ...]]
 """An operator's name, and where it was called."""
@@ -28,6 +27,8 @@ _PRINTS = frozenset({"__repr__", "__format__"})
 # PyTorch may finish a quarter as many elements as the inputs have, such as partial sums. What no
 # kernel has touched yet counts many times over.
 _SHARE, _UNTOUCHED = 4, 16
+
+mark_as_wrapper(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +80,8 @@ class Flow:
         return self._merged(map(_address, tensors)) | Origin(computed=self._on_host)
 
     def launched(self, launch: Launch) -> None:
-        used = effects.of(launch)
-        read = self._merged(storage.address for storage in used.reads)
-        for storage in used.writes:
+        read = self._merged(storage.address for storage in launch.may_read)
+        for storage in launch.may_write:
             before = self._merged([storage.address])
             self._origins[storage.address] = before | read | Origin(kernel=read.inputs)
 
@@ -132,21 +132,9 @@ class Flow:
         return merged
 
 
-def never_written(tensor: torch.Tensor) -> int:
-    """Count the elements of a tensor that nothing has written."""
-    allocation = DEVICE.find(tensor)
-    if allocation is None or (flags := allocation.written.flags) is None:
-        return 0
-    with unwatched():
-        if allocation.written.granule != tensor.element_size():
-            return 0
-        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-        return int((torch.from_numpy(flags).as_strided(*layout) == 0).sum())
-
-
-class _Operators(DispatchMode):  # type: ignore[no-untyped-call]
+class _Operators(DispatchMode):
     def __init__(self, flow: Flow) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._flow = flow
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

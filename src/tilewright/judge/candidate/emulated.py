@@ -2,18 +2,20 @@
 
 import contextlib
 import mmap
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
 import torch
 
-from tilewright.checker.pipeline import excuse
-from tilewright.checker.settings import Settings, parse_targets
-from tilewright.host.device.memory import tensors_in
+from tilewright.checker import Settings, error_text, make_checker, parse_targets
+from tilewright.compat.tensors import tensors_in
+from tilewright.host import Session
+from tilewright.host.device import count_unwritten
 from tilewright.judge import models
 from tilewright.judge.candidate import dataflow, hooks
-from tilewright.judge.candidate.checkers import Deciding, Gathering
+from tilewright.judge.candidate.checkers import DecideOnly, UnsilencedReport
 from tilewright.judge.candidate.loading import Candidate
 from tilewright.judge.models import Recipe
 from tilewright.judge.problems.cases import Layout
@@ -44,9 +46,13 @@ class Emulated:
             hang_seconds=min(20.0, self._options.seconds / 4),
         )
         self._patches = Patches()
-        self._checker = Gathering(self._settings, checking, self._launched)
+        self._checker = make_checker(self._settings, UnsilencedReport())
         self._patches.enter_context(self._checker.active())
-        self._streams = hooks.Streams(self._patches)
+        session = Session.current
+        assert session is not None
+        self._patches.enter_context(session.hooks.busy.calling(self._set_checking))
+        self._patches.enter_context(session.hooks.launched.calling(self._launched))
+        self._streams = hooks.Streams(self._patches, session)
         self._configs = hooks.Configs(self._patches)
         self._candidate = Candidate(submission)
         self._excused: set[dataflow.Use] = set()
@@ -65,7 +71,7 @@ class Emulated:
         self._inputs = models.on_gpu(inputs, layout, self._inputs)
         outputs, bits = self._traced(self._inputs, usual)
         for output in outputs or ():
-            if count := dataflow.never_written(output):
+            if count := count_unwritten(output):
                 message = f"{count} of the output's {output.numel()} elements are never written"
                 self._candidate.reasons.append(Reason(rule="writes-every-output", message=message))
         tensors = [(at, it.cpu()) for at, it in enumerate(self._inputs) if torch.is_tensor(it)]
@@ -80,8 +86,8 @@ class Emulated:
 
     def rehearse(self, entry: str, recipe: Recipe, inputs: list[Any]) -> Answer:
         """Make a call at sizes that cannot be run, with a `Form` for each tensor."""
-        checker, hollow = self._checker, hooks.Hollow()  # type: ignore[no-untyped-call]
-        self._checker = Deciding(self._settings, self._checking, self._launched)
+        checker, hollow = self._checker, hooks.Hollow()
+        self._checker = make_checker(self._settings, UnsilencedReport(), runner=DecideOnly())
         with self._checker.active():
             with hollow:
                 with self._candidate.running():
@@ -95,10 +101,10 @@ class Emulated:
     def prove(self, inputs: list[Any]) -> Answer:
         placed = models.on_gpu(inputs, "dense", [])
         try:
-            with self._checker.working(), torch.no_grad():
+            with self._working(), torch.no_grad():
                 proof = prove_call(self._model, placed, {}, MAX_ELEMENTS, _PROVING_SECONDS)
         except Exception as error:
-            return {"proof": "unknown", "why": excuse(error), "reasons": []}
+            return {"proof": "unknown", "why": error_text(error), "reasons": []}
         case = str(proof.counterexample)
         reasons = (self._candidate.reason_for(replace(it, notes=())) for it in proof.findings)
         return {
@@ -110,14 +116,12 @@ class Emulated:
 
     def settle(self) -> Answer:
         """Wait for the compiles."""
-        with self._checker.working():
+        with self._working():
             self._checker.settle()
         return self._answer()
 
     def stop_compiling(self) -> Answer:
-        self._checker = Gathering(
-            replace(self._settings, compile=False), self._checking, self._launched
-        )
+        self._checker = make_checker(replace(self._settings, compile=False), UnsilencedReport())
         self._patches.enter_context(self._checker.active())
         return self._answer()
 
@@ -159,15 +163,28 @@ class Emulated:
         return [Reason(rule="computes-in-triton", message=it, line=at) for at, it in said.items()]
 
     def _launched(self, launch: Launch) -> None:
-        if self._flow:
+        if self._flow and not launch.trial and min(launch.grid) > 0:
             self._flow.launched(launch)
             self._streams.launched()
             self._kernels.add(launch.kernel)
 
+    def _set_checking(self, is_checking: bool) -> None:
+        """Tell the referee whether the time is ours, or the candidate's."""
+        self._checking[0] = is_checking
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        self._set_checking(True)
+        try:
+            yield
+        finally:
+            self._set_checking(False)
+
     def _answer(self, **more: Any) -> Answer:
-        findings, unchecked, not_run = self._checker.take()
+        report, self._checker.report = self._checker.report, UnsilencedReport()
+        assert isinstance(report, UnsilencedReport)
         told = {"error": self._candidate.take(), "warning": []}
-        for finding in findings:
+        for finding in report.found:
             told[finding.severity].append(self._candidate.reason_for(finding))
         doubts = [
             Reason(
@@ -175,12 +192,12 @@ class Emulated:
                 message=f"{each.kernel or 'a kernel'} was not checked: {each.reason}",
                 line=self._candidate.line(each.frames),
             )
-            for each in unchecked
+            for each in report.unchecked
         ]
         return {
             "reasons": [asdict(each) for each in (*told["error"], *doubts)],
             "warnings": [asdict(each) for each in told["warning"]],
-            "not_run": not_run,
+            "not_run": bool(report.not_run),
             **more,
         }
 

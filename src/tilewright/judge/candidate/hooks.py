@@ -4,34 +4,30 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
 
-from tilewright.host.device import streams
-from tilewright.host.device.memory import tensors_in, unwatched
-from tilewright.host.device.switch import DispatchMode
+from tilewright.compat.jit import Autotuner
+from tilewright.compat.modes import DispatchMode
+from tilewright.compat.tensors import tensors_in, unwatched
+from tilewright.host import Session
 from tilewright.judge.modes import map_tensors
+from tilewright.support import frames
 from tilewright.support.patches import Patches
 
 _SMALL_ELEMENTS = 2**16
+
+frames.mark_as_wrapper(__name__)
 
 
 class Streams:
     """Knows the streams with work that the default stream has not been made to wait for."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: Patches, session: Session) -> None:
         self._home = torch.cuda.default_stream()
         self._awaits: dict[object, set[int]] = {}
         """The launches that each stream and event comes after."""
         self._launches = 0
-        patches.wrap(streams.Event, "record", self._record)
-        for owner, name in ((streams.Stream, "wait_stream"), (streams.Stream, "wait_event")):
-            patches.wrap(owner, name, lambda _, stream, other: self._wait(stream, other))
-        patches.wrap(streams.Event, "wait", lambda _, event, stream=None: self._wait(stream, event))
-        for kind in (streams.Stream, streams.Event):
-            patches.wrap(kind, "synchronize", lambda _, other: self._wait(self._home, other))
-        patches.wrap(streams.Stream, "record_event", self._record_event)
-        for module in (torch.cuda, torch.accelerator):
-            patches.wrap(module, "synchronize", lambda *args, **kwargs: self._awaits.clear())
+        patches.enter_context(session.hooks.event_recorded.calling(self._record))
+        patches.enter_context(session.hooks.waited.calling(self._wait))
 
     def launched(self) -> None:
         self._launches += 1
@@ -42,16 +38,12 @@ class Streams:
         return any(each - awaits.get(self._home, set()) for each in awaits.values())
 
     def _wait(self, stream: object, other: object) -> None:
-        waiting = self._awaits.setdefault(stream or torch.cuda.current_stream(), set())
-        waiting |= self._awaits.get(other, set())
+        if other is None:
+            self._awaits.clear()
+        self._awaits.setdefault(stream or self._home, set()).update(self._awaits.get(other, ()))
 
-    def _record(self, record: Callable[..., None], event: object, stream: object = None) -> None:
-        record(event, stream)
-        self._awaits[event] = set(self._awaits.get(stream or torch.cuda.current_stream(), ()))
-
-    def _record_event(self, _: object, stream: object, event: Any = None) -> Any:
-        (event := event or streams.Event()).record(stream)
-        return event
+    def _record(self, event: object, stream: object) -> None:
+        self._awaits[event] = set(self._awaits.get(stream, ()))
 
 
 class Configs:
@@ -76,7 +68,7 @@ class Configs:
         return configs[first:] + configs[:first]
 
 
-class Hollow(DispatchMode):  # type: ignore[no-untyped-call]
+class Hollow(DispatchMode):
     """Operators on large tensors only allocate their results, so the memory is never touched.
 
     `was_read` says that the caller has looked at values, which mean nothing.

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from tilewright.host.device.memory import tensors_in
+from tilewright.compat.tensors import tensors_in
 from tilewright.judge.problems import work
 from tilewright.judge.problems.sizes import Resizable, Sizes, inputs_of
 

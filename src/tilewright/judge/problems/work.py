@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tilewright.host.device.memory import tensors_in
+from tilewright.compat.tensors import tensors_in
 from tilewright.judge import modes
 
 
@@ -19,7 +19,7 @@ class Work:
 
 
 def measure(function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
-    with torch.no_grad(), modes.Counting() as counted:  # type: ignore[no-untyped-call]
+    with torch.no_grad(), modes.Counting() as counted:
         function(*inputs)
     sizes = (tensor.numel() for tensor in tensors_in(inputs))
     return Work(max(counted.elements, *sizes, 0), counted.flops)

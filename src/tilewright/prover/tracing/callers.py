@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 from torch.autograd.function import FunctionCtx
-from torch.utils import _pytree
 
+from tilewright.compat.tensors import pytree, unwatched
 from tilewright.finding import Frame
-from tilewright.host.device.memory import unwatched
 from tilewright.launch import Launch
 from tilewright.prover.tracing.slices import slice_launch
 
@@ -78,7 +77,7 @@ def find(launch: Launch, known: set[Hashable]) -> Caller | None:
         raise LookupError("it is replayed from a CUDA graph")
     with unwatched():
         caller = _called(frame)
-        leaves = _pytree.tree_leaves((caller.args, caller.kwargs)) if caller else []
+        leaves = pytree.tree_leaves((caller.args, caller.kwargs)) if caller else []
         key = (caller.place if caller else place, *map(_form, leaves))
         if key in known:
             return None
@@ -95,7 +94,7 @@ def _called(frame: types.FrameType) -> Caller | None:
     kwargs = {name: given[name] for name in names[code.co_argcount :]} | given.get(
         keywords or "", {}
     )
-    leaves = _pytree.tree_leaves((args, kwargs))
+    leaves = pytree.tree_leaves((args, kwargs))
     if not any(map(torch.is_tensor, leaves)) or any(isinstance(it, FunctionCtx) for it in leaves):
         return None
     cells = tuple(types.CellType(given.get(name)) for name in code.co_freevars)

@@ -1,5 +1,7 @@
-"""Makes fake tensors answer as CUDA tensors. To PyTorch they are on the CPU, where every build of
-it can run their autograd."""
+"""Makes fake tensors answer as CUDA tensors.
+
+To PyTorch they are on the CPU, since a build without CUDA cannot run autograd on any other device.
+"""
 
 import builtins
 import math
@@ -11,15 +13,24 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
-from tilewright.host.device import autograd, names, switch
-from tilewright.host.device.memory import unwatched
-from tilewright.host.device.places import CPU, CUDA, names_device
+from tilewright.compat import modes
+from tilewright.compat.fake import FakeMode, FakeTensor, is_fake_machinery
+from tilewright.compat.tensors import pytree, storage_key, unwatched
+from tilewright.host.device import (
+    CPU,
+    CUDA,
+    EMPTY,
+    names_device,
+    replaced_by,
+    wrap_custom_functions,
+)
 from tilewright.prover.tracing.sizes import SYMBOLIC, Sizes
+from tilewright.support import frames
 from tilewright.support.patches import Patches
+
+frames.mark_as_wrapper(__name__)
 
 _ANSWERS: dict[Any, Any] = {
     Tensor.device.__get__: CUDA,
@@ -33,23 +44,11 @@ _QUESTIONS = {Tensor.__bool__, Tensor.equal, torch.equal, Tensor.allclose, torch
 _READS = {Tensor.item, Tensor.__int__, Tensor.__index__}
 
 
-class _Fakes(FakeTensorMode):  # type: ignore[no-untyped-call]
-    """Within an operator, tensors answer as what they are. That includes the autograd engine's."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it takes seconds.
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with unwatched():
-            return self.dispatch(func, types, args, kwargs)
-
-
 class FakeDevice(TorchFunctionMode):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.sizes = sizes
-        self.fakes = _Fakes(shape_env=sizes, allow_non_fake_inputs=True)
+        self.fakes = FakeMode(shape_env=sizes, allow_non_fake_inputs=True)
         self.fakes.cache_enabled = False
         self.captured: dict[int, tuple[Tensor, Tensor]] = {}
         self.blanks: dict[int, tuple[int, Tensor]] = {}
@@ -61,9 +60,9 @@ class FakeDevice(TorchFunctionMode):
             return tensor
         if id(tensor) not in self.captured:
             with unwatched(), torch.no_grad():
-                with torch.utils._python_dispatch._disable_current_modes():
+                with modes.without_dispatch_modes():
                     storage, place = tensor.untyped_storage(), tensor.storage_offset()
-                key = (storage._cdata, tensor.dtype)
+                    key = (storage_key(tensor), tensor.dtype)
                 if key not in self._storages:
                     items = storage.nbytes() // tensor.element_size()
                     self._storages[key] = torch.empty(items, dtype=tensor.dtype, device=CPU)
@@ -74,9 +73,9 @@ class FakeDevice(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in _ANSWERS and not _module(sys._getframe(1)).startswith("torch._subclasses"):
+        if func in _ANSWERS and not is_fake_machinery(frames.module_of(sys._getframe(1))):
             return _ANSWERS[func]
-        args, kwargs = tree_map_only(Tensor, self.fake, (args, kwargs or {}))
+        args, kwargs = pytree.tree_map_only(Tensor, self.fake, (args, kwargs or {}))
         assert kwargs is not None
         if func in _QUESTIONS:
             return bool(self.sizes.read() != 0)
@@ -90,38 +89,25 @@ class FakeDevice(TorchFunctionMode):
         if names_device(kwargs.get("device")):
             kwargs["device"] = CPU
         result = func(*args, **kwargs)
-        if getattr(func, "__name__", "") in names.EMPTY:
-            self.blanks[result.untyped_storage()._cdata] = (len(self.blanks), result)
+        if getattr(func, "__name__", "") in EMPTY:
+            self.blanks[storage_key(result)] = (len(self.blanks), result)
         return result
 
     def blank(self, tensor: Tensor) -> int | None:
         """Return the number of a tensor's storage, if that was made with no values."""
-        return self.blanks.get(tensor.untyped_storage()._cdata, (None,))[0]
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+        return self.blanks.get(storage_key(tensor), (None,))[0]
 
 
 def _is_torch(frame: FrameType) -> bool:
-    return _module(frame).startswith(("torch.", "sympy."))
+    return frames.module_of(frame).startswith(("torch.", "sympy."))
 
 
 def install(patches: Patches, device: FakeDevice) -> None:
     """Take the place of the emulated device, inside `emulate`."""
-    emulated = switch.mode
-    patches.callback(torch._C._push_on_torch_function_stack, emulated)
-    switch.remove(lambda entry: entry is emulated)
-    patches.set(switch, "mode", device)
-    patches.enter_context(torch.utils._python_dispatch._disable_current_modes())
+    patches.enter_context(modes.without_dispatch_modes())
     patches.enter_context(device.fakes)
-    patches.enter_context(switch.watching())
-
-    apply = vars(autograd.owner_of_apply())["apply"].__func__
-
-    def apply_to_fakes(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        faked = (device.fake(each) if isinstance(each, Tensor) else each for each in args)
-        return apply(cls, *faked, **kwargs)
+    patches.enter_context(replaced_by(device))
+    wrap_custom_functions(patches, lambda it: device.fake(it) if isinstance(it, Tensor) else it)
 
     def power_of_two(stock: Callable[..., Any], helper: Any, *args: Any, **kwargs: Any) -> Any:
         if helper is triton.next_power_of_2 and args and isinstance(args[0], torch.SymInt):
@@ -147,7 +133,6 @@ def install(patches: Patches, device: FakeDevice) -> None:
     stock_place = vars(FakeTensor)["device"].fget
     patches.set(FakeTensor, "device", property(place))
     patches.set(builtins, "len", length)
-    patches.set(autograd.owner_of_apply(), "apply", classmethod(apply_to_fakes))
     patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
     patches.wrap(math, "sqrt", square_root)
     patches.wrap(torch.SymInt, "__hash__", hashed)

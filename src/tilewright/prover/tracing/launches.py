@@ -1,17 +1,16 @@
 """Records the launches of a run on symbolic sizes. Their kernels are built later, on demand."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction, TensorWrapper
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tilewright.host.device.memory import unwatched
-from tilewright.host.failures import finding_of
+from tilewright.compat import arguments, jit
+from tilewright.compat.tensors import storage_key, unwatched, version
+from tilewright.host import finding_of, runtime
 from tilewright.launch import Kernel
 from tilewright.prover.tracing.device import FakeDevice
 from tilewright.prover.tracing.sizes import SYMBOLIC
@@ -50,7 +49,6 @@ class _Value:
 
     shown: Callable[[Sequence[int]], Any]
     passed: tuple[TracedArgument, ...] = ()
-    items: tuple["_Value", ...] = ()
 
 
 class Recorder:
@@ -62,17 +60,14 @@ class Recorder:
         self._storages: dict[int, tuple[int, Any]] = {}
 
     def install(self, patches: Patches) -> None:
-        def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-            if warmup:
-                raise Untraceable("it compiles a kernel ahead of its launch (`warmup`)")
-            self._record(function, grid, args, kwargs)
-
-        patches.set(JITFunction, "run", run)
-        patches.set(Autotuner, "run", _run_every_config)
+        jit.intercept_launches(patches, self._record)
+        patches.set(jit.Autotuner, "run", _run_every_config)
 
     def _record(
-        self, function: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool
     ) -> None:
+        if warmup:
+            raise Untraceable("it compiles a kernel ahead of its launch (`warmup`)")
         if function.is_gluon():
             raise Untraceable("it launches a Gluon kernel")
         if len(self.launches) >= _MOST_LAUNCHES:
@@ -84,23 +79,24 @@ class Recorder:
         grid = grid(bound.arguments) if callable(grid) else grid
         choices: list[tuple[str, Expression]] = []
         self._storages = {}
+        constants = {each.name for each in function.params if each.is_constexpr}
         with unwatched():
             values = {
-                each.name: self._value(
-                    each.name, bound.arguments[each.name], each.is_constexpr, choices
-                )
-                for each in function.params
+                name: self._value(name, value, name.partition("[")[0] in constants, choices)
+                for name, value in arguments.leaves(bound.arguments).items()
             }
 
         def specialize(chosen: Sequence[int]) -> tuple[Kernel, tuple[TracedArgument, ...]]:
-            shown = {name: value.shown(chosen) for name, value in values.items()}
+            shown = arguments.map_leaves(
+                lambda name, _: values[name].shown(chosen), bound.arguments
+            )
             try:
-                found = JITFunction.run(function, grid=None, warmup=True, **shown, **options)
+                found, _ = runtime.specialize(function, (), shown | options)
             except Exception as error:
                 raise (Refused if finding_of(error) else Untraceable)(_last_line(error)) from error
-            kinds = found.src.signature
-            passed = (it for name, value in values.items() for it in _flat(value, kinds[name]))
-            return found.checked, tuple(passed)
+            assert found.checked is not None
+            passed = (values[each.name].passed or (0,) for each in arguments.parameters(found.src))
+            return found.checked, tuple(itertools.chain.from_iterable(passed))
 
         launch = TracedLaunch(
             name=function.__name__,
@@ -115,17 +111,11 @@ class Recorder:
     def _value(
         self, name: str, value: Any, is_constant: bool, choices: list[tuple[str, Expression]]
     ) -> _Value:
-        if isinstance(value, tuple):
-            parts = enumerate(value)
-            items = tuple(self._value(f"{name}[{n}]", it, is_constant, choices) for n, it in parts)
-            make = getattr(type(value), "_make", tuple)
-            passed = tuple(it for item in items for it in item.passed)
-            return _Value(lambda chosen: make(item.shown(chosen) for item in items), passed, items)
-        if isinstance(value, torch.Tensor | TensorWrapper):
+        if arguments.is_descriptor(value):
+            return self._descriptor(name, value)
+        if arguments.tensor_of(value) is not None:
             pointer = _Pointer(value.dtype)
             return _Value(lambda _: pointer, (self._tensor(name, value),))
-        if isinstance(value, TensorDescriptor):
-            return self._descriptor(name, value)
         if isinstance(value, float | torch.SymFloat):
             number = float(value) if is_constant else 1.0
             return _Value(lambda _: number, (None,))
@@ -143,12 +133,14 @@ class Recorder:
         return SymbolicLayout(tuple(map(self._plain, shape)), tuple(map(self._plain, strides)))
 
     def _tensor(self, name: str, value: Any) -> TracedTensor:
-        tensor = self._device.fake(value.base if isinstance(value, TensorWrapper) else value)
-        storage = tensor.untyped_storage()
+        real = arguments.tensor_of(value)
+        assert real is not None
+        tensor = self._device.fake(real)
+        storage, key = tensor.untyped_storage(), storage_key(tensor)
         # The storage is kept, so that no other gets its address.
-        number, _ = self._storages.setdefault(storage._cdata, (len(self._storages), storage))
-        captured = (fake.untyped_storage()._cdata for _, fake in self._device.captured.values())
-        source, dtype = self._sources.get(storage._cdata, (None, None))
+        number, _ = self._storages.setdefault(key, (len(self._storages), storage))
+        captured = (storage_key(fake) for _, fake in self._device.captured.values())
+        source, dtype = self._sources.get(key, (None, None))
         return TracedTensor(
             name=name,
             dtype=str(value.dtype).removeprefix("torch."),
@@ -157,9 +149,9 @@ class Recorder:
             storage=number,
             start_bytes=("*", self._plain(tensor.storage_offset()), tensor.element_size()),
             storage_bytes=self._plain(storage.nbytes()),
-            source=source if dtype == value.dtype and not _has_changed(tensor) else None,
+            source=source if dtype == value.dtype and not version(tensor) else None,
             blank=self._device.blank(tensor),
-            captured=storage._cdata in captured,
+            captured=key in captured,
         )
 
     def _descriptor(self, name: str, value: Any) -> _Value:
@@ -170,18 +162,6 @@ class Recorder:
         )
         traced = TracedDescriptor(self._tensor(name, value.base), layout, tuple(shown.block_shape))
         return _Value(lambda _: shown, (traced, *layout.shape, *layout.strides))
-
-
-def _has_changed(tensor: torch.Tensor) -> bool:
-    return not tensor.is_inference() and tensor._version > 0
-
-
-def _flat(value: _Value, kind: Any) -> Iterator[TracedArgument]:
-    if isinstance(kind, tuple):
-        for item, inner in zip(value.items, kind, strict=True):
-            yield from _flat(item, inner)
-    elif kind != "constexpr":
-        yield from value.passed or (0,)
 
 
 def _run_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -6,11 +6,8 @@ from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges
 
+from tilewright.compat.fake import ShapeEnv, new_symint
 from tilewright.prover.tracing.trace import READ_PREFIX, Expression, Untraceable
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -118,10 +115,7 @@ class Sizes(ShapeEnv):
         sign = {"positive": True} if positive else {}
         symbol = sympy.Symbol(f"s{len(self._hints)}{'p' * positive}", integer=True, **sign)
         self._meanings[symbol], self._hints[symbol] = meaning, sympy.Integer(hint)
-        hints = self.backed_var_to_val if hasattr(self, "backed_var_to_val") else self.var_to_val
-        hints[symbol] = sympy.Integer(hint)
-        self.var_to_range[symbol] = ValueRanges(1 if positive else -int_oo, int_oo)
-        return torch.SymInt(SymNode(symbol, self, int, hint))  # type: ignore[no-untyped-call]
+        return new_symint(self, symbol, hint)
 
     def _pin(self, expression: Expression, value: int) -> None:
         self.asked["==", expression, value] = None

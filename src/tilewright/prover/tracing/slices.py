@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tilewright.launch import Descriptor, Launch, Tensor
+from tilewright.launch import Launch
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -30,8 +30,7 @@ def slice_launch(
         raise LookupError("its source cannot be read") from None
     scope, call = _find(tree, line, tree)
     values = frame.f_globals | dict(frame.f_locals)
-    bases = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
-    sizes = {size for each in bases if isinstance(each, Tensor) for size in each.shape}
+    sizes = {size for tensor in launch.tensors for size in tensor.shape}
     sliced = _Slice(scope, values, sizes)
     for name in _read(call):
         sliced.need(name)

@@ -3,22 +3,20 @@
 import contextlib
 import inspect
 import io
-import logging
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils import _pytree
 
 from tilewright import host, targets
+from tilewright.compat import fake
+from tilewright.compat.fake import FakeTensor
+from tilewright.compat.tensors import pytree, storage_key, unwatched, version
 from tilewright.errors import UsageError
-from tilewright.finding import Frame
-from tilewright.host.device.memory import unwatched
-from tilewright.host.device.places import CPU
-from tilewright.host.runtime.specialization import Specialization
+from tilewright.finding import Frame, Unchecked
+from tilewright.host.device import CPU
 from tilewright.prover.tracing import device
 from tilewright.prover.tracing.launches import Recorder
 from tilewright.prover.tracing.sizes import Sizes
@@ -37,15 +35,19 @@ class _Source(str):
         return str(self)
 
 
-class _Deaf:
-    """A refused kernel is told by its exception, and a launch reaches us in no other way."""
-
-    def finding(self, finding: object) -> None: ...
+class _NoLaunches:
+    """The observer during a trace. Only what bypasses the `Recorder` reaches it."""
 
     def launch(self, launch: object) -> None:
         raise Untraceable("it launches a kernel that was compiled beforehand")
 
-    def unchecked(self, unchecked: Any) -> None:
+    def fits(self, launch: object) -> bool:
+        return True
+
+    def finding(self, finding: object) -> None:
+        """A kernel that does not compile also raises an exception, which the trace reports."""
+
+    def skip(self, unchecked: Unchecked, outputs: object) -> None:
         raise Untraceable(unchecked.reason)
 
 
@@ -63,13 +65,13 @@ class Tracer:
         self._function = function
         names = [*_parameter_names(function, args, kwargs), *kwargs]
         self._keywords = list(kwargs)
-        found, self._tree = _pytree.tree_flatten_with_path([*args, *kwargs.values()])
+        found, self._tree = pytree.tree_flatten_with_path([*args, *kwargs.values()])
         self._leaves = [leaf for _, leaf in found]
         self._numbers: dict[int, int] = {}
         self.inputs: list[Input] = []
         tensors: dict[int, int] = {}
         for at, (path, leaf) in enumerate(found):
-            name = names[path[0].idx] + _pytree.keystr(path[1:])  # type: ignore[attr-defined]
+            name = names[path[0].idx] + pytree.keystr(path[1:])  # type: ignore[attr-defined]
             if isinstance(leaf, torch.Tensor):
                 self._numbers[at] = tensors.setdefault(id(leaf), len(self.inputs))
                 if self._numbers[at] == len(self.inputs):
@@ -83,8 +85,7 @@ class Tracer:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Provide the GPU that runs and kernels need: that of the check in progress, or sm_90."""
-        outer = Specialization.launcher
-        with host.emulate(outer.target if outer else targets.target("sm_90"), _Deaf()):
+        with host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches()):
             yield
 
     def run(
@@ -96,14 +97,12 @@ class Tracer:
         returned: tuple[int, ...] = ()
         with Patches() as patches:
             patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            patches.set(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
+            patches.set(fake.LOG, "disabled", True)
             device.install(patches, fakes)
             with unwatched():
                 made = list(map(lambda *pair: _fake(sizes, *pair), self.inputs, layouts))
                 tensors = ((n, it) for n, it in enumerate(made) if isinstance(it, torch.Tensor))
-                recorder = Recorder(
-                    fakes, {it.untyped_storage()._cdata: (n, it.dtype) for n, it in tensors}
-                )
+                recorder = Recorder(fakes, {storage_key(it): (n, it.dtype) for n, it in tensors})
             recorder.install(patches)
             args, kwargs = self._arguments(made)
             try:
@@ -136,14 +135,14 @@ class Tracer:
                 first = f"(same{number} := {sources[number]})"
                 texts.append(_Source(f"same{number}" if number in named else first))
                 named.add(number)
-        args, kwargs = self._split(_pytree.tree_unflatten(texts, self._tree))
+        args, kwargs = self._split(pytree.tree_unflatten(texts, self._tree))
         words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
         return f"{self.name}({', '.join(words)})"
 
     def _arguments(self, made: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         numbered = enumerate(self._leaves)
         leaves = [made[self._numbers[at]] if at in self._numbers else it for at, it in numbered]
-        return self._split(_pytree.tree_unflatten(leaves, self._tree))
+        return self._split(pytree.tree_unflatten(leaves, self._tree))
 
     def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         cut = len(values) - len(self._keywords)
@@ -199,11 +198,11 @@ def _returned_blanks(fakes: device.FakeDevice, result: object) -> tuple[int, ...
     """A tensor's version counts what PyTorch writes to it, and not what kernels do."""
     found = []
     with unwatched():
-        for tensor in _pytree.tree_leaves(result):
+        for tensor in pytree.tree_leaves(result):
             if isinstance(tensor, FakeTensor) and (blank := fakes.blank(tensor)) is not None:
                 sizes = (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
                 own, whole = (getattr(getattr(it, "node", None), "hint", it) for it in sizes)
-                if own == whole and not tensor.is_inference() and tensor._version == 0:
+                if own == whole and version(tensor) == 0:
                     found.append(blank)
     return tuple(found)
 

@@ -12,18 +12,15 @@ from typing import Any
 import torch
 from torch._decomp import decompositions
 
-from tilewright.finding import Unchecked
+from tilewright.compat.tensors import unwatched
 from tilewright.host.device.cuda_only import attention, cells
-from tilewright.host.device.memory import unwatched
-from tilewright.host.observer import Observer
-from tilewright.support.frames import user_stack
+from tilewright.host.session import emulation
 from tilewright.support.patches import Patches
 
 _NO_CPU_KERNEL = re.compile(
     r"Could not run '(?P<operator>[^']+)' with arguments from the 'CPU' backend"
     r"|(?P<feature>.+) is not implemented on the CPU"
 )
-_observers: list[Observer] = []
 
 
 def _convolution(
@@ -69,24 +66,20 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 
 
 def _as_one_operator(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The autograd engine calls with the device in sight, and with gradients not yet placed."""
+    """The autograd engine calls with the mode on, and with gradients not yet marked as CUDA."""
     with unwatched():
         return kernel(*args, **kwargs)
 
 
-def excuse(error: RuntimeError) -> None:
-    """Report the error of a call for the device, if it only arose for want of a CPU kernel."""
-    if _observers and (found := _NO_CPU_KERNEL.match(str(error))):
+def report_if_missing(error: RuntimeError) -> None:
+    """Report a failed operator as unchecked, if it only failed because it has no CPU kernel."""
+    if (session := emulation()) and (found := _NO_CPU_KERNEL.match(str(error))):
         what = found["operator"] or found["feature"]
-        reason = f"PyTorch has no CPU kernel for `{what}`, so it did not run"
-        _observers[-1].unchecked(Unchecked(kernel="", reason=reason, frames=user_stack()))
+        session.skip("", f"PyTorch has no CPU kernel for `{what}`, so it did not run")
 
 
-def install(patches: Patches, observer: Observer) -> None:
-    if not _observers:
-        library = patches.enter_context(torch.library._scoped_library("aten", "IMPL"))
-        for name, kernel in _STAND_INS.items():
-            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
-                library.impl(name, functools.partial(_as_one_operator, kernel), "CPU")
-    _observers.append(observer)
-    patches.callback(_observers.pop)
+def install(patches: Patches) -> None:
+    library = patches.enter_context(torch.library._scoped_library("aten", "IMPL"))
+    for name, kernel in _STAND_INS.items():
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
+            library.impl(name, functools.partial(_as_one_operator, kernel), "CPU")

@@ -1,0 +1,115 @@
+"""Triton's JIT: binding a launch's arguments, specializing the kernel, and the front end.
+
+Compile workers use this too, so it imports only Triton and the standard library.
+"""
+
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from triton import knobs
+from triton._C.libtriton import ir
+from triton.compiler import ASTSource, CompilationError, CompiledKernel, make_backend
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import Autotuner, Heuristics, JITFunction, KernelInterface, driver
+
+from tilewright.support.patches import Patches
+
+__all__ = [
+    "ASTSource",
+    "Autotuner",
+    "Binding",
+    "CompilationError",
+    "CompileTimeAssertionFailure",
+    "CompiledKernel",
+    "Heuristics",
+    "JITFunction",
+    "KernelInterface",
+    "LaunchHandler",
+    "bind",
+    "current_gpu",
+    "front_end",
+    "grid_sizes",
+    "intercept_launches",
+    "jit_function",
+    "make_backend",
+]
+
+LaunchHandler = Callable[[Any, tuple[Any, ...], dict[str, Any], Any, bool], Any]
+"""Takes the place of `JITFunction.run`: (function, args, kwargs, grid, warmup)."""
+
+
+class Binding(NamedTuple):
+    """A call's `arguments` by name, with the `types` that Triton specializes them to.
+
+    Calls with an equal `key` need the same kernel. `kernels` is a cache for those, which belongs to
+    the function and the target.
+    """
+
+    function: Any
+    backend: Any
+    kwargs: Mapping[str, Any]
+    arguments: dict[str, Any]
+    types: list[Any]
+    key: Hashable
+    kernels: dict[Hashable, Any]
+
+    def specialize(self) -> tuple[Any, Any]:
+        """Return the `ASTSource` and the compiler's options, as `JITFunction.run` makes them."""
+        function = self.function
+        kwargs = {
+            **self.kwargs,
+            "debug": self.kwargs.get("debug", function.debug) or knobs.runtime.debug,
+            "instrumentation_mode": knobs.compilation.instrumentation_mode,
+        }
+        options, *rest = function._pack_args(self.backend, kwargs, self.arguments, self.types, None)
+        return function.ASTSource(function, *rest), options
+
+
+def bind(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: Any = None) -> Binding:
+    """Bind a call for the active driver's target. A caller that knows that `gpu` saves a query."""
+    gpu = gpu or current_gpu()
+    # Triton keys this cache by device number, so our entries stay apart from its own.
+    kernels, _, _, backend, binder = function.device_caches[f"tilewright {gpu.backend} {gpu.arch}"]
+    arguments, types, options = binder(*args, **kwargs)
+    key = tuple(types), str(options) if options else ""
+    return Binding(function, backend, kwargs, arguments, types, key, kernels)
+
+
+def current_gpu() -> Any:
+    """Return the `GPUTarget` of the active driver."""
+    return driver.active.get_current_target()
+
+
+def front_end(source: Any, backend: Any, options: Any) -> Any:
+    """Return the MLIR module of an `ASTSource`, before any pass has run."""
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    return source.make_ir(backend.target, options, codegen, modules, context)
+
+
+def grid_sizes(grid: Any, arguments: Mapping[str, Any]) -> tuple[int, int, int]:
+    """Return all three sizes of a grid, which may be a function of the arguments."""
+    sizes, index = grid(arguments) if callable(grid) else grid, operator.index
+    count = len(sizes)
+    return index(sizes[0]), index(sizes[1]) if count > 1 else 1, index(sizes[2]) if count > 2 else 1
+
+
+def intercept_launches(patches: Patches, handler: LaunchHandler) -> Callable[..., Any]:
+    """Send each `kernel[grid](...)` to `handler`. Return the `JITFunction.run` that it replaces."""
+
+    def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        return handler(function, args, kwargs, grid, warmup)
+
+    replaced: Callable[..., Any] = JITFunction.run
+    patches.set(JITFunction, "run", run)
+    return replaced
+
+
+def jit_function(kernel: Any) -> Any:
+    """Return the `JITFunction` under any decorators, or None, as under `TRITON_INTERPRET`."""
+    while kernel is not None and not isinstance(kernel, JITFunction):
+        kernel = getattr(kernel, "fn", None)
+    return kernel

@@ -1,0 +1,75 @@
+"""Questions about tensors that PyTorch answers only through private interfaces."""
+
+from collections.abc import Iterable
+
+import torch
+from torch.utils import _pytree as pytree
+
+__all__ = [
+    "is_strided_view",
+    "pytree",
+    "storage_key",
+    "storage_of",
+    "tensors_in",
+    "unwatched",
+    "version",
+]
+
+unwatched = torch._C.DisableTorchFunction
+"""A context with no torch function modes, in which emulated CUDA tensors are plain CPU tensors."""
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """Return the storage of a tensor's values, or None if it has none."""
+    try:
+        if type(tensor) in _PLAIN_TYPES:
+            return tensor.untyped_storage()
+        with unwatched():
+            return tensor.untyped_storage()
+    except RuntimeError:
+        return _inner_storage(tensor)
+
+
+def _inner_storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return storage_of(torch._C._functorch.get_unwrapped(tensor))
+    with unwatched(), torch.no_grad():
+        if tensor.is_sparse:
+            return tensor._values().untyped_storage()
+        return tensor.values().untyped_storage() if tensor.layout in _COMPRESSED else None
+
+
+def is_strided_view(tensor: torch.Tensor) -> bool:
+    """Whether a tensor's shape and strides address its own storage."""
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """Return a number that identifies a tensor's storage while that lives, even a fake one."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    """Count PyTorch's in-place writes to a tensor. An inference tensor keeps no count."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    """List the tensors among an operator's arguments. This is much faster than a pytree walk."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, tuple) or (
+            isinstance(value, list) and value and not isinstance(value[0], (int, float))
+        ):
+            found += tensors_in(value)
+    return found

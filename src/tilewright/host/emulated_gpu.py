@@ -1,0 +1,31 @@
+"""Starts a session on an emulated GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from tilewright.compat.versions import require_supported
+from tilewright.host import processes
+from tilewright.host.session import Observer, Session
+from tilewright.support.patches import Patches
+from tilewright.targets import Target
+
+
+@contextmanager
+def emulate(
+    target: Target, observer: Observer, *, configs: Literal["all", "first"] = "all"
+) -> Iterator[Session]:
+    """Make PyTorch and Triton see a `target` GPU, and hand each launch to `observer`.
+
+    `configs` says how many of an autotuned kernel's configs are launched. Emulations nest, and the
+    innermost gets the launches.
+    """
+    require_supported()
+    from tilewright.host import device, runtime
+
+    session = Session(observer, target, all_configs=configs == "all")
+    with session.active(), Patches() as patches:
+        processes.watch(patches, session)
+        runtime.install(patches, session, target)
+        device.install(patches, session, target)
+        yield session
