@@ -148,12 +148,6 @@ class Op:
             return operands[name]
         raise AttributeError(f"{self.name} has no operand, region or attribute {name!r}")
 
-    def segments(self) -> tuple[tuple[Value, ...], ...]:
-        """Split the operands into the groups of an operation that has optional ones."""
-        rest = iter(self.operands)
-        sizes = self.attributes["operandSegmentSizes"]
-        return tuple(tuple(next(rest) for _ in range(size)) for size in sizes)
-
     def walk(self) -> Iterator["Op"]:
         """Yield this operation, then all those inside it."""
         yield self

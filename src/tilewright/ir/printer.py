@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any
 
-_HIDDEN_ATTRIBUTES = ("operandSegmentSizes", "roles", "fastmath", "overflowFlags")
+_HIDDEN_ATTRIBUTES = ("operandSegmentSizes", "fastmath", "overflowFlags")
 
 
 class Printer:

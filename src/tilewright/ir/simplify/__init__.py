@@ -1,11 +1,13 @@
 """Rewrites a module into one block of fewer kinds of operation.
 
-Calls are inlined, equal pure operations merged, and block pointers and descriptors become plain
+Calls are inlined, common subexpressions eliminated, and block pointers and descriptors become plain
 pointers with masks. The result uses these operations of our own:
 
 - `tw.inline`: a region that is run once, and may branch and return early;
-- `tw.access`: any memory operation, with an `Access` attribute and the operands of `Operands`;
+- `tw.access`: any memory operation, described by its `Access` attribute;
 - `tw.descriptor`: reports the values that a descriptor was given;
+- `tw.round_to_tf32`: rounds what is loaded through a descriptor that asks for it;
+- `tw.unreachable`: the whole of a block that nothing jumps to;
 - `tw.hint`: checks the hints on one value;
 - `tw.executed`: notes that a `BasicBlock` of the original operations has run.
 """
@@ -14,7 +16,6 @@ from tilewright.ir.simplify.accesses import (
     REWRITES,
     Access,
     Action,
-    Operands,
     Ordering,
     Update,
     flatten,
@@ -30,7 +31,6 @@ __all__ = [
     "Action",
     "BasicBlock",
     "Hint",
-    "Operands",
     "Ordering",
     "Update",
     "flatten",

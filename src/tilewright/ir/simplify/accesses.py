@@ -49,16 +49,14 @@ _REDUCTIONS = {
 }
 
 
-class Operands(NamedTuple):
-    pointer: Value
+class _Operands(NamedTuple):
+    """The operands of a `tw.access`, in order."""
+
+    ptr: Value
     mask: Value | None = None
     other: Value | None = None
-    data: Value | None = None
-    compare: Value | None = None
-
-    @staticmethod
-    def of(op: Op) -> "Operands":
-        return Operands(**dict(zip(op.attributes["roles"], op.operands, strict=True)))
+    value: Value | None = None
+    cmp: Value | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,22 +92,15 @@ def flatten(kind: Type) -> list[Type]:
     return [base, *[I64] * 2 * rank, *([I32] * rank if kind.element == "ptr" else [I1, I1])]
 
 
-def _access(writer: Writer, access: Access, operands: Operands) -> Parts:
-    pointee = operands.pointer.type.pointee
+def _access(writer: Writer, access: Access, operands: _Operands) -> Parts:
+    pointee = operands.ptr.type.pointee
     assert pointee is not None
-    kind = shaped(pointee, operands.pointer.type.shape)
-    given = {role: value for role, value in operands._asdict().items() if value is not None}
+    kind = shaped(pointee, operands.ptr.type.shape)
+    given = [value for value in operands if value is not None]
     stores = access.action in (Action.STORE, Action.ATOMIC_STORE)
     results = [] if stores else [shaped(I64, kind.shape) if kind.is_pointer else kind]
     sizes = tuple(int(value is not None) for value in operands)
-    loaded = writer.many(
-        "tw.access",
-        list(given.values()),
-        results,
-        access=access,
-        roles=tuple(given),
-        operandSegmentSizes=sizes,
-    )
+    loaded = writer.many("tw.access", given, results, access=access, operandSegmentSizes=sizes)
     return (writer.one("tt.int_to_ptr", loaded, kind),) if loaded and kind.is_pointer else loaded
 
 
@@ -119,7 +110,7 @@ def _tile(
     block: Sequence[int],
     starts: Sequence[Value],
     bounded: Sequence[int],
-) -> Operands:
+) -> _Operands:
     """Return a block's pointers and mask. A start that is a tensor lists its axis's indices."""
     rank, shape = len(block), tuple(block)
     pointer, mask = writer.spread(parts[0], shape), None
@@ -140,7 +131,7 @@ def _tile(
         if axis in bounded:
             inside = writer.spread(_in_range(writer, index, parts[1 + axis]), shape)
             mask = inside if mask is None else writer.binary("arith.andi", mask, inside)
-    return Operands(pointer, mask)
+    return _Operands(pointer, mask)
 
 
 def _in_range(writer: Writer, index: Value, size: Value) -> Value:
@@ -154,7 +145,7 @@ def _in_range(writer: Writer, index: Value, size: Value) -> Value:
     return writer.compare(IntPredicate.ULT, index, writer.spread(limit, line))
 
 
-def _block_pointer(writer: Writer, op: Op, parts: Parts) -> Operands:
+def _block_pointer(writer: Writer, op: Op, parts: Parts) -> _Operands:
     block = op.ptr.type.pointee.shape
     return _tile(writer, parts, block, parts[-len(block) :], op.attributes.get("boundaryCheck", ()))
 
@@ -164,7 +155,7 @@ def _load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
         Action.LOAD, flags=Ordering.VOLATILE if op.attributes.get("isVolatile") else Ordering(0)
     )
     if not op.ptr.type.is_tiled:
-        return _access(writer, access, Operands(given.ptr, given.mask, given.other))
+        return _access(writer, access, _Operands(given.ptr, given.mask, given.other))
     padding = math.nan if op.padding == PaddingOption.PAD_NAN else 0
     tile = _block_pointer(writer, op, given.ptr)
     tile = tile._replace(other=writer.constant(padding, op.result.type) if tile.mask else None)
@@ -173,9 +164,11 @@ def _load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
 
 def _store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     if op.ptr.type.is_tiled:
-        tile = _block_pointer(writer, op, given.ptr)._replace(data=given.value)
+        tile = _block_pointer(writer, op, given.ptr)._replace(value=given.value)
         return _access(writer, Access(Action.STORE, through="block pointer"), tile)
-    return _access(writer, Access(Action.STORE), Operands(given.ptr, given.mask, data=given.value))
+    return _access(
+        writer, Access(Action.STORE), _Operands(given.ptr, given.mask, value=given.value)
+    )
 
 
 def _ordering(op: Op) -> Ordering:
@@ -185,27 +178,27 @@ def _ordering(op: Op) -> Ordering:
 
 def _atomic_load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     access = Access(Action.ATOMIC_LOAD, flags=_ordering(op))
-    return _access(writer, access, Operands(given.ptr, given.mask))
+    return _access(writer, access, _Operands(given.ptr, given.mask))
 
 
 def _atomic_store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     access = Access(Action.ATOMIC_STORE, flags=_ordering(op))
-    return _access(writer, access, Operands(given.ptr, given.mask, data=given.value))
+    return _access(writer, access, _Operands(given.ptr, given.mask, value=given.value))
 
 
 def _atomic_rmw(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     access = Access(Action.ATOMIC_UPDATE, Update(op.atomic_rmw_op), _ordering(op))
-    return _access(writer, access, Operands(given.ptr, given.mask, data=given.val))
+    return _access(writer, access, _Operands(given.ptr, given.mask, value=given.val))
 
 
 def _atomic_cas(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     access = Access(Action.ATOMIC_UPDATE, Update.CAS, _ordering(op))
-    return _access(writer, access, Operands(given.ptr, data=given.val, compare=given.cmp))
+    return _access(writer, access, _Operands(given.ptr, value=given.val, cmp=given.cmp))
 
 
 def _atomic_poll(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     access = Access(Action.POLL, flags=_ordering(op), timed=given.timeout is not None)
-    (loaded,) = _access(writer, access, Operands(given.ptr, compare=given.expected))
+    (loaded,) = _access(writer, access, _Operands(given.ptr, cmp=given.expected))
     return (writer.compare(IntPredicate.EQ, loaded, given.expected),)
 
 
@@ -233,7 +226,7 @@ def _make_descriptor(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     return parts
 
 
-def _descriptor_tile(writer: Writer, op: Op, given: SimpleNamespace) -> Operands:
+def _descriptor_tile(writer: Writer, op: Op, given: SimpleNamespace) -> _Operands:
     starts = given.indices if hasattr(given, "indices") else [given.x_offsets, given.y_offset]
     block, parts = op.desc.type.pointee, given.desc
     _note_descriptor(writer, op, block, parts, starts[-1])
@@ -250,7 +243,7 @@ def _descriptor_read(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
         padding = writer.one(
             "arith.select", [pads_with_nan, writer.constant(math.nan, scalar), padding], scalar
         )
-    tile = tile._replace(other=writer.spread(padding, tile.pointer.type.shape))
+    tile = tile._replace(other=writer.spread(padding, tile.ptr.type.shape))
     (loaded,) = _access(writer, Access(Action.LOAD, through="descriptor"), tile)
     if scalar.element == "f32" and rounds_to_tf32 not in writer.definitions:
         rounded = writer.one("tw.round_to_tf32", [loaded], loaded.type)
@@ -260,7 +253,7 @@ def _descriptor_read(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
 
 def _descriptor_write(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     tile = _descriptor_tile(writer, op, given)
-    data = writer.one("tt.reshape", [given.src], shaped(given.src.type, tile.pointer.type.shape))
+    data = writer.one("tt.reshape", [given.src], shaped(given.src.type, tile.ptr.type.shape))
     access = Access(Action.STORE, through="descriptor")
     if op.name == "tt.descriptor_reduce":
         if op.kind not in _REDUCTIONS:
@@ -268,7 +261,7 @@ def _descriptor_write(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
         family = 2 if data.type.is_float else int(op.desc.type.pointee.element.startswith("u"))
         update = _REDUCTIONS[op.kind][family]
         access = replace(access, action=Action.ATOMIC_UPDATE, update=update)
-    _access(writer, access, tile._replace(data=data))
+    _access(writer, access, tile._replace(value=data))
     return ()
 
 
