@@ -122,7 +122,7 @@ def _footprint_picture(footprint: Footprint) -> tuple[Picture, bool]:
     complete = footprint.complete and not plane.programs_left_out
     picture = (plane.whole if complete or not footprint.touches else plane.touched)(280, 220)
     if picture.is_crowded:
-        return Plane(footprint.tensor, footprint.touches, most_programs=16).touched(280, 220), False
+        return Plane(footprint.tensor, footprint.touches, max_programs=16).touched(280, 220), False
     return picture, complete
 
 

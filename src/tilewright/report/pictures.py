@@ -15,7 +15,7 @@ from tilewright.finding import ProgramId, TensorView, Touch
 _CELL_PIXELS = 18
 _THINNEST_PIXELS = 2
 _CLOSE_ROWS, _CLOSE_COLUMNS = 12, 32
-_MOST_RUNS = 4096
+_MAX_RUNS = 4096
 
 Run = tuple[int, int]  # Adjacent elements, as the offset of the first and their count.
 
@@ -98,7 +98,7 @@ class Plane:
     """A tensor and the memory around it, with `pitch` elements to a row."""
 
     def __init__(
-        self, tensor: TensorView, touches: Sequence[Touch], most_programs: int = 256
+        self, tensor: TensorView, touches: Sequence[Touch], max_programs: int = 256
     ) -> None:
         sized = zip(tensor.strides, tensor.shape, itertools.count())
         axes = sorted(axis for axis in sized if axis[0] > 0 and axis[1] > 1)
@@ -121,9 +121,9 @@ class Plane:
         for touch in touches:
             runs[touch.program].append((touch.offset, touch.count))
         self._shapes: defaultdict[tuple[Cells, ...], list[ProgramId]] = defaultdict(list)
-        for program, its_runs in itertools.islice(runs.items(), most_programs):
+        for program, its_runs in itertools.islice(runs.items(), max_programs):
             self._shapes[self._cover(its_runs)].append(program)
-        self.programs_left_out = max(0, len(runs) - most_programs)
+        self.programs_left_out = max(0, len(runs) - max_programs)
 
     def whole(self, width: int, height: int) -> Picture:
         """Draw the tensor, and enough of the memory around it to show the accesses nearby."""
@@ -154,7 +154,7 @@ class Plane:
         runs = [(0, 1)]
         for stride, size, _ in self._axes:
             length = runs[-1][0] + runs[-1][1]
-            if (len(runs) == 1 and stride <= length) or len(runs) * size > _MOST_RUNS:
+            if (len(runs) == 1 and stride <= length) or len(runs) * size > _MAX_RUNS:
                 runs = [(0, length + stride * (size - 1))]
             else:
                 runs = [(at + stride * step, count) for step in range(size) for at, count in runs]

@@ -20,7 +20,7 @@ from tilewright.report.words import visible as visible
 _CONTEXT = "bold blue"
 _COLORS = {"error": "bold red", "warning": "bold yellow", "unchecked": "bold magenta"}
 _VERDICTS = {Status.CLEAN: "bold green", Status.FAILED: "bold red"}
-_MOST_CALLERS = 6
+_MAX_CALLERS = 6
 
 
 def show(report: RichCast) -> None:
@@ -90,7 +90,7 @@ def _call_chain(kernel: str, frames: Sequence[Frame], root: Path) -> list[str]:
     """Describe each call from the faulty line outwards. The kernel is always named."""
     calls = [
         (source(inner.file).function(inner.line)[0], f"{shorten(outer.file, root)}:{outer.line}")
-        for inner, outer in pairwise(frames[: _MOST_CALLERS + 1])
+        for inner, outer in pairwise(frames[: _MAX_CALLERS + 1])
     ]
     chain = [] if not kernel or kernel in dict(calls) else [f"the kernel is `{kernel}`"]
     for function, place in calls:
