@@ -23,10 +23,8 @@ _PLACE = re.compile(r"""(?:File "(?=/))?(/[^\s:"]+\.py)(?::|", line )(\d+)(?::\d
 @dataclass(frozen=True, slots=True)
 class _CompileJob:
     kernel: str
-    chip: Chip
     file: str
-    launched_at: tuple[Frame, ...]
-    reply: "Future[Reply]"
+    frames: tuple[Frame, ...]
 
 
 class VendorCompiler:
@@ -52,30 +50,27 @@ class VendorCompiler:
             if key not in self._replies:
                 worker = toolchain.service(self._python, service.__name__, chip.name)
                 self._replies[key] = self._pool.submit(worker, request, seconds=_SECONDS)
-            job = _CompileJob(launch.name, chip, request["file"], launch.frames, self._replies[key])
-            self._pending.setdefault(key, job)
+            self._pending.setdefault(key, _CompileJob(launch.name, request["file"], launch.frames))
 
     def drain(self) -> Outcome:
         """Wait for the compiles of all launches since the last call."""
-        jobs, self._pending = self._pending.values(), {}
+        jobs, self._pending = self._pending, {}
         findings, unchecked = [], []
-        for each in jobs:
-            reply = each.reply.result()
+        for (chip, request), job in jobs.items():
+            reply = self._replies[chip, request].result()
             if reply.status != "answered":
-                reason = f"AWS's compiler for {each.chip.name} gave no verdict"
+                reason = f"AWS's compiler for {chip.name} gave no verdict"
                 reason += f": {toolchain.failure_reason(reply)}"
-                unchecked.append(
-                    Unchecked(kernel=each.kernel, reason=reason, frames=each.launched_at)
-                )
+                unchecked.append(Unchecked(kernel=job.kernel, reason=reason, frames=job.frames))
             elif reply.value:
-                findings.append(_finding(each, reply.value))
+                findings.append(_finding(job, chip, reply.value))
         return Outcome(findings=tuple(findings), unchecked=tuple(unchecked))
 
     def close(self) -> None:
         self._pool.close()
 
 
-def _finding(job: _CompileJob, error_text: str) -> Finding:
+def _finding(job: _CompileJob, chip: Chip, error_text: str) -> Finding:
     """Blame the last of the user's lines that the error names, or else the launch."""
     places = [
         Frame(file, int(line))
@@ -83,5 +78,5 @@ def _finding(job: _CompileJob, error_text: str) -> Finding:
         if file == job.file or (os.path.isfile(file) and "-packages/" not in file)
     ]
     text = "\n".join(error_text.splitlines()[-_MAX_LINES:])
-    message = f"AWS's compiler refuses it for {job.chip.name}: {text}"
-    return compile_error(message, kernel=job.kernel, frames=(*places[-1:], *job.launched_at))
+    message = f"AWS's compiler refuses it for {chip.name}: {text}"
+    return compile_error(message, kernel=job.kernel, frames=(*places[-1:], *job.frames))

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, RichCast
@@ -15,7 +14,7 @@ from tilewright.report import words
 from tilewright.report.source import shorten, source
 from tilewright.report.status import Status
 from tilewright.report.unwritten import Unwritten
-from tilewright.report.words import visible as visible
+from tilewright.report.words import visible
 
 _CONTEXT = "bold blue"
 _COLORS = {"error": "bold red", "warning": "bold yellow", "unchecked": "bold magenta"}
@@ -33,10 +32,6 @@ def string(report: RichCast, *, color: bool) -> str:
     with console.capture() as captured:
         console.print(report, soft_wrap=True, end="")
     return captured.get()
-
-
-def details(report: Any) -> list[Text]:
-    return list(report.details())
 
 
 def with_summary(details: list[Text], tally: str, remarks: list[str], status: Status) -> Text:

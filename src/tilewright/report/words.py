@@ -1,7 +1,6 @@
 """The wording that all output formats share."""
 
 import unicodedata
-from typing import Any
 
 from tilewright.finding import Finding, Kind, TensorView, Unchecked
 
@@ -64,10 +63,3 @@ def visible(text: str) -> str:
         else letter
         for letter in text.replace("\t", "    ")
     )
-
-
-def remarks(report: Any) -> list[str]:
-    return list(report.remarks())
-
-
-excuse = describe_unchecked

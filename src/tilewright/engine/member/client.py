@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright import targets
+from tilewright import host, targets
 from tilewright.engine import toolchain
 from tilewright.engine.chips import CHIPS, find_chip
 from tilewright.engine.member import nki_host, service
@@ -80,7 +80,7 @@ class Member:
         # Under a check, launch in this process: the check cannot see into a worker.
         if not self._on_gpu and kernel.handlers:
             return nki_host.matmul(a, b)
-        if self._on_gpu and _gpu_is_emulated():
+        if self._on_gpu and host.emulation():
             return np.asarray(self.matmul(_on("cuda", a), _on("cuda", b)).cpu().numpy())
         seconds = _BASE_TIMEOUT_SECONDS + a.size * b.shape[1] / _SLOWEST_PRODUCTS_PER_SECOND
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
@@ -110,14 +110,6 @@ def _resolve(name: str) -> tuple[str, bool]:
             f"{', '.join(chip.name for chip in CHIPS)}, and NVIDIA GPUs such as sm_90 or h100"
         )
     return gpu.name, True
-
-
-def _gpu_is_emulated() -> bool:
-    if "tilewright.host.runtime" not in sys.modules:
-        return False
-    from tilewright.host.runtime.specialization import Specialization
-
-    return Specialization.launcher is not None
 
 
 def _matrix(name: str, x: Any) -> Any:

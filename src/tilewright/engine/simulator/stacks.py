@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
 from tilewright.finding import Frame
+from tilewright.support.frames import column, module_of
 
 Stack = tuple[tuple[CodeType, int, int], ...]
 
@@ -32,7 +32,7 @@ def stack(innermost: FrameType | None = None) -> Stack:
     frame: FrameType | None = innermost or sys._getframe(1)
     calls = []
     while frame is not None and frame.f_code is not call_kernel.__code__:
-        if is_users_module(_module(frame)):
+        if is_users_module(module_of(frame)):
             calls.append((frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
     return tuple(calls) if frame else ()
@@ -43,7 +43,7 @@ def raised_at(error: BaseException) -> tuple[Stack, bool]:
     calls, ours = [], False
     trace = error.__traceback__
     while trace is not None:
-        if is_users_module(module := _module(trace.tb_frame)):
+        if is_users_module(module := module_of(trace.tb_frame)):
             ours = False
             calls.append((trace.tb_frame.f_code, trace.tb_lineno, trace.tb_lasti))
         ours |= module.startswith(_SIMULATOR)
@@ -52,15 +52,4 @@ def raised_at(error: BaseException) -> tuple[Stack, bool]:
 
 
 def frames(calls: Iterable[tuple[CodeType, int, int]]) -> tuple[Frame, ...]:
-    return tuple(Frame(code.co_filename, line, _column(code, at)) for code, line, at in calls)
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
-def _column(code: CodeType, offset: int) -> int:
-    if sys.version_info < (3, 11):
-        return 0
-    column = next(itertools.islice(code.co_positions(), offset // 2, None))[2]
-    return 0 if column is None else column + 1
+    return tuple(Frame(code.co_filename, line, column(code, at)) for code, line, at in calls)
