@@ -29,7 +29,7 @@ import tilewright
 from tilewright.ops.dtypes import TRITON_NAMES
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in TRITON_NAMES}
-NAMES = [name for name in tilewright.ops.__all__ if name.islower() and not name.endswith("_")]
+NAMES = [name for name in tilewright.ops.OPERATORS if not name.endswith("_")]
 FLOAT_EXTREMES = (
     -math.inf,
     -1e4,

@@ -16,7 +16,7 @@ def test_there_are_80_operators_with_in_place_and_out_forms():
     def has_out(operator):
         return any(overload.out for overload, _ in operator.kernels())
 
-    in_place = [name for name in ops.__all__ if name.endswith("_")]
+    in_place = [name for name in ops.OPERATORS if name.endswith("_")]
     assert sum(has_out(getattr(ops, name[:-1])) for name in in_place) >= 80
 
 
@@ -117,7 +117,7 @@ def test_a_direct_call_is_left_to_pytorch_on_the_cpu_and_for_autograd(gpu):
 
 
 def test_every_operator_can_be_left_to_pytorch_with_its_own_keywords():
-    for name in (each for each in ops.__all__ if each.islower()):
+    for name in ops.OPERATORS:
         operator = getattr(ops, name)
         x = torch.tensor([3, 1]) if name.startswith("bitwise") else torch.tensor([0.25, 0.5])
         given = {"condition": x > 0, "threshold": 0.3, "value": 2, "min": 0.3, "max": 0.4}
