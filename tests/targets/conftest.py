@@ -27,7 +27,7 @@ class Seen:
 
     def launch(self, launch):
         self.launches.append(launch)
-        self.take(self.compiling.submit(launch))
+        self.take(self.compiling.before(launch))
 
     def fits(self, launch):
         return self.compiling.fits(launch)
@@ -39,7 +39,7 @@ class Seen:
     def finding(self, finding):
         self.findings.append(finding)
 
-    def unchecked(self, unchecked):
+    def skip(self, unchecked, outputs=()):
         self.skipped.append(unchecked)
 
     @property
@@ -49,14 +49,13 @@ class Seen:
 
 
 @pytest.fixture
-def compiled_for(builder, monkeypatch):
+def compiled_for(builder):
     """`with compiled_for("sm_90") as seen:` checks the launches made inside it."""
-    monkeypatch.setattr("tilewright.checker.compiling.Builder", lambda python: builder)
 
     @contextlib.contextmanager
     def checking(*names, compile=True, configs="all"):
         targets = [target(name) for name in names]
-        seen = Seen(Compiling(targets, compile=compile))
+        seen = Seen(Compiling(targets, builder if compile else None))
         with host.emulate(targets[0], seen, configs=configs):
             yield seen
         seen.take(seen.compiling.drain())

@@ -4,14 +4,16 @@ import base64
 import inspect
 import json
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.checks import limits
-from tilewright.targets import target
+from tilewright.targets import resources, target
 from tilewright.targets.serialization import serialize
 
 
@@ -212,6 +214,18 @@ def test_a_config_that_the_autotuner_skips_is_no_finding_unless_it_skips_all(com
     assert {finding.kind for finding in seen.findings} == {"resources"}
 
 
+def test_a_config_that_is_only_compiled_has_its_descriptors_checked_but_not_its_grid(compiled_for):
+    @triton.jit
+    def kernel(tiles):
+        tiles.load([0, 0])
+
+    with compiled_for("sm_90", compile=False) as seen:
+        kernel[(1, 2**16)](TensorDescriptor.from_tensor(operands()[0], [8, 4]))
+        compiled = seen.compiling.before(replace(seen.launches[0], compile_only=True))
+    assert {finding.kind for finding in seen.findings} == {"descriptor", "grid"}
+    assert {finding.kind for finding in compiled.findings} == {"descriptor"}
+
+
 def test_each_target_needs_a_config_of_its_own(compiled_for):
     with compiled_for("sm_90", "gfx942") as seen:
         tuned(7, 8)[(1,)](*operands())
@@ -251,4 +265,4 @@ def test_a_cooperative_grid_must_be_resident(compiled_for, programs, kinds):
     with compiled_for("h100") as seen:
         empty[(programs,)](launch_cooperative_grid=True)
     assert [finding.kind for finding in seen.findings] == kinds
-    assert limits.occupancy(build_of(seen, "h100"), target("h100")) == 1
+    assert resources.occupancy(build_of(seen, "h100"), target("h100")) == 1

@@ -2,23 +2,22 @@
 
 import math
 import operator
-import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tilewright.checker.outcomes import outcome_of
+from tilewright.checker.pipeline import Check, Checker
 from tilewright.checks import builds, descriptors, limits
 from tilewright.checks.builds import LaunchNeeds
 from tilewright.checks.builds import describe as describe
 from tilewright.compat import allocator
-from tilewright.finding import DescriptorUse, Finding, Frame, Outcome, ProgramId, Unchecked
+from tilewright.finding import NOTHING, DescriptorUse, Finding, Frame, Outcome, ProgramId, Unchecked
 from tilewright.launch import Kernel, Launch
 from tilewright.targets import Build, SerializedKernel, Target, serialization
 from tilewright.targets.builder import Builder
-
-_NOTHING = Outcome()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,20 +34,14 @@ class KernelBuilds:
     """The arguments and grid of the last launch, if it broke no descriptor rule."""
 
 
-class Compiling:
+class Compiling(Check):
     """The check of grids, descriptors and builds. The first of `targets` is the emulated GPU.
 
-    Without `compile`, only the rules that need no compiler are applied.
+    Without a `builder`, only the rules that need no compiler are applied.
     """
 
-    def __init__(
-        self,
-        targets: Sequence[Target],
-        python: str | os.PathLike[str] | None = None,
-        compile: bool = True,
-    ) -> None:
-        self.targets = tuple(targets)
-        self.builder = Builder(python) if compile else None
+    def __init__(self, targets: Sequence[Target], builder: Builder | None = None) -> None:
+        self.targets, self._builder = tuple(targets), builder
         self._has_tma = any(target.has_tma for target in targets)
         # The host specializes for the first target, and only AMD's backend looks at sizes.
         backends = [target.backend for target in targets]
@@ -61,31 +54,39 @@ class Compiling:
     def specializations(self) -> list[KernelBuilds]:
         return list(self._seen.values())
 
-    def submit(self, launch: Launch) -> Outcome:
+    def active(self, checker: Checker) -> AbstractContextManager[object]:
+        return closing(self._builder) if self._builder else nullcontext()
+
+    def before(self, launch: Launch) -> Outcome:
         """Apply the rules that need no compiler, and start the compiles that are new."""
         seen = self._specialization(launch)
-        if self.builder:
+        if self._builder:
             if seen.serialized and not seen.futures:
-                start = self.builder.build
+                start = self._builder.build
                 seen.futures = {target: start(seen.serialized, target) for target in self.targets}
             self._pending.setdefault((seen, launch.tuning), launch.frames)
             if launch.tuning is not None:
                 self._tunings.setdefault(launch.tuning, {})[seen] = None
-            if launch.kernel.options.get("launch_cooperative_grid"):
-                programs = max(seen.needs.cooperative_programs, math.prod(launch.grid))
-                seen.needs.cooperative_programs = programs
+        if launch.compile_only:  # No program runs, but the host's descriptors are still checked.
+            launch = replace(launch, grid=(0, 0, 0))
+        if launch.kernel.options.get("launch_cooperative_grid"):
+            programs = max(seen.needs.cooperative_programs, math.prod(launch.grid))
+            seen.needs.cooperative_programs = programs
         findings: tuple[Finding, ...] = ()
         if any(map(operator.gt, launch.grid, seen.largest_grid)):
             findings += tuple(builds.check_grid(launch, self.targets))
         if seen.has_descriptors:
             seen.needs.lacked_allocator |= not allocator.is_set()
             findings += self._check_descriptors(seen, launch)
-        return Outcome(findings=findings) if findings else _NOTHING
+        return Outcome(findings=findings) if findings else NOTHING
+
+    def after(self, launch: Launch, outcome: Outcome) -> Outcome:
+        return self.descriptors(launch, outcome.descriptors) if outcome.descriptors else NOTHING
 
     def descriptors(self, launch: Launch, uses: Iterable[DescriptorUse]) -> Outcome:
-        """Check what a run did with descriptors, on the lines that `submit` did not report."""
+        """Check what a run did with descriptors, on the lines that `before` did not report."""
         if not self._has_tma:
-            return _NOTHING
+            return NOTHING
         reported = self._check_descriptors(self._specialization(launch), launch)
         found = descriptors.findings_for_uses(launch, uses)
         return Outcome(findings=builds.not_yet_reported(found, reported))
@@ -95,42 +96,38 @@ class Compiling:
 
         The compile stops once memory is allocated, which is quick. An unknown result fits.
         """
-        if self.builder is None or (kernel := self._specialization(launch).serialized) is None:
+        if self._builder is None or (kernel := self._specialization(launch).serialized) is None:
             return True
-        build = self.builder.build(kernel, self.targets[0], "memory").result()
+        build = self._builder.build(kernel, self.targets[0], "memory").result()
         return not any(each.skippable for each in limits.of_build(build, self.targets[0]))
 
     def drain(self) -> Outcome:
-        """Wait for the compiles of all that was submitted since the last time, and check them."""
-        return outcome_of(self._check_pending()) if self._pending else _NOTHING
+        """Wait for the compiles of the launches since the last call, and check them."""
+        return outcome_of(self._check_pending()) if self._pending else NOTHING
 
     def build(self, seen: KernelBuilds, target: Target) -> Build:
         """Wait for a build. A failure that serializing may have caused is inconclusive."""
-        if self.builder is None or seen.serialized is None:
+        if self._builder is None or seen.serialized is None:
             return Build.unknown("its source or arguments cannot be sent to the compiler's process")
         build = seen.futures[target].result()
         failure = build.failure
         if failure is None or failure.stage not in ("options", "front end"):
             return build
-        if self.builder.round_trips(seen.serialized, self.targets[0]):
+        if self._builder.round_trips(seen.serialized, self.targets[0]):
             return build
         return Build.unknown(f"it is not the same in the compiler's process ({failure.message})")
-
-    def close(self) -> None:
-        if self.builder:
-            self.builder.close()
 
     def _specialization(self, launch: Launch) -> KernelBuilds:
         key: Hashable = launch.kernel
         if self._sizes_matter:
-            sizes = (each.storage.size_bytes for each in descriptors.tensors_of(launch))
+            sizes = (each.storage.size_bytes for each in launch.tensors)
             key = (key, *(size > serialization.SMALL_BYTES for size in sizes))
         if (seen := self._seen.get(key)) is None:
             seen = self._seen[key] = KernelBuilds(
                 kernel=launch.kernel,
                 largest_grid=builds.largest_grid(launch.kernel, self.targets),
                 has_descriptors=self._has_tma and descriptors.is_used_in(launch.kernel.ttir),
-                serialized=_serialize(launch) if self.builder else None,
+                serialized=_serialize(launch) if self._builder else None,
             )
         return seen
 

@@ -1,3 +1,3 @@
-"""Rules about descriptors, barriers and resources: pure functions from facts to findings."""
+"""Rules about descriptors, barriers, resources and outputs: pure functions of facts."""
 
-__all__ = ["barriers", "builds", "descriptors", "limits"]
+__all__ = ["barriers", "builds", "descriptors", "limits", "outputs"]

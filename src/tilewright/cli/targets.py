@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tilewright.checker.settings import parse_targets
+from tilewright.checker import parse_targets
 from tilewright.cli import options
 from tilewright.targets import ARCHITECTURES, Intrinsic, Target
 

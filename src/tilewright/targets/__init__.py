@@ -5,7 +5,7 @@ needed in a worker, which also runs this file.
 """
 
 from tilewright.targets.builds import Build, Depth, Dot, Failure, Intrinsic
-from tilewright.targets.gpus import ARCHITECTURES, Target, target
+from tilewright.targets.gpus import ARCHITECTURES, Target, real_target, target
 from tilewright.targets.refusals import Refusal, refusal_in
 from tilewright.targets.serialized import FunctionItem, SerializedKernel
 
@@ -23,6 +23,7 @@ __all__ = [
     "builder",
     "deserialization",
     "intrinsics",
+    "real_target",
     "refusal_in",
     "resources",
     "serialization",

@@ -19,6 +19,7 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable, JITFunction
 
+from tilewright.compat.arguments import by_name, is_descriptor, map_leaves
 from tilewright.support import scopes
 from tilewright.targets import serialized
 from tilewright.targets.serialized import (
@@ -41,14 +42,13 @@ SMALL_BYTES = 2**31 - 1
 
 def serialize(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> SerializedKernel:
     """Serialize `kernel[grid](*args, **kwargs)`. Calls that specialize alike give equal bytes."""
-    constant = {parameter.name for parameter in kernel.params if parameter.is_constexpr}
-    variable = set(kernel.arg_names) - constant
-    by_name = dict(zip(kernel.arg_names, args, strict=False))
-    positional = [_canonical(each) if name in variable else each for name, each in by_name.items()]
-    named = {
-        name: _canonical(value) if name in variable else value
-        for name, value in sorted(kwargs.items())
-    }
+    variable = {parameter.name for parameter in kernel.params if not parameter.is_constexpr}
+
+    def canonical(given: dict[str, Any]) -> dict[str, Any]:
+        return given | map_leaves(_canonical, {n: v for n, v in given.items() if n in variable})
+
+    positional = canonical(by_name(kernel, args, {})).values()
+    named = canonical(dict(sorted(kwargs.items())))
     serializer = _Serializer()
     call = serializer.dumps((kernel, [*positional, *args[len(positional) :]], named), "an argument")
     return SerializedKernel(_dumps(serializer.items, pickle.Pickler), call)
@@ -62,7 +62,7 @@ def _is_large(tensor: Any) -> bool:
     return True
 
 
-def _canonical(value: Any) -> Any:
+def _canonical(name: str, value: Any) -> Any:
     """Map all run-time arguments that Triton specializes alike to one value."""
     if isinstance(value, bool):
         return False
@@ -71,14 +71,11 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, int) and value != 1 and -(2**63) <= value < 2**64:
         lowest = 0 if -(2**31) <= value < 2**31 else 2**31 if value < 2**63 else 2**63
         return lowest + (3 if value % 16 else 16)
-    if isinstance(value, tuple):
-        items = map(_canonical, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if hasattr(value, "data_ptr"):
         return Pointer(str(value.dtype), value.data_ptr() % 16 == 0, _is_large(value))
-    if hasattr(value, "block_shape") and hasattr(value, "base"):
+    if is_descriptor(value):
         descriptor = copy.copy(value)
-        descriptor.base = _canonical(value.base)
+        descriptor.base = _canonical(name, value.base)
         descriptor.shape = descriptor.strides = [1] * len(value.shape)
         descriptor.block_shape = list(value.block_shape)
         return descriptor

@@ -22,7 +22,10 @@ _LOCATE = (
     "print((u.find_spec('triton') or sys.exit('it has no Triton')).origin)"
 )
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_WORKER_FILES = ("__init__.py", "errors.py", "finding.py", "support/workers/serve.py", "targets")
+_WORKER_FILES = (
+    *("__init__.py", "errors.py", "finding.py", "compat/__init__.py", "compat/jit.py"),
+    *("support/__init__.py", "support/patches.py", "support/workers/serve.py", "targets"),
+)
 _SETTINGS = ("TRITON_", "AMDGCN_", "DISABLE_", "PTXAS_", "USE_IR_LOC", "ALLOW_LHS_TMEM")
 # These would stop a worker from compiling, hide its line table, or only say where files go.
 _NOT_FOR_WORKERS = {

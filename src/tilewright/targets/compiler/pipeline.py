@@ -13,10 +13,10 @@ from typing import Any
 from triton import knobs
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
-from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.compiler import CompilationError, make_backend
 from triton.runtime import driver
-from triton.runtime.jit import create_function_from_signature
 
+from tilewright.compat import jit
 from tilewright.targets import resources
 from tilewright.targets.builds import Build, Depth
 from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, layouts, llir, ptx
@@ -51,11 +51,11 @@ class Compiler:
         try:
             with deserialized(serialized) as (kernel, args, kwargs):
                 try:
-                    source, options = self._specialize(kernel, args, kwargs)
+                    source, options = jit.bind(kernel, args, kwargs, self._gpu).specialize()
                 except (AssertionError, KeyError, ValueError) as error:
                     return Build(failure=failures.of_options(error))
                 try:
-                    module = self._front_end(source, options)
+                    module = jit.front_end(source, self._backend, options)
                 except (CompilationError, RuntimeError) as error:
                     return Build(failure=failures.of_front_end(error))
         except NotSerialized as missing:
@@ -64,7 +64,9 @@ class Compiler:
 
     def thread_map(self, ttir: str, settings: dict[str, Any]) -> ThreadMap:
         """Compile TTIR as far as LLVM IR, and read the layouts and the barriers on the way."""
-        options, context = self._backend.parse_options(settings), self._context()
+        options, context = self._backend.parse_options(settings), ir.context()
+        ir.load_dialects(context)
+        self._backend.load_dialects(context)
         with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
             file.write(layouts.with_op_ids(ttir, debug=bool(options.debug)))
             file.flush()
@@ -75,32 +77,11 @@ class Compiler:
         found = layouts.read(module, options.num_warps * self._target.warp_size, options.num_ctas)
         return replace(found, blocks=llir.blocks(stages["llir"](module, metadata)))
 
-    def _context(self) -> Any:
-        context = ir.context()
-        ir.load_dialects(context)
-        self._backend.load_dialects(context)
-        return context
-
     def _stages(self, options: Any, language: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the backend's stages by name, and the metadata that they fill in."""
         stages: dict[str, Any] = {}
         self._backend.add_stages(stages, options, language)
         return stages, {"target": self._gpu, **vars(options)}
-
-    def _specialize(self, kernel: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        kwargs["debug"] = kwargs.get("debug", kernel.debug) or knobs.runtime.debug
-        kwargs["instrumentation_mode"] = knobs.compilation.instrumentation_mode
-        bind = create_function_from_signature(kernel.signature, kernel.params, self._backend)
-        options, *specialization = kernel._pack_args(self._backend, kwargs, *bind(*args, **kwargs))
-        if kernel.is_gluon():
-            from triton.experimental.gluon._runtime import GluonASTSource
-
-            return GluonASTSource(kernel, *specialization), options
-        return ASTSource(kernel, *specialization), options
-
-    def _front_end(self, source: Any, options: Any) -> Any:
-        context, helpers = self._context(), self._backend.get_codegen_implementation(options)
-        return source.make_ir(self._gpu, options, helpers, self._backend.get_module_map(), context)
 
     def _back_end(self, module: Any, source: Any, options: Any, depth: Depth) -> Build:
         stages, metadata = self._stages(options, source.language)
