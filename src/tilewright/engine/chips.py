@@ -35,10 +35,6 @@ class Chip:
     has_microscaling: bool = False
     adds_onto_any_psum: bool = False
 
-    @property
-    def psum_bytes_per_partition(self) -> int:
-        return self.psum_banks * self.psum_bank_bytes
-
 
 TRN1 = Chip(name="trn1", aliases=("inf2", "gen2"), generation=2, sbuf_bytes_per_partition=192 * KIB)
 TRN2 = Chip(

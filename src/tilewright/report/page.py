@@ -1,7 +1,7 @@
 """A report as one HTML page that needs no other file and runs no script."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import partial
 
@@ -27,14 +27,6 @@ class Line:
     before: str
     marked: str = ""
     after: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    """The source of one function, with the cost of each line."""
-
-    file: str
-    rows: list[tuple[Line, LineCost | None]]
 
 
 def templates(package: str) -> jinja2.Environment:
@@ -80,8 +72,8 @@ def _excerpt(frame: Frame, arithmetic: bool = False) -> list[Line]:
     ]
 
 
-def _listings(profile: Profile) -> list[Listing]:
-    """List the kernel, then each helper that did some of its work."""
+def _listings(profile: Profile) -> Iterator[tuple[str, list[tuple[Line, LineCost | None]]]]:
+    """Yield the file and the lines, with their costs, of the kernel and then of each helper."""
     costs: defaultdict[tuple[str, int], list[LineCost]] = defaultdict(list)
     for cost in profile.lines:
         costs[cost.frame.file, cost.frame.line].append(cost)
@@ -89,15 +81,13 @@ def _listings(profile: Profile) -> list[Listing]:
     for frame in (profile.definition, *(cost.frame for cost in profile.lines)):
         name, lines = source(frame.file).function(frame.line)
         functions[frame.file, lines if name else range(frame.line, frame.line + 1)] = None
-    listings = []
     for file, lines in functions:
         text = source(file)
         rows = [
             (Line(n, visible(text.line(n))), _total(costs[file, n]) if costs[file, n] else None)
             for n in lines
         ]
-        listings.append(Listing(file, rows))
-    return listings
+        yield file, rows
 
 
 def _total(costs: Iterable[LineCost]) -> LineCost:

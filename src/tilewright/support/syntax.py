@@ -31,3 +31,13 @@ def tree(file: str) -> ast.Module:
 def first_line(node: Any) -> int:
     """Return the line on which a node starts, counting its decorators."""
     return int(min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))))
+
+
+@lru_cache(maxsize=256)
+def definitions(module: ast.Module) -> dict[tuple[str, int], Any]:
+    """Return a module's functions, lambdas and classes, by name and first line."""
+    return {
+        (getattr(node, "name", "<lambda>"), first_line(node)): node
+        for node in ast.walk(module)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef)
+    }

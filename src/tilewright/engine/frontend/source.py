@@ -12,7 +12,7 @@ from tilewright.engine.simulator.errors import compile_error
 from tilewright.engine.simulator.stacks import is_users_module
 from tilewright.finding import Finding, Frame
 from tilewright.support.scopes import UNBOUND, Reference, enclosed, references
-from tilewright.support.syntax import first_line, tree
+from tilewright.support.syntax import definitions, tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,18 +65,9 @@ def syntax_of(code: CodeType) -> FunctionSyntax | None:
     return _syntax(code, tree(code.co_filename))
 
 
-@lru_cache(maxsize=256)
-def _definitions(module: ast.Module) -> dict[tuple[str, int], Any]:
-    return {
-        (getattr(node, "name", "<lambda>"), first_line(node)): node
-        for node in ast.walk(module)
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-    }
-
-
 @lru_cache(maxsize=4096)
 def _syntax(code: CodeType, module: ast.Module) -> FunctionSyntax | None:
-    node = _definitions(module).get((code.co_name, code.co_firstlineno))
+    node = definitions(module).get((code.co_name, code.co_firstlineno))
     if node is None:
         return None
     statements = node.body if isinstance(node.body, list) else [node.body]

@@ -16,8 +16,8 @@ _SMALLER = "work through the data in smaller tiles"
 
 
 def partition_bytes(chip: Chip, region: MemoryRegion) -> int:
-    in_sbuf = region is MemoryRegion.sbuf
-    return chip.sbuf_bytes_per_partition if in_sbuf else chip.psum_bytes_per_partition
+    psum_bytes = chip.psum_banks * chip.psum_bank_bytes
+    return chip.sbuf_bytes_per_partition if region is MemoryRegion.sbuf else psum_bytes
 
 
 def fit_error(tile: NkiAllocation, chip: Chip) -> str | None:
