@@ -8,6 +8,7 @@ import sqlite3
 import pytest
 import torch
 from judge.submissions import RELU, candidate, pointwise, submission
+from local_ray import local_ray
 
 from tilewright.errors import UsageError
 from tilewright.judge import Verdict
@@ -127,21 +128,9 @@ def test_variants_differ_in_formulation_and_in_tiling():
     assert third == first.replace(f"tile_bytes={usual}", f"tile_bytes={2 * usual}")
 
 
-def test_a_directory_is_judged_on_ray(command, project, monkeypatch):
-    ray = pytest.importorskip("ray")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def test_a_directory_is_judged_on_ray(command, project):
     project("run/copy.py", candidate("return x"))
-    ray.init(
-        "local",
-        _node_ip_address="127.0.0.1",
-        num_cpus=1,
-        num_gpus=0,
-        include_dashboard=False,
-        object_store_memory=80 * 2**20,
-    )
-    try:
+    with local_ray(num_gpus=0) as ray:
         ran = command("judge", project("relu.py", RELU.text), "run", "--store", "store", "--ray")
         assert len(ray._private.state.actors()) == 1
-    finally:
-        ray.shutdown()
     assert ran.status == 1 and "computes-in-triton" in ran.out, ran

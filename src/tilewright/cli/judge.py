@@ -16,7 +16,7 @@ from tilewright.judge import Judge, Options, Source, Submission, batch
 from tilewright.judge.store import Store, Version
 from tilewright.judge.summary import Summary, check_target, one_line
 from tilewright.judge.verdict import VERSION
-from tilewright.report import Files, Status
+from tilewright.report import Files, Status, visible
 
 _DEFAULTS = Options()
 _MOST_JOBS = 16
@@ -129,8 +129,6 @@ def command(
 
 def show(*lines: str) -> None:
     """A candidate chooses part of this text, so none of it may steer the terminal."""
-    from tilewright.report import visible
-
     print(*map(visible, lines), sep="\n", flush=True)
 
 
@@ -156,10 +154,12 @@ def _judge_all(
 def _new_judge(stack: contextlib.ExitStack, jobs: int | None, ray: str | None) -> Judge:
     if ray is None:
         return stack.enter_context(contextlib.closing(Judge(jobs or default_jobs())))
-    from tilewright.support.cluster import Cluster
+    from tilewright.support.cluster import Cluster, Requirement
+    from tilewright.targets import toolchain
 
-    cluster = stack.enter_context(contextlib.closing(Cluster(ray)))
-    pool = cluster.benches() if cluster.gpus else cluster.compilers()
+    triton = Requirement("triton", toolchain.settings, toolchain.Toolchain.find)
+    cluster = stack.enter_context(contextlib.closing(Cluster(ray, triton)))
+    pool = cluster.gpu_pool() if cluster.gpus else cluster.cpu_pool()
     judge = Judge(jobs or cluster.gpus or cluster.processors, pool)
     return stack.enter_context(contextlib.closing(judge))
 

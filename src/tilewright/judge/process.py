@@ -10,13 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import psutil
+
+from tilewright.checker import error_text
 from tilewright.judge import wire
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
-from tilewright.support.workers.process import Clock, family
+from tilewright.support.workers import Clock, family
 
 _POLL_SECONDS = 0.05
-_PAGE_BYTES = mmap.PAGESIZE
 
 
 class Stopped(Exception):
@@ -104,7 +106,7 @@ class Process:
         return min(self._clock.seconds(), time.monotonic() - self._asked)
 
     def _resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self._pid}/statm").read_text().split()[1]) * _PAGE_BYTES
+        return psutil.Process(self._pid).memory_info().rss
 
     def _ending(self) -> str:
         for _ in range(20):
@@ -121,8 +123,6 @@ class Process:
 
 
 def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
-    from tilewright.checker import error_text
-
     def read(buffer: memoryview) -> None:
         while buffer:
             buffer = buffer[connection.recv_into(buffer) or os._exit(0) :]

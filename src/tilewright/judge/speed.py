@@ -21,8 +21,9 @@ from tilewright.judge.problems import work
 from tilewright.judge.problems.cases import Case, new_seed
 from tilewright.judge.process import Process
 from tilewright.judge.reference import Expected, Reference
-from tilewright.judge.stopwatch import Stopwatch, sample
+from tilewright.judge.tolerance import sample
 from tilewright.judge.verdict import Reason, Speed
+from tilewright.perf.timer import GpuTimer
 
 _WARM_UPS, _CALLS = 2, 15
 _PEAK_SIZE = 4096
@@ -53,7 +54,7 @@ class _Race:
 
     def __init__(self, reference: Reference, process: Process, tf32: bool) -> None:
         self._reference, self._process, self._tf32 = reference, process, tf32
-        self._stopwatch = Stopwatch()
+        self._timer = GpuTimer()
         self._expected: Expected | None = None
 
     def lap(self) -> tuple[float, float]:
@@ -66,7 +67,7 @@ class _Race:
             self._ask("build", self._reference.recipe)
             self._model = copy.deepcopy(self._reference.model)  # Timing must not advance a state.
         inputs = [it.clone() if torch.is_tensor(it) else it for it in expected.inputs]
-        reference_seconds = self._stopwatch.time(self._model, inputs)[1]
+        reference_seconds = self._timer.time_call(partial(self._model, *inputs))[1]
         answer = self._ask("call", case)
         forms = [(shape, getattr(torch, dtype)) for shape, dtype in answer["forms"]]
         if wrong := wrong_forms(forms, expected):
@@ -108,7 +109,7 @@ class _Race:
         dtype = dtype if dtype.is_floating_point else torch.float32
         square = torch.zeros(_PEAK_SIZE, _PEAK_SIZE, dtype=dtype, device="cuda")
         torch.set_float32_matmul_precision("high")
-        best = min(self._stopwatch.time(torch.mm, [square, square])[1] for _ in range(4))
+        best = min(self._timer.time_call(partial(torch.mm, square, square))[1] for _ in range(4))
         return 2 * _PEAK_SIZE**3 / best
 
     def _ask(self, method: str, *args: object) -> dict[str, Any]:

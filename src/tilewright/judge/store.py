@@ -1,13 +1,6 @@
-"""Every submission and its verdict, as v1, v2, ... of its problem, in one SQLite file.
+"""Every submission and its verdict, as v1, v2, ... of its problem, in one SQLite file."""
 
-This is a user's data. A change to the table needs a new FORMAT, and a way up from the old one.
-"""
-
-import contextlib
 import json
-import os
-import sqlite3
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -15,10 +8,8 @@ from pathlib import Path
 from tilewright.errors import UsageError
 from tilewright.judge.submission import Source, Submission
 from tilewright.judge.verdict import Verdict
+from tilewright.support.database import Database, Schema, data_path
 
-FORMAT = 1
-_APPLICATION_ID = int.from_bytes(b"TWvs", "big")
-_WAIT_SECONDS = 60
 _TABLE = """
 CREATE TABLE versions (
     series TEXT NOT NULL,      -- the problem's SHA-256, then ':' and the back end if there is one
@@ -31,6 +22,13 @@ CREATE TABLE versions (
     report TEXT NOT NULL,      -- the verdict's JSON
     PRIMARY KEY (series, number)
 )"""
+_SCHEMA = Schema(
+    name="store of versions",
+    application_id=b"TWvs",
+    version=1,
+    tables=(_TABLE,),
+    advice="--store names another file",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +52,9 @@ class Store:
     """Any number of threads and processes may share one."""
 
     def __init__(self, path: Path | None = None) -> None:
-        home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-        self.path = (path or Path(home, "tilewright", "versions.sqlite")).absolute()
-        with self._open():
+        self._database = Database(path or data_path("versions.sqlite"), _SCHEMA)
+        self.path = self._database.path
+        with self._database.writing():  # Fail now if the file is unusable, not after a verdict.
             pass
 
     def add(self, submission: Submission, verdict: Verdict) -> Version:
@@ -64,7 +62,7 @@ class Store:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         source = (submission.candidate.text or "").encode(errors="replace").decode()
         speedup, report = verdict.speed and verdict.speed.speedup, json.dumps(verdict.to_json())
-        with self._open() as database:
+        with self._database.writing() as database:
             (number,) = database.execute(
                 "SELECT coalesce(max(number), 0) + 1 FROM versions WHERE series = ?", (series,)
             ).fetchone()
@@ -86,44 +84,14 @@ class Store:
 
     def _select(self, condition: str, *values: str) -> list[Version]:
         columns = "number, submitted, source, report"
-        with self._open() as database:
-            query = f"SELECT {columns} FROM versions WHERE {condition} ORDER BY number"
+        query = f"SELECT {columns} FROM versions WHERE {condition} ORDER BY number"
+        try:
             return [
                 Version(number, submitted, source, Verdict.from_json(json.loads(report)))
-                for number, submitted, source, report in database.execute(query, values)
+                for number, submitted, source, report in self._database.select(query, *values)
             ]
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            connection = sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level=None)
-            with contextlib.closing(connection) as database:
-                database.execute("BEGIN IMMEDIATE")
-                self._check_format(database)
-                yield database
-                database.execute("COMMIT")
-        except (OSError, sqlite3.Error, json.JSONDecodeError) as error:
-            reason = getattr(error, "strerror", error)
-            raise UsageError(
-                f"cannot use the store of versions {self.path}: {reason}; --store names another"
-            ) from None
-
-    def _check_format(self, database: sqlite3.Connection) -> None:
-        (owner,) = database.execute("PRAGMA application_id").fetchone()
-        (found,) = database.execute("PRAGMA user_version").fetchone()
-        if not (owner or found or database.execute("SELECT 1 FROM sqlite_master").fetchone()):
-            database.execute(_TABLE)
-            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.execute(f"PRAGMA user_version = {FORMAT}")
-        elif owner != _APPLICATION_ID:
-            raise UsageError(f"{self.path} is a database, but not a store of versions")
-        elif found > FORMAT:
-            raise UsageError(
-                f"{self.path} has format {found}, from a newer Tilewright; this one reads format"
-                f" {FORMAT}. Upgrade, or name another file with --store"
-            )
+        except json.JSONDecodeError as error:
+            raise UsageError(self._database.message(f"is damaged: {error}")) from None
 
 
 def _series(problem: Source, backend: str | None) -> str:

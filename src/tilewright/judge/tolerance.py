@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tilewright.checks.outputs import compare
+
 _MARGIN = 8
 """A candidate may err this many times as much as the reference."""
 _ROUNDINGS = {torch.float64: 2**12, torch.float32: 2**8}
 """It may always be this many of its type's epsilons off. For narrower types that is 4."""
 _SCALE_SAMPLE = 2**14
+_SAMPLES = 2**16
 
 
 def mismatch(
@@ -31,26 +34,37 @@ def mismatch(
     if got.is_complex():
         got, exact, *references = map(torch.view_as_real, (got, exact, *references))
         unsteady = None if unsteady is None else unsteady[..., None]
-    wide, first = got.double(), references[0].double()
-    error = (wide - exact.double()).abs()
-    allowed = _allowance(exact.double(), references) if got.is_floating_point() else 0.0
+    first = references[0]
+    ignore = got == first
+    allowed: Tensor | float = 0.0
+    if got.is_floating_point():
+        exact = exact.double()
+        allowed = _allowance(exact, references)
+        ignore |= first.isnan() & (got.isnan() | (not nans))
     if unsteady is not None:
         allowed = allowed + _MARGIN * unsteady.nan_to_num(0, 0, 0)
-    if got.is_floating_point():
-        right = (error <= allowed) & exact.isfinite() | (wide == first) | (wide == exact)
-        right |= first.isnan() & (wide.isnan() | (not nans))
-    else:
-        right = (got == references[0]) | (got == exact) | (error < allowed)
-    if not (count := int((~right).sum())):
+    if (found := compare(got, exact, allowed, equal_nan=False, ignore=ignore)) is None:
         return None
-    worst = int(torch.where(right, -1.0, error.nan_to_num(torch.inf)).argmax())
-    index = [int(at) for at in torch.unravel_index(torch.tensor(worst), got.shape)]
-    within = float(torch.as_tensor(allowed).expand(got.shape).flatten()[worst])
+    at = found.index
+    within = float(torch.as_tensor(allowed).expand(got.shape)[at])
     return (
-        f"{count} of {got.numel()} elements are wrong; at {index} it is"
-        f" {float(wide.flatten()[worst]):.8g}, and should be {float(first.flatten()[worst]):.8g}"
+        f"{found.count} of {got.numel()} elements are wrong; at {list(at)} it is"
+        f" {float(got[at]):.8g}, and should be {float(first[at]):.8g}"
         + (f" within {within:.2g}" if within else "")
     )
+
+
+def sample(outputs: list[Tensor], seed: int) -> list[Tensor]:
+    """Take the same random elements of outputs that are too large to send, and both ends."""
+    source, taken = torch.Generator().manual_seed(seed), []
+    for output in outputs:
+        flat = output.reshape(-1)
+        if len(flat) > _SAMPLES:
+            places = torch.randint(len(flat), (_SAMPLES,), generator=source)
+            places[:2] = torch.tensor([0, len(flat) - 1])
+            flat = flat[places.to(flat.device)]
+        taken.append(flat.cpu())
+    return taken
 
 
 def _is_plainly_right(got: Tensor, reference: Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tilewright import ir
 from tilewright.checker import Settings, error_text, make_checker, parse_targets
 from tilewright.compat.tensors import tensors_in
 from tilewright.host import Session
@@ -24,16 +25,13 @@ from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
 from tilewright.launch import Kernel, Launch
 from tilewright.prover import MAX_ELEMENTS
-from tilewright.prover.shapes.proof import prove_call
+from tilewright.prover.proof import prove_call
 from tilewright.support.patches import Patches
 
 Answer = dict[str, Any]
 Form = tuple[torch.Size, torch.dtype]
 
 _PROVING_SECONDS = 5.0
-_TF32 = 0
-"""The first value of TTIR's `inputPrecision`."""
-_FLOAT_BITS = {"f64": 64, "f32": 32, "f16": 16, "bf16": 16}
 
 
 class Emulated:
@@ -208,11 +206,9 @@ def _arithmetic(kernel: Kernel) -> tuple[bool, int]:
     tf32, narrowest = False, 64
     with contextlib.suppress(Exception):  # IR that cannot be read is the executor's to report.
         for op in kernel.module.walk():
-            if op.name == "tt.dot" and op.operands[0].type.element == "f32":
-                tf32 |= op.attributes.get("inputPrecision") == _TF32
-            for element in (result.type.element for result in op.results):
-                bits = 8 if element.startswith("f8") else _FLOAT_BITS.get(element, 64)
-                narrowest = min(narrowest, bits)
+            if op.name == "tt.dot" and op.a.type.element == "f32":
+                tf32 |= op.inputPrecision is ir.enums.InputPrecision.TF32
+            narrowest = min([narrowest, *(it.type.bits for it in op.results if it.type.is_float)])
     return tf32, narrowest
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import inspect
 import os
 import statistics  # noqa: F401  Loaded now, so that a change to it is noticed.
 import sys
@@ -15,7 +16,6 @@ from typing import Any
 import torch
 import triton.testing  # noqa: F401
 
-import tilewright
 from tilewright import host
 from tilewright.finding import Finding, Frame
 from tilewright.judge import modes
@@ -39,7 +39,7 @@ class Candidate:
     def __init__(self, submission: Submission) -> None:
         source = submission.candidate
         self._options, self._folder = submission.options, source.folder
-        self._file = str(_snapshot(source.text or "", source.digest))
+        self._file = _source_file(source.text or "")
         self._conduct = Conduct(self._is_theirs)
         self._module: Any = None
         self.reasons: list[Reason] = []
@@ -120,12 +120,16 @@ class Candidate:
 
     def _as_override(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """A back-end module is judged as the library runs it, with the library's promotion."""
-        if type(function).__name__ != "Pointwise" or not hasattr(tilewright.ops, name):
+        if inspect.isfunction(function):  # The usual case, which need not import the library.
+            return function
+        from tilewright import ops
+
+        if not isinstance(function, ops.Pointwise) or name not in ops.OPERATORS:
             return function
         os.environ["TILEWRIGHT_OVERRIDES"] = self._file
         if backend := self._options.backend or vars(self._module).get("BACKEND"):
             os.environ["TILEWRIGHT_BACKEND"] = str(backend)
-        return getattr(tilewright.ops, name)  # type: ignore[no-any-return]
+        return ops.OPERATORS[name]
 
     def _is_theirs(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename
@@ -136,14 +140,10 @@ class Candidate:
         )
 
 
-def _snapshot(text: str, digest: str) -> Path:
+def _source_file(text: str) -> str:
     """Triton needs a file. One named by its contents lets a second verdict reuse the compiles."""
-    folder = cache.directory("candidates")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        handle, partial = tempfile.mkstemp(dir=folder)
-    except OSError:
-        handle, partial = tempfile.mkstemp()
-    with open(handle, "w", encoding="utf-8", errors="replace") as file:
-        file.write(text)
-    return Path(partial).replace(Path(partial).with_name(f"{digest[:24]}.py")).absolute()
+    if (path := cache.write_source("candidates", text)).exists():
+        return str(path.absolute())
+    with tempfile.NamedTemporaryFile(suffix=".py", delete=False) as file:
+        file.write(text.encode(errors="replace"))
+    return file.name

@@ -2,6 +2,7 @@
 
 import mmap
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from tilewright.judge import models, problems
 from tilewright.judge.candidate.loading import Candidate
 from tilewright.judge.models import Recipe
 from tilewright.judge.problems.cases import Case, make_inputs
-from tilewright.judge.stopwatch import Stopwatch, sample
 from tilewright.judge.submission import Submission
+from tilewright.judge.tolerance import sample
+from tilewright.perf.timer import GpuTimer
 
 Answer = dict[str, Any]
 
@@ -21,7 +23,7 @@ class Timed:
 
     def __init__(self, submission: Submission, checking: mmap.mmap) -> None:
         self._problem = problems.load(submission.problem, submission.options)
-        self._stopwatch = Stopwatch()
+        self._timer = GpuTimer()  # Before the candidate is loaded, and could replace a timer.
         self._candidate = Candidate(submission)
         self._inputs: list[Any] = []
         self._outputs: list[torch.Tensor] = []
@@ -38,7 +40,7 @@ class Timed:
         self._inputs = models.on_gpu(inputs, "dense", self._inputs)
         del inputs
         with self._candidate.running():
-            result, seconds = self._stopwatch.time(self._model, self._inputs)
+            result, seconds = self._timer.time_call(partial(self._model, *self._inputs))
             self._outputs = self._candidate.tensors(result) or []
         forms = [(list(it.shape), str(it.dtype).removeprefix("torch.")) for it in self._outputs]
         return self._answer(seconds=seconds, forms=forms)

@@ -13,6 +13,7 @@ from tilewright.judge.store import Version
 from tilewright.judge.submission import Options
 from tilewright.judge.summary import Summary
 from tilewright.judge.verdict import VERSION
+from tilewright.report import write_file
 
 _TEST = '''"""Tests `{operator}` for the {backend} back end, on a GPU or without. {mark}"""
 
@@ -73,10 +74,7 @@ class Output:
         }
         texts = best.source, self._test(), json.dumps(document, indent=2) + "\n"
         for path, text in zip((self.module, self.test, self.summary), texts, strict=True):
-            try:
-                path.write_text(text, encoding="utf-8")
-            except OSError as error:
-                raise UsageError(f"cannot write {path}: {error.strerror}") from None
+            write_file(path, text)
 
     def _test(self) -> str:
         first = self._problem.cases()[0]

@@ -14,9 +14,7 @@ import triton.language as tl
 
 from tilewright.errors import UsageError
 from tilewright.judge.submission import Source
-from tilewright.ops import backends
-from tilewright.ops.library import OPERATORS
-from tilewright.ops.tiling import Tiling
+from tilewright.ops import OPERATORS, Backend, Tiling, backends
 
 MARK = "Written by `tilewright generate`."
 _NATIVE = ("cos", "erf", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")
@@ -83,7 +81,7 @@ def variants(operator: str, backend: str) -> Iterator[Source]:
             yield Source(f"{name}, {tiling.tile_bytes} bytes and {tiling.warps} warps a tile", text)
 
 
-def _tilings(backend: backends.Backend) -> Iterator[Tiling]:
+def _tilings(backend: Backend) -> Iterator[Tiling]:
     usual = backend.tiling
     for more_bytes, more_warps in _STEPS:
         warps = int(usual.warps * more_warps)
