@@ -96,7 +96,7 @@ Argument = Tensor | Descriptor | int | float
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Kernel:
-    """One specialization of a kernel. The host makes each once, so identity is a cache key.
+    """One specialization of a kernel. The host makes each only once, so it can key a cache.
 
     `ttir` is the inlined module in MLIR's generic form, with locations, from before block pointers
     and descriptors are rewritten. `options` holds the compiler's (`num_warps`, `enable_fp_fusion`,

@@ -6,6 +6,8 @@ import torch
 import triton
 import triton.language as tl
 from checker.doubling import broken, double, exotic, line_of, overread, run, unmasked
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 import tilewright
 from tilewright import execute
@@ -128,6 +130,44 @@ def test_the_missing_results_of_a_kernel_are_not_blamed_on_the_next():
     assert kinds(report) == [("out-of-bounds", "unmasked")]
     assert [item.kernel for item in report.unchecked] == ["exotic", "gather"]
     assert "lacks the results of `exotic`" in report.unchecked[1].reason
+
+
+@triton.jit
+def fill_in_assembly(y_ptr):
+    at = y_ptr + tl.arange(0, 16)
+    text: tl.constexpr = "st.global.u32 [$1], 7; mov.u32 $0, 0;"
+    tl.inline_asm_elementwise(text, "=r,l", [at.to(tl.int64)], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def fill_through_a_table(table_ptr):
+    fill_in_assembly(tl.load(table_ptr).to(tl.pointer_type(tl.int32)))
+
+
+@gluon.jit
+def fill_in_gluon(y_ptr):
+    gl.store(y_ptr + gl.arange(0, 16, gl.BlockedLayout([1], [32], [4], [0])), 7)
+
+
+@triton.jit
+def divide(divisor_ptr, y_ptr):
+    i = tl.arange(0, 16)
+    tl.store(y_ptr + i, 14 // tl.load(divisor_ptr + i))
+
+
+@pytest.mark.parametrize("make", [torch.empty, torch.zeros])
+@pytest.mark.parametrize("fill", [fill_in_assembly, fill_through_a_table, fill_in_gluon, None])
+def test_however_a_kernel_is_skipped_its_outputs_are_not_blamed(fill, make):
+    with check() as report:
+        divisor, y = (make(16, dtype=torch.int32, device="cuda") for _ in range(2))
+        table = torch.tensor([divisor.data_ptr()], device="cuda")
+        if fill:
+            fill[(1,)](table if fill is fill_through_a_table else divisor)
+        divide[(1,)](divisor, y)
+    if fill:
+        assert (report.findings, report.unchecked[0].kernel) == ([], fill.__name__)
+    else:
+        assert {finding.kernel for finding in report.findings} == {"divide"}
 
 
 @pytest.mark.parametrize(

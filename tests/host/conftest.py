@@ -31,6 +31,11 @@ def recorder():
 
 
 @pytest.fixture
-def gpu(recorder):
+def recording_gpu(recorder):
     with host.emulate(target("sm_90"), recorder):
         yield recorder
+
+
+@pytest.fixture
+def gpu(recording_gpu):
+    return recording_gpu

@@ -17,8 +17,8 @@ CONFIGS = [
 @triton.jit
 def add_one(source, out, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK <= 8, "too wide")
-    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + lanes, tl.load(source + lanes) + 1)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(source + offsets) + 1)
 
 
 @triton.jit
@@ -28,8 +28,8 @@ def total(source, out, BLOCK: tl.constexpr):
 
 @triton.jit
 def clamp(source, out, BLOCK: tl.constexpr):
-    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + lanes, tl.minimum(tl.load(source + lanes), 0.5))
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.minimum(tl.load(source + offsets), 0.5))
 
 
 @triton.jit
@@ -44,8 +44,8 @@ def add_one_through_table(table, out, BLOCK: tl.constexpr):
 
 @triton.jit
 def scale(out, factor, BLOCK: tl.constexpr):
-    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + lanes, tl.load(out + lanes) * factor)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(out + offsets) * factor)
 
 
 def tune(kernel, configs=CONFIGS, **options):
@@ -74,24 +74,24 @@ def story(launches):
     return [(one.kernel.constants["BLOCK"], one.trial, not one.compile_only) for one in launches]
 
 
-def test_every_config_is_shown_and_each_distinct_ir_runs_once(gpu):
+def test_every_config_is_shown_and_each_distinct_ir_runs_once(recording_gpu):
     launch, out = tune(add_one), torch.empty(8, device="cuda")
     launch(ones(), out)
     launch(ones(), out)
     trials = [(4, True, False), (4, True, False), (8, True, True)]
-    assert story(gpu.launches) == [*trials, (4, False, True), (4, False, True)]
-    assert len({one.tuning for one in gpu.launches} - {None}) == 1
-    assert out.tolist() == [2] * 8 and not gpu.findings
+    assert story(recording_gpu.launches) == [*trials, (4, False, True), (4, False, True)]
+    assert len({one.tuning for one in recording_gpu.launches} - {None}) == 1
+    assert out.tolist() == [2] * 8 and not recording_gpu.findings
 
 
-def test_a_trial_is_undone_with_its_write_map(gpu):
+def test_a_trial_is_undone_with_its_write_map(recording_gpu):
     seen = []
 
     def note_then_run(launch):
         seen.append((launch.arguments[1].storage.written.flags.any(), out.isnan().all().item()))
         run(launch)
 
-    gpu.runner, out = note_then_run, torch.empty(8, device="cuda")
+    recording_gpu.runner, out = note_then_run, torch.empty(8, device="cuda")
     tune(add_one)(ones(), out)
     assert seen == [(False, True)] * 4
 
@@ -105,11 +105,11 @@ def test_the_first_config_that_can_launch_is_chosen(recorder, configs, blocks):
     assert story(recorder.launches)[0] == (8, True, False) and not recorder.findings
 
 
-def test_skipping_every_config_is_a_finding(gpu):
+def test_skipping_every_config_is_a_finding(recording_gpu):
     with pytest.raises(CompileTimeAssertionFailure) as caught:
         tune(add_one, [triton.Config({"BLOCK": size}) for size in (16, 32)])(ones(), ones())
     assert host.finding_of(caught.value).message == "static_assert failed: too wide"
-    assert len(gpu.findings) == 1
+    assert len(recording_gpu.findings) == 1
 
 
 def zero_out(arguments):
@@ -133,20 +133,20 @@ HOOKED = [triton.Config(config.kwargs, pre_hook=zero_out) for config in CONFIGS]
     ],
 )
 def test_state_is_reported_when_a_rerun_changes_the_result(
-    gpu, kernel, in_place, options, first, is_faulty
+    recording_gpu, kernel, in_place, options, first, is_faulty
 ):
     out = ones()
     tune(kernel, **options)(out if in_place else ones(), out)
     assert out[0].item() == first
-    found = [(one.kind, one.tensor.name, one.frames) for one in gpu.findings]
-    assert found == [("autotune-state", "out", gpu.launches[-1].frames)] * is_faulty
+    found = [(one.kind, one.tensor.name, one.frames) for one in recording_gpu.findings]
+    assert found == [("autotune-state", "out", recording_gpu.launches[-1].frames)] * is_faulty
 
 
-def test_state_behind_a_table_of_pointers_is_undone_and_reported(gpu):
+def test_state_behind_a_table_of_pointers_is_undone_and_reported(recording_gpu):
     x = ones()
     tune(add_one_through_table)(torch.tensor([x.data_ptr()], device="cuda"), None)
     assert x.tolist() == [2] * 8
-    assert [one.kind for one in gpu.findings] == ["autotune-state"]
+    assert [one.kind for one in recording_gpu.findings] == ["autotune-state"]
 
 
 def test_choices_are_forgotten_when_the_emulation_ends(recorder):
@@ -158,6 +158,8 @@ def test_choices_are_forgotten_when_the_emulation_ends(recorder):
 
 
 @pytest.mark.parametrize(("factor", "severity"), [(1 + 2**-23, "warning"), (1 + 2**-20, "error")])
-def test_a_rerun_that_changes_only_last_bits_is_a_warning(gpu, factor, severity):
+def test_a_rerun_that_changes_only_last_bits_is_a_warning(recording_gpu, factor, severity):
     tune(scale)(ones(), factor)
-    assert {(one.kind, one.severity) for one in gpu.findings} == {("autotune-state", severity)}
+    assert {(one.kind, one.severity) for one in recording_gpu.findings} == {
+        ("autotune-state", severity)
+    }

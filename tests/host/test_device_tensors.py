@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = [
-    pytest.mark.usefixtures("gpu"),
+    pytest.mark.usefixtures("recording_gpu"),
     pytest.mark.filterwarnings("ignore:.*torch.jit.script"),
 ]
 

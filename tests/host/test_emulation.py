@@ -63,14 +63,16 @@ def test_a_function_imported_meanwhile_follows_the_current_state(recorder):
         assert get_device_capability() == (8, 0)
 
 
-def test_the_innermost_emulation_gets_the_launches(gpu):
-    inner = type(gpu)()
+def test_the_innermost_emulation_gets_the_launches(recording_gpu):
+    inner = type(recording_gpu)()
     with host.emulate(target("sm_80"), inner):
         assert torch.cuda.get_device_capability() == (8, 0)
         launch()
     assert torch.cuda.get_device_capability() == (9, 0)
     launch()
-    arches = [[one.kernel.options["arch"] for one in seen.launches] for seen in (inner, gpu)]
+    arches = [
+        [one.kernel.options["arch"] for one in seen.launches] for seen in (inner, recording_gpu)
+    ]
     assert arches == [["sm80"], ["sm90"]]
 
 
@@ -109,10 +111,10 @@ def test_the_interpreter_does_not_take_kernels_away(tmp_path, monkeypatch):
     assert printed.splitlines() == ["checked total", "checked total", "InterpretedFunction"]
 
 
-def test_kernels_under_torch_compile_are_checked(gpu):
+def test_kernels_under_torch_compile_are_checked(recording_gpu):
     torch.compile(launch, fullgraph=True)()
     torch.compile(mode="max-autotune")(launch)()
-    assert len(gpu.launches) == 2
+    assert len(recording_gpu.launches) == 2
 
 
 @gluon.jit
@@ -120,26 +122,28 @@ def in_gluon(out):
     gl.store(out, 1)
 
 
-def test_a_gluon_kernel_is_unchecked(gpu):
+def test_a_gluon_kernel_is_unchecked(recording_gpu):
     in_gluon[(1,)](torch.empty(1, device="cuda"))
-    assert not gpu.launches
-    assert [(one.kernel, "Gluon" in one.reason) for one in gpu.skipped] == [("in_gluon", True)]
+    assert not recording_gpu.launches
+    assert [(one.kernel, "Gluon" in one.reason) for one in recording_gpu.skipped] == [
+        ("in_gluon", True)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(("work", "kernels"), [(launch, ["store_one"]), (int, [])])
-def test_launches_in_a_forked_child_are_unchecked(gpu, work, kernels):
+def test_launches_in_a_forked_child_are_unchecked(recording_gpu, work, kernels):
     launch()
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join()
-    assert child.exitcode == 0 and [one.kernel for one in gpu.skipped] == kernels
+    assert child.exitcode == 0 and [one.kernel for one in recording_gpu.skipped] == kernels
 
 
 @pytest.mark.parametrize(("command", "count"), [([sys.executable, "-V"], 1), (["true"], 0)])
-def test_a_python_child_is_unchecked(gpu, command, count):
+def test_a_python_child_is_unchecked(recording_gpu, command, count):
     subprocess.run(command, check=True)
-    assert [one.frames[0].file for one in gpu.skipped] == [__file__] * count
+    assert [one.frames[0].file for one in recording_gpu.skipped] == [__file__] * count
 
 
 def test_a_seed_reaches_the_device_in_a_child_that_a_cuda_build_calls_badly_forked(monkeypatch):

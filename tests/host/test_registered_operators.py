@@ -2,7 +2,7 @@ import pytest
 import torch
 
 pytestmark = [
-    pytest.mark.usefixtures("gpu"),
+    pytest.mark.usefixtures("recording_gpu"),
     pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel"),
 ]
 

@@ -6,7 +6,7 @@ import torch
 
 from tilewright.host.device.memory import DEVICE
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = pytest.mark.usefixtures("recording_gpu")
 
 
 def empty(*shape, **options):

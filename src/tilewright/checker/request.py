@@ -12,6 +12,8 @@ from tilewright.report import Baseline, Files
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A check's settings, and the files that its report goes to."""
+
     settings: Settings
     files: Files
 

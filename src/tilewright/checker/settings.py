@@ -25,9 +25,10 @@ _NO_VENDOR = "AWS's compiler was not run: NKI kernels were held to its documente
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
-    """The script sees the first of `targets` as its GPU; kernels are compiled for them all.
+    """The options of a check.
 
-    NKI kernels are checked for `chips`. If only chips are named, there is no GPU.
+    The script sees the first of `targets` as its GPU, and kernels are compiled for them all. NKI
+    kernels are checked for `chips`. If only chips are named, there is no GPU.
     """
 
     targets: tuple[Target, ...] = (target("sm_90"),)

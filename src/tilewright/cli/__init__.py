@@ -10,6 +10,8 @@ from tilewright.cli import check, compile, generate, judge, mcp, prove, targets,
 from tilewright.errors import UsageError
 from tilewright.report import Status
 
+__all__ = ["main"]
+
 # Everything after the script's name belongs to the script.
 _RUNS_A_SCRIPT = {"allow_interspersed_args": False}
 

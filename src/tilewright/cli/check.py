@@ -43,7 +43,8 @@ def command(
         int | None, Option(metavar="N", help="Threads that run a kernel (one for each core).")
     ] = None,
     hang_seconds: Annotated[
-        float | None, Option(metavar="S", help="Stop if no program ends for so long (20).")
+        float | None,
+        Option(metavar="S", help="Stop a kernel if no program ends in S seconds (20)."),
     ] = None,
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="Do not report the findings stored here.")

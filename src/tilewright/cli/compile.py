@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from tilewright.checker import Request, make_checker
-from tilewright.checks.builds import describe
 from tilewright.cli import options
 from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
@@ -59,6 +58,8 @@ def command(
 
 
 def _print_builds(compiling: "Compiling") -> None:
+    from tilewright.checks.builds import describe
+
     from tilewright.report import visible
 
     for seen in compiling.specializations:
@@ -70,6 +71,7 @@ def _print_builds(compiling: "Compiling") -> None:
 
 
 def _described(compiling: "Compiling") -> Iterator[dict[str, Any]]:
+    from tilewright.checks.builds import describe
 
     for seen in compiling.specializations:
         for target in compiling.targets:

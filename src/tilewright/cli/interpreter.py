@@ -12,34 +12,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tilewright.support.patches import Patches
+
 
 @contextlib.contextmanager
 def as_main(argv: list[str], folder: Path) -> Iterator[Callable[[], None]]:
-    """Give a script a fresh `__main__`. Yield a function that does what follows its last line."""
+    """Give a script a fresh `__main__`. Yield a function that joins threads and runs `atexit`."""
     main = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __cached__=None)
     handlers = _ExitHandlers()
-    replacements = [
-        (sys, "argv", argv),
-        (sys, "path", sys.path[:] if getattr(sys.flags, "safe_path", 0) else _path_from(folder)),
-        (sys, "stdout", sys.stdout),
-        (sys, "stderr", sys.stderr),
-        (os, "_exit", _gentle(os._exit)),
-        (atexit, "register", handlers.register),
-        (atexit, "unregister", handlers.unregister),
-    ]
 
     def wind_down() -> None:
         _join_threads()
         handlers.run()
 
-    with contextlib.ExitStack() as undo:
-        for owner, name, value in replacements:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        undo.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
-        sys.modules["__main__"] = main
-        undo.callback(flush)
+    with Patches() as patches:
+        patches.set(sys, "argv", argv)
+        patches.set(sys, "path", _search_path(folder))
+        for stream in ("stdout", "stderr"):  # The script may replace them.
+            patches.set(sys, stream, getattr(sys, stream))
+        patches.set(os, "_exit", _as_system_exit(os._exit))
+        patches.set(atexit, "register", handlers.register)
+        patches.set(atexit, "unregister", handlers.unregister)
+        patches.set_item(sys.modules, "__main__", main)
+        patches.callback(flush)
         yield wind_down
 
 
@@ -49,7 +45,7 @@ def flush() -> None:
 
 
 class _ExitHandlers:
-    """Those that the script registers itself. A library's are left to the interpreter."""
+    """The `atexit` handlers that the script registers itself. A library's are left to Python."""
 
     def __init__(self) -> None:
         self._register, self._unregister = atexit.register, atexit.unregister
@@ -71,12 +67,12 @@ class _ExitHandlers:
                 last_first.callback(call)
 
 
-def _path_from(folder: Path) -> list[str]:
-    return [str(folder), *sys.path[1:]]
+def _search_path(folder: Path) -> list[str]:
+    return sys.path[:] if getattr(sys.flags, "safe_path", 0) else [str(folder), *sys.path[1:]]
 
 
-def _gentle(hard_exit: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
-    """Make `os._exit` end the script alone, or it would take the findings with it."""
+def _as_system_exit(hard_exit: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
+    """Make `os._exit` end only the script. Ending the process would lose the findings."""
     owner = os.getpid(), threading.get_ident()
 
     def exit(status: int) -> NoReturn:

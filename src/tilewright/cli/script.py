@@ -17,7 +17,7 @@ from tilewright.report import Report, Status
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """`code` is a file's content, and None for a module or a folder with a `__main__.py`."""
+    """What to run. `code` is a file's content, or None for a module or a folder."""
 
     name: str
     arguments: tuple[str, ...]

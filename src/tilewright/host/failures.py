@@ -1,4 +1,4 @@
-"""Kernels that do not compile, as findings that travel with Triton's own exception."""
+"""Describes a failed compile as a finding, and attaches that to Triton's own exception."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _EXCEPTION_REPR = re.compile(r"""(\w+)\((['"])(.*)\2\)""", re.DOTALL)
 def finding_of(error: BaseException) -> Finding | None:
     """Return the error finding behind an exception, or None if it is the script's own failure.
 
-    The observer has had the same finding as a warning, since a script may catch the exception.
+    The same finding was first reported as a warning, since a script may catch the exception.
     """
     for link in _chain(error):
         if (finding := warning_of(link)) is not None:
@@ -37,7 +37,7 @@ def mark(
     launch: tuple[Frame, ...],
     diagnostics: str = "",
 ) -> None:
-    """Describe a failed compile.
+    """Attach a finding to the exception of a failed compile.
 
     `sources` says where the text of each function begins. `diagnostics` is what MLIR printed.
     """

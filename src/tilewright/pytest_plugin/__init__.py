@@ -19,7 +19,11 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("no-compile", {"action": "store_false"}, "do not compile for the targets"),
     ("python", {"metavar": "EXE"}, "compile with the Triton of another interpreter"),
     ("threads", {"metavar": "N", "type": int}, "threads that run a kernel"),
-    ("hang-seconds", {"metavar": "S", "type": float}, "stop if no program ends for so long (20)"),
+    (
+        "hang-seconds",
+        {"metavar": "S", "type": float},
+        "stop a kernel if no program ends in S seconds (20)",
+    ),
     ("baseline", _FILE, "do not report the findings stored here"),
     ("write-baseline", _FILE, "store this run's findings as a baseline"),
 ]

@@ -1,4 +1,4 @@
-"""A run of pytest under the checker: each test answers for the launches that it made."""
+"""A run of pytest under the checker: each test fails for the faults in its own launches."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _LOST = Unchecked(kernel="", reason="a worker crashed, so its last test was not 
 
 
 class CheckedRun:
-    """`total` gathers the whole run. `stray` gathers what no test can be failed for."""
+    """The plugin. `_total` reports on the whole run, and `_stray` on what is outside any test."""
 
     def __init__(self, checker: Checker, files: Files) -> None:
         self._checker = checker
@@ -155,7 +155,7 @@ class CheckedRun:
             terminalreporter.line(f"  error: {self._problem}", red=True)
 
     def _take(self) -> Report:
-        """Close the report on all that happened since the last call."""
+        """Return the report on all that happened since the last call, and start a new one."""
         checker = self._checker
         part = checker.report
         try:

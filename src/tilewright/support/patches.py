@@ -1,4 +1,4 @@
-"""Changes to other packages that can be taken back exactly."""
+"""Monkeypatches of other libraries, which can be undone exactly."""
 
 import functools
 from collections.abc import Callable, Mapping, MutableMapping
@@ -10,7 +10,7 @@ _ABSENT = object()
 
 
 class Patches(ExitStack):
-    """Undoes its changes on exit, the last one first."""
+    """A set of monkeypatches. On exit they are undone, the last one first."""
 
     def set(self, owner: object, name: str, value: object) -> None:
         """Set an attribute. One that `owner` only inherited is inherited again afterwards."""
@@ -24,8 +24,8 @@ class Patches(ExitStack):
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a function or method by `wrapper`, which gets the original as first argument.
 
-        A module that is imported meanwhile may keep the replacement under a name of its own. Once
-        it is undone, it therefore calls whatever `owner` has by then.
+        A module that is imported meanwhile may bind the replacement to a name of its own. So once
+        the patch is undone, the replacement forwards to whatever `owner` has by then.
         """
         original = getattr(owner, name)
         is_undone: list[bool] = []

@@ -18,7 +18,7 @@ from torch.utils import checkpoint
 from tilewright.compat.tensors import tensors_in, unwatched
 from tilewright.host.device import overrides, switch
 from tilewright.host.device.memory import adopt, on_device
-from tilewright.host.device.methods import Handler, spread
+from tilewright.host.device.methods import Handler, unpacking
 from tilewright.host.session import Session
 from tilewright.support.patches import Patches
 
@@ -96,7 +96,7 @@ def _grad(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 HANDLERS: dict[Any, Handler] = {
-    **{func: spread(func) for func in (Tensor.backward, torch.autograd.backward)},
+    **{func: unpacking(func) for func in (Tensor.backward, torch.autograd.backward)},
     torch.autograd.grad: _grad,
     Tensor.register_hook: _register_hook,
 }

@@ -90,7 +90,7 @@ def _returning(value: object) -> Callable[..., Any]:
 
 
 def _legacy_type(name: str) -> type:
-    """Return a stand-in for `torch.cuda.FloatTensor` or one of its kin."""
+    """Return a stand-in for `torch.cuda.FloatTensor` or a type like it."""
     on_host = getattr(torch, name)
 
     class Legacy(type):

@@ -42,7 +42,7 @@ def _move(tensor: Tensor, place: Any, dtype: torch.dtype | None = None, **option
 
 
 def _copy_gradients(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-    """Keep the two sides from sharing a gradient's storage, which can only be on one of them."""
+    """Copy a gradient that crosses between host and device, since a storage is on only one."""
     with unwatched():
         return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
 
@@ -166,7 +166,7 @@ def _naming_devices(func: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def spread(func: Callable[..., Any]) -> Handler:
+def unpacking(func: Callable[..., Any]) -> Handler:
     return lambda args, kwargs: func(*args, **kwargs)
 
 
@@ -197,8 +197,10 @@ _METHODS: dict[Any, Callable[..., Any]] = {
 }
 
 HANDLERS: dict[Any, Handler] = {
-    **{func: spread(method) for func, method in _METHODS.items()},
-    **{getattr(Tensor, name): spread(getattr(Tensor, name)) for name in names.SAME_ON_BOTH_SIDES},
+    **{func: unpacking(method) for func, method in _METHODS.items()},
+    **{
+        getattr(Tensor, name): unpacking(getattr(Tensor, name)) for name in names.SAME_ON_ANY_DEVICE
+    },
     Tensor.to: _to,
     Tensor.histc: _histc,
     torch.histc: _histc,
@@ -211,7 +213,7 @@ HANDLERS: dict[Any, Handler] = {
 def handler_for(func: Any) -> Handler:
     """Return the handler of a function that `HANDLERS` does not list."""
     if getattr(func, "__name__", "") in ("__get__", "__set__", "__delete__"):
-        return spread(func)
+        return unpacking(func)
     if overrides.is_custom(func):
         return functools.partial(overrides.call_custom, Operator.of(func), func)
     return Operator.of(func)

@@ -5,7 +5,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Memory that was never written
+# For shadow memory
 
 EMPTY = _names("empty empty_like empty_permuted empty_strided new_empty new_empty_strided")
 COPIES = _names(
@@ -17,7 +17,8 @@ REARRANGES = _names(
     repeat_interleave reshape reshape_as roll stack tile vstack __getitem__"""
 )
 ONLY_RESHAPES = _names("as_strided_ detach_ requires_grad_ squeeze_ t_ transpose_ unsqueeze_")
-WRITES_UNSEEN = _names("batch_norm instance_norm native_batch_norm")
+WRITES_UNVERSIONED = _names("batch_norm instance_norm native_batch_norm")
+"""These update their running statistics without advancing a version counter."""
 IN_PLACE_OPERATORS = _names(
     """__iadd__ __iand__ __idiv__ __ifloordiv__ __ilshift__ __imod__ __imul__ __ior__ __ipow__
     __irshift__ __isub__ __itruediv__ __ixor__"""
@@ -31,7 +32,7 @@ TAKES_HOST_TENSORS = INDEXES | _names(
     rnn_relu rnn_tanh tensor_split view_as _has_compatible_shallow_copy_type
     _pack_padded_sequence _pad_packed_sequence"""
 )
-SAME_ON_BOTH_SIDES = _names(
+SAME_ON_ANY_DEVICE = _names(
     """data_ptr dim element_size is_contiguous is_floating_point item numel set_ size
     storage_offset stride tolist untyped_storage __bool__ __len__"""
 )
@@ -64,9 +65,9 @@ IN_WIDEST = _names(
     "addcdiv addcmul atan2 bilinear cross dot grid_sample index_put scatter_add tensordot"
 )
 COMPOUND = _names("gru_cell lstm_cell multi_head_attention_forward prelu")
-"""These make products inside, where only the CPU's autocast reaches."""
+"""These call matmuls internally, which only the CPU's autocast can reach."""
 
 POOR_IN_HALF = PRODUCTS | _names(
     "addmm_ baddbmm_ bilinear cross_entropy dot inner layer_norm nll_loss tensordot"
 )
-"""On a CPU these are slow in 16 bits, or keep a long sum in 16 bits where a GPU takes 32."""
+"""On a CPU these are slow in 16 bits, or accumulate in 16 bits where a GPU uses 32."""

@@ -1,4 +1,4 @@
-"""Run a PyTorch operator on the CPU, and put its results where a GPU would have put them."""
+"""Runs a PyTorch operator on the CPU, and puts its results where a GPU would have put them."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ _MISSING_DTYPE = re.compile("not implemented for|Unsupported dtype")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Operator:
-    """What is known of one torch function, method or `torch.ops` entry."""
+    """The handler of one torch function, method or `torch.ops` entry, with what is known of it."""
 
     func: Callable[..., Any]
     name: str
@@ -77,7 +77,7 @@ class Operator:
         return result
 
     def _place_mixed(self, args: Args, on_cpu: list[torch.Tensor]) -> bool:
-        """Say if a call with operands on both sides is for the device, or fail as a GPU does."""
+        """Whether a call with CPU and CUDA operands runs on the device. Raise where a GPU would."""
         first_is_on_cpu = bool(args) and args[0] is on_cpu[0]
         if self.name in names.INDEXES and first_is_on_cpu:
             if any(index.dim() and DEVICE.find(index) for index in tensors_in(args[1:2])):
@@ -162,6 +162,6 @@ class Operator:
                 if (
                     version(tensor) != earlier
                     or any(tensor is target for target in named)
-                    or name in names.WRITES_UNSEEN
+                    or name in names.WRITES_UNVERSIONED
                 ):
                     written.fill(tensor)

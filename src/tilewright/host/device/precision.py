@@ -1,4 +1,4 @@
-"""Give device operators CUDA's autocast rules, and 16-bit arithmetic that is fast on a CPU."""
+"""Gives device operators CUDA's autocast rules, and 16-bit arithmetic that is fast on a CPU."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -48,7 +48,7 @@ def narrow_dtype(name: str, args: Args, kwargs: Kwargs) -> torch.dtype | None:
     """Return the 8- or 16-bit dtype that the floating operands share, if they do."""
     operands = tensors_in((*args, *kwargs.values()))
     if name == "scaled_dot_product_attention":
-        operands = operands[:3]  # the mask may be wider
+        operands = operands[:3]  # The mask may be wider.
     dtypes = {tensor.dtype for tensor in operands if tensor.is_floating_point()}
     if _has_out_dtype(name, args, kwargs):
         return None
@@ -58,7 +58,7 @@ def narrow_dtype(name: str, args: Args, kwargs: Kwargs) -> torch.dtype | None:
 def in_float32(
     func: Callable[..., Any], args: Args, kwargs: Kwargs, dtype: torch.dtype, in_place: bool
 ) -> Any:
-    """Compute in fp32 and round once, as a GPU does. Gradients then take the same way."""
+    """Compute in fp32 and round once, as a GPU does. Gradients are then computed in fp32 too."""
     kwargs = dict(kwargs)
     out = args[0] if in_place else kwargs.pop("out", None)
     args, kwargs = _convert(args, kwargs, (dtype,), torch.float32)

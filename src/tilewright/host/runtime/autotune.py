@@ -1,4 +1,4 @@
-"""Autotuning: check each config once, undo what it wrote, and notice state that reruns change.
+"""Checks each autotuning config once, undoes its writes, and finds results that reruns change.
 
 Only the measuring is replaced. Triton's autotuner still prunes, picks the "fastest" config, runs
 the hooks and makes the final launch.
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
+from tilewright.checks.outputs import compare
 from tilewright.compat.tensors import unwatched
 from tilewright.finding import Finding
 from tilewright.host.runtime.snapshots import Snapshot
@@ -28,12 +29,12 @@ _CHOSEN_MS, _OTHER_MS, _SKIPPED_MS = 1.0, 2.0, math.inf
 _FIRST_CALL = "on a GPU, the first call with each tuning key goes wrong, and later ones do not"
 _ONLY_ROUNDS = "one rerun changes only last bits, but a GPU makes hundreds, which may add up"
 _ROUNDINGS = 16
-"""How far apart, in roundings of the largest value, two orders of the same atomic sums may end."""
+"""How many ulps of the largest value may separate two orders of the same atomic sums."""
 
 
 @dataclass(eq=False, slots=True)
 class _Search:
-    """One search of one autotuner."""
+    """What is known so far in one search of one autotuner."""
 
     checked: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)
     has_choice: bool = False
@@ -41,7 +42,7 @@ class _Search:
 
 
 class _Arguments(dict[str, Any]):
-    """An autotuner's `nargs`, which it makes anew for each call, with that call's search."""
+    """An autotuner's `nargs`, with the search. Triton makes a new one for each call."""
 
     def __init__(self, nargs: dict[str, Any]) -> None:
         super().__init__(nargs)
@@ -49,7 +50,7 @@ class _Arguments(dict[str, Any]):
 
 
 class _Trial:
-    """One config of a search."""
+    """The trial of one config, which is undone afterwards."""
 
     def __init__(self, session: Session, search: _Search) -> None:
         self._session, self._search = session, search
@@ -136,17 +137,18 @@ def _differs(once: NDArray[np.uint8], twice: NDArray[np.uint8], summed_as: str |
         return True
     with unwatched():
         first, second = (torch.from_numpy(data).view(dtype).nan_to_num(0) for data in (once, twice))
-        noise = _ROUNDINGS * torch.finfo(dtype).eps * first.abs().max()
-        return bool(((first - second).abs() > noise).any())
+        noise = _ROUNDINGS * torch.finfo(dtype).eps * float(first.abs().max())
+        return compare(second, first, noise) is not None
 
 
 def _only_rounds(once: NDArray[np.uint8], twice: NDArray[np.uint8], name: str | None) -> bool:
     """Whether no float moved by more than its last bit, as when a row is normalized again."""
     if (dtype := _float_type(name, len(once))) is None or dtype.itemsize == 1:
         return False
+    last_bit = 2 * torch.finfo(dtype).eps
     with unwatched():
         first, second = (torch.from_numpy(data).view(dtype) for data in (once, twice))
-        return torch.allclose(first, second, 2 * torch.finfo(dtype).eps, 0, equal_nan=True)
+        return compare(first, second, lambda expected: last_bit * expected.abs()) is None
 
 
 def _float_type(name: str | None, size_bytes: int) -> torch.dtype | None:

@@ -1,4 +1,4 @@
-"""Run `torch.compile`d code eagerly, so that the kernels it launches are checked like any other.
+"""Runs `torch.compile`d code eagerly, so that the kernels it launches are checked like any other.
 
 Inductor generates no kernels then: the operators that it would have fused run in PyTorch.
 """
@@ -18,6 +18,6 @@ def _uncompiled(original: object, model: Any = None, **options: Any) -> Any:
 
 def install(patches: Patches) -> None:
     patches.wrap(torch, "compile", _uncompiled)
-    patches.set_item(os.environ, "TORCHDYNAMO_DISABLE", "1")  # for Dynamo's other entry points
-    if "torch._dynamo" in sys.modules:  # something may have been compiled already
+    patches.set_item(os.environ, "TORCHDYNAMO_DISABLE", "1")  # For Dynamo's other entry points.
+    if "torch._dynamo" in sys.modules:  # Something may have been compiled already.
         patches.enter_context(torch.compiler.set_stance("force_eager"))

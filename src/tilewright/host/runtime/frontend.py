@@ -37,6 +37,8 @@ _Stock: Any = code_generator.CodeGenerator
 _HAS_COLUMNS = "begin_col" in inspect.signature(_Stock.__init__).parameters
 _DEF = re.compile(r"[ \t]*(?=def\s)")
 _lock = threading.RLock()
+_sources: dict[str, Frame] = {}
+"""Where each function of the compile in progress begins, by its text."""
 
 
 def definition(function: Any) -> Frame:
@@ -84,7 +86,7 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions) -> str:
     with _lock, Patches() as patches:
         patches.drop_item(os.environ, "TRITON_DISABLE_LINE_INFO")
         patches.set(code_generator, "CodeGenerator", _Generator)
-        patches.set(_Generator, "sources", {})
+        _sources.clear()
         for method, attribute in _HINTS.items():
             patches.wrap(TritonSemantic, method, functools.partial(_place_hint, attribute))
         try:
@@ -95,7 +97,7 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions) -> str:
                 if isinstance(error, CompilationError)
                 else _diagnostics(source, backend, options)
             )
-            failures.mark(error, source.name, _Generator.sources, user_stack(), printed)
+            failures.mark(error, source.name, _sources, user_stack(), printed)
             raise
 
 
@@ -112,7 +114,7 @@ def _inlined(source: Any, backend: Any, options: _WatchedOptions) -> str:
 
 
 def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:
-    """Fail once more, to read what MLIR's verifier says. It goes to file descriptor 2 alone."""
+    """Compile again to capture the message of MLIR's verifier, which only goes to stderr."""
     with tempfile.TemporaryFile("w+", errors="replace") as printed:
         real = os.dup(2)
         os.dup2(printed.fileno(), 2)
@@ -129,12 +131,10 @@ def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:
 class _Generator(_Stock):  # type: ignore[misc]
     """Triton's code generator, with the same locations on every version."""
 
-    sources: dict[str, Frame]
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.start = start = definition(self.jit_fn)
-        self.sources[self.jit_fn.src] = start
+        _sources[self.jit_fn.src] = start
         self.builder.call_site = start
         if not _HAS_COLUMNS:
             create = self.builder.create_loc
@@ -154,7 +154,7 @@ class _Generator(_Stock):  # type: ignore[misc]
     if not _HAS_COLUMNS:
 
         def visit(self, node: ast.AST | None) -> Any:
-            """Go back to the parent's location, where Triton 3.6 stays at its last child's."""
+            """Restore the parent node's location. Triton 3.6 would keep its last child's."""
             outer = self.builder.get_loc()
             result = super().visit(node)
             self.builder.set_loc(outer)

@@ -1,4 +1,4 @@
-"""Keep `TRITON_INTERPRET=1` from taking kernels away from the check."""
+"""Turns `TRITON_INTERPRET=1` off during a check, since interpreted kernels would bypass it."""
 
 import gc
 import sys
@@ -10,11 +10,11 @@ from triton.runtime.jit import JITFunction, KernelInterface
 from tilewright.support.patches import Patches
 
 
-class _Layout(KernelInterface):  # type: ignore[misc]
-    """Python lets an object change its class only to one that is laid out like the old one."""
+class _SameLayout(KernelInterface):  # type: ignore[misc]
+    """A base that matches `InterpretedFunction`'s, which assigning to `__class__` requires."""
 
 
-class _Compiled(_Layout, JITFunction):  # type: ignore[misc]
+class _Compiled(_SameLayout, JITFunction):  # type: ignore[misc]
     pass
 
 
