@@ -5,7 +5,6 @@ Workers are forked once the suite is collected, so replacing one costs no import
 
 import contextlib
 import gc
-import json
 import os
 import signal
 import sys
@@ -24,7 +23,7 @@ from suites_ledger import Ledger, Plan, Result, Test, shuffle
 from tilewright import pytest_plugin
 from tilewright.checker import compiling
 from tilewright.host import Session
-from tilewright.report import Report, data
+from tilewright.report import Report, as_json
 
 POLL_SECONDS = 0.1
 BLOCKED_SECONDS = 30
@@ -44,7 +43,9 @@ class Recorder:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        compiling.Builder = lambda python: None  # With --barriers, no other compile is wanted.
+        # With --barriers, no other compile is wanted.
+        rules_only = compiling.Compiling
+        compiling.Compiling = lambda targets, builder: rules_only(targets)
         # A checker keeps its grid and descriptor rules to the process that started it.
         config.pluginmanager.unregister(name="tilewright-run")
         pytest_plugin.pytest_configure(config)
@@ -71,7 +72,7 @@ class Recorder:
         report = yield
         result = self._result
         result.launches += checked.launches
-        result.findings += json.loads(data.render(checked))["findings"]
+        result.findings += as_json(checked)["findings"]
         if result.outcome == "passed" and not report.passed:
             result.outcome, result.reason = _ending(report, checked)
             result.details = report.longreprtext[-6000:]

@@ -56,7 +56,7 @@ class Check:
         return NOTHING
 
 
-_Check = TypeVar("_Check")
+_Check = TypeVar("_Check", bound=Check)
 
 
 class Checker:
@@ -110,9 +110,7 @@ class Checker:
         self._recent.clear()
 
     def find(self, kind: type[_Check]) -> _Check:
-        return next(
-            it for check in self._checks if isinstance(it := getattr(check, "stage", check), kind)
-        )
+        return next(check for check in self._checks if isinstance(check, kind))
 
     # What the session calls.
 
