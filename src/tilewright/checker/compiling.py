@@ -12,7 +12,6 @@ from tilewright.checker.outcomes import outcome_of
 from tilewright.checker.pipeline import Check, Checker
 from tilewright.checks import builds, descriptors, limits
 from tilewright.checks.builds import LaunchNeeds
-from tilewright.checks.builds import describe as describe
 from tilewright.compat import allocator
 from tilewright.finding import NOTHING, DescriptorUse, Finding, Frame, Outcome, ProgramId, Unchecked
 from tilewright.launch import Kernel, Launch

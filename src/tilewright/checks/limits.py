@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from tilewright.checks.descriptors.refusals import broken_rule
 from tilewright.finding import Frame, Kind, ProgramId, Severity
-from tilewright.targets import Build, Dot, Failure, Target
-from tilewright.targets.resources import Shortage, resident_programs, shortages
-from tilewright.targets.resources import fits as fits
-from tilewright.targets.resources import occupancy as occupancy
+from tilewright.targets import Build, Dot, Failure, Target, resources
+
+_SMALLER_BLOCKS = "use smaller blocks or fewer `num_stages`"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,7 +50,7 @@ def of_grid(
 
 
 def of_cooperative_grid(programs: int, build: Build, target: Target) -> Iterator[LimitViolation]:
-    resident = resident_programs(build, target)
+    resident = resources.resident_programs(build, target)
     if resident and programs > (limit := resident * target.multiprocessors // build.cluster_size):
         yield LimitViolation(
             kind="grid",
@@ -73,8 +72,14 @@ def of_build(build: Build, target: Target) -> Iterator[LimitViolation]:
             notes=failure.details,
             skippable=failure.skippable,
         )
-    elif lacking := list(shortages(build, target)):
-        yield from (_too_big(shortage, build, target) for shortage in lacking)
+    elif lacking := resources.shortages(build, target):
+        for need, limit, what, option in lacking:
+            yield LimitViolation(
+                kind="resources",
+                message=f"the kernel needs {what.format(need)}, but {target.name} allows {limit}",
+                help=_SMALLER_BLOCKS if option == "num_stages" else f"lower `{option}`",
+                skippable=option != "num_ctas",
+            )
     else:
         yield from _slowdowns(build, target)
 
@@ -85,23 +90,6 @@ def explained(failure: Failure) -> Failure:
         return failure
     rule = broken_rule(failure.refusal)
     return replace(failure, message=rule.message, help=rule.help)
-
-
-def _too_big(shortage: Shortage, build: Build, target: Target) -> LimitViolation:
-    need, smaller = shortage.need, "use smaller blocks or fewer `num_stages`"
-    amount, advice = {
-        "shared memory": (f"{need} bytes of shared memory", smaller),
-        "tensor memory": (f"{need} columns of tensor memory", smaller),
-        "threads": (f"{need} threads", "lower `num_warps`"),
-        "registers": (f"{need} threads of {build.registers} registers", "lower `num_warps`"),
-        "cluster": (f"clusters of {need} blocks", "lower `num_ctas`"),
-    }[shortage.resource]
-    return LimitViolation(
-        kind="resources",
-        message=f"the kernel needs {amount}, but {target.name} allows {shortage.limit}",
-        help=advice,
-        skippable=shortage.resource != "cluster",
-    )
 
 
 def _slowdowns(build: Build, target: Target) -> Iterator[LimitViolation]:
@@ -122,15 +110,13 @@ def _slow_dot(dot: Dot, target: Target) -> LimitViolation:
     what = "`dot_scaled`" if dot.scaled else f"`dot` of {' and '.join(dot.element_types)}"
     if dot.instructions:
         used = dot.instructions[0]
-        what_happens = (
-            f"is emulated on {target.name}: it runs in {used.element_types[0]}, as {used.name}"
-        )
+        how = f"is emulated on {target.name}: it runs in {used.element_types[0]}, as {used.name}"
     else:
-        what_happens = f"does not use the matrix units of {target.name}"
+        how = f"does not use the matrix units of {target.name}"
     return LimitViolation(
         kind="resources",
         severity="warning",
-        message=f"this {what} {what_happens}",
+        message=f"this {what} {how}",
         help=f"`tilewright targets {target.name}` lists the types and shapes that they take",
         frames=dot.frames,
     )

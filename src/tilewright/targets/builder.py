@@ -1,10 +1,10 @@
 """The client of the compile workers: runs many compiles at a time, and caches them on disk."""
 
-import dataclasses
+import base64
 import hashlib
-import json
 import math
 import os
+import pickle
 import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -85,16 +85,16 @@ class Builder:
             return self._results[path]
         result = self._results[path] = Future()
         if stored := cache.read(path):
-            result.set_result(decode(Reply(**json.loads(stored))))
+            result.set_result(pickle.loads(stored))
             return result
 
         def finish(asked: "Future[Reply]") -> None:
             try:
-                reply = asked.result()
+                value = decode(reply := asked.result())
                 # A timeout, a signal or a full disk says more about this machine than the kernel.
                 if reply.status in ("answered", "crashed"):
-                    cache.write(path, json.dumps(dataclasses.asdict(reply)).encode())
-                result.set_result(decode(reply))
+                    cache.write(path, pickle.dumps(value))
+                result.set_result(value)
             except Exception as error:  # The pool would drop it, and leave the caller waiting.
                 result.set_exception(error)
 
@@ -120,8 +120,12 @@ def _time_limit() -> float:
     return seconds
 
 
+def _unpickled(reply: Reply) -> Any:
+    return pickle.loads(base64.b64decode(reply.value))
+
+
 def _thread_map(reply: Reply) -> ThreadMap | str:
-    return ThreadMap.from_json(reply.value) if reply.status == "answered" else str(reply.value)
+    return _unpickled(reply) if reply.status == "answered" else str(reply.value)
 
 
 def _build(reply: Reply) -> Build:
@@ -131,7 +135,7 @@ def _build(reply: Reply) -> Build:
         failure = Failure(stage="back end", message=f"the compiler {reply.value}")
         lines = _ERROR_LINE.findall(reply.output) or reply.output.splitlines()
         return Build(failure=replace(failure, details=_brief(lines)))
-    build = Build.from_json(reply.value)
+    build: Build = _unpickled(reply)
     if build.failure and not build.failure.frames and not build.failure.skippable:
         return replace(build, failure=_with_printed_reason(build.failure, reply.output))
     return build

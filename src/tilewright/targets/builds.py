@@ -1,7 +1,7 @@
 """What the compiler made of a kernel for one target, as plain data."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from tilewright.finding import Frame
 from tilewright.targets.refusals import Refusal
@@ -35,10 +35,6 @@ class Intrinsic:
     vector_types: tuple[str | None, str | None, str | None]
     blocks: int = 1
     scaled: bool = False
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Intrinsic":
-        return cls(**_with_tuples(data))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,21 +102,3 @@ class Build:
     def unknown(cls, reason: str) -> "Build":
         """Return the build of a kernel that did not reach the compiler."""
         return cls(failure=Failure(stage="transit", message=reason))
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Build":
-        failure = data["failure"] and Failure(**_with_tuples(data["failure"]))
-        dots = []
-        for dot in data["dots"]:
-            instructions = [Intrinsic.from_json(each) for each in dot["instructions"]]
-            dots.append(Dot(**_with_tuples(dot | {"instructions": instructions})))
-        return cls(**_with_tuples(data | {"failure": failure, "dots": dots}))
-
-
-def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:
-    fields = {name: tuple(each) if isinstance(each, list) else each for name, each in data.items()}
-    if "frames" in fields:
-        fields["frames"] = tuple(Frame(**frame) for frame in fields["frames"])
-    if data.get("refusal"):
-        fields["refusal"] = Refusal(**_with_tuples(data["refusal"]))
-    return fields

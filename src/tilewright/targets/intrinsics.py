@@ -6,8 +6,7 @@ tiles that are too small for it, one axis at a time, until nothing new appears.
 """
 
 import contextlib
-import dataclasses
-import json
+import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -28,10 +27,10 @@ def discover(
     with contextlib.closing(Builder(python)) as builder:
         path = cache.directory("intrinsics") / builder.key(target, "intrinsics")
         if stored := cache.read(path):
-            return tuple(map(Intrinsic.from_json, json.loads(stored)))
+            return tuple(pickle.loads(stored))
         announce()
         found = sorted(_search(target, builder), key=_order)
-    cache.write(path, json.dumps([dataclasses.asdict(each) for each in found]).encode())
+    cache.write(path, pickle.dumps(found))
     return tuple(found)
 
 

@@ -57,4 +57,4 @@ def _with_arguments(refusal: Refusal, variables: dict[str, Any]) -> Refusal:
 
 def _constant(value: Any) -> int | None:
     value = getattr(value, "value", value)
-    return value if isinstance(value, int) else None
+    return int(value) if isinstance(value, int) else None

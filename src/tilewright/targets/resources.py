@@ -1,7 +1,6 @@
 """A build's use of a target's resources: whether it fits, and its occupancy."""
 
 import math
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tilewright.targets.builds import Build
@@ -13,33 +12,34 @@ _SHARED_GRANULE_BYTES = 128
 
 
 class Shortage(NamedTuple):
-    """A resource that a program needs more of than it may have. `registers` counts threads."""
+    """A resource that a program needs too much of, and the compiler option that lowers the need.
 
-    resource: Literal["shared memory", "tensor memory", "threads", "registers", "cluster"]
+    `what` is a format string for `need`.
+    """
+
     need: int
     limit: int
+    what: str
+    option: Literal["num_stages", "num_warps", "num_ctas"]
 
 
-def shortages(build: Build, target: Target) -> Iterator[Shortage]:
-    """Yield the limits that a build exceeds, as far as its figures are known."""
-    count = (build.warps or 0) * target.warp_size
-    threads = Shortage("threads", count, target.max_threads_per_block)
-    if build.registers:
-        allowed = _warps_with(build.registers, target) * target.warp_size
-        if allowed < threads.limit:
-            threads = Shortage("registers", count, allowed)
-    for each in (
-        Shortage("shared memory", build.shared_bytes or 0, target.shared_bytes_per_block),
-        Shortage("tensor memory", build.tensor_memory_columns, target.tensor_memory_columns),
-        threads,
-        Shortage("cluster", build.cluster_size, target.max_cluster_size),
-    ):
-        if each.need > each.limit:
-            yield each
+def shortages(build: Build, target: Target) -> list[Shortage]:
+    """List the limits that a build exceeds, as far as its figures are known."""
+    most, threads = target.max_threads_per_block, "{} threads"
+    if build.registers and (n := _warps_with(build.registers, target) * target.warp_size) < most:
+        most, threads = n, f"{threads} of {build.registers} registers"
+    shared, tmem = build.shared_bytes or 0, build.tensor_memory_columns
+    uses = (
+        Shortage(shared, target.shared_bytes_per_block, "{} bytes of shared memory", "num_stages"),
+        Shortage(tmem, target.tensor_memory_columns, "{} columns of tensor memory", "num_stages"),
+        Shortage((build.warps or 0) * target.warp_size, most, threads, "num_warps"),
+        Shortage(build.cluster_size, target.max_cluster_size, "clusters of {} blocks", "num_ctas"),
+    )
+    return [each for each in uses if each.need > each.limit]
 
 
 def fits(build: Build, target: Target) -> bool:
-    return not any(shortages(build, target))
+    return not shortages(build, target)
 
 
 def resident_programs(build: Build, target: Target) -> int | None:

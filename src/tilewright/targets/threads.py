@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Any
 
 # A barrier (True) or a memory access (False) in the compiled code, and its operation's id.
 Event = tuple[bool, int]
@@ -53,17 +52,6 @@ class ThreadMap:
     blocks: Sequence[Block]
     writers: Sequence[int] = ()
     awaited: Sequence[int] = ()
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "ThreadMap":
-        layouts = {
-            int(op_id): each and LinearLayout(**each) for op_id, each in data["layouts"].items()
-        }
-        blocks = [
-            Block([tuple(event) for event in each["events"]], each["successors"])
-            for each in data["blocks"]
-        ]
-        return ThreadMap(layouts, blocks, data["writers"], data["awaited"])
 
     @property
     def idle_threads(self) -> int:

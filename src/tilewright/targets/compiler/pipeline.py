@@ -124,8 +124,8 @@ class Compiler:
 
 def _sizes(metadata: dict[str, Any]) -> Build:
     return Build(
-        warps=metadata["num_warps"],
-        cluster_size=metadata["num_ctas"],
+        warps=int(metadata["num_warps"]),
+        cluster_size=int(metadata["num_ctas"]),
         shared_bytes=metadata["shared"],
         tensor_memory_columns=metadata.get("tmem_size") or 0,
         scratch_bytes=metadata.get("global_scratch_size") or 0,

@@ -1,13 +1,14 @@
 """The compile worker's entry. Each worker compiles for one target, which is fixed at its start."""
 
-import dataclasses
+import base64
+import pickle
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.targets.gpus import target
-from tilewright.targets.serialized import SerializedKernel
+from tilewright.targets.serialized import PROTOCOL, SerializedKernel
 
 
 class _WithoutTorch:
@@ -18,17 +19,19 @@ class _WithoutTorch:
             raise ModuleNotFoundError("a compiler's process has no PyTorch", name=name)
 
 
-def start(name: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+def start(name: str) -> Callable[[dict[str, Any]], str]:
     warnings.simplefilter("ignore")
     sys.meta_path.insert(0, _WithoutTorch())
     from tilewright.targets.compiler.pipeline import Compiler
 
     compiler = Compiler(target(name))
 
-    def answer(request: dict[str, Any]) -> dict[str, Any]:
-        if "ttir" in request:
-            return dataclasses.asdict(compiler.thread_map(request["ttir"], request["options"]))
-        kernel = SerializedKernel.from_json(request["kernel"])
-        return dataclasses.asdict(compiler.build(kernel, request["depth"]))
+    def answer(request: dict[str, Any]) -> str:
+        result = (
+            compiler.thread_map(request["ttir"], request["options"])
+            if "ttir" in request
+            else compiler.build(SerializedKernel.from_json(request["kernel"]), request["depth"])
+        )
+        return base64.b64encode(pickle.dumps(result, PROTOCOL)).decode()
 
     return answer
