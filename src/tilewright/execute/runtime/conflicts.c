@@ -27,10 +27,11 @@ static u8 *whole_path(void) {
 static Conflict *find_conflict(Worker *worker, i64 first, i64 second, Relation relation,
                                i64 program, i64 buffer) {
     Results *results = &worker->results;
-    for (Conflict *known = results->conflicts.items + results->conflicts.count;
-         known-- > results->conflicts.items;)
+    for (i64 index = results->conflicts.count - 1; index >= 0; index--) {
+        Conflict *known = &results->conflicts.items[index];
         if (known->first == first && known->second == second && known->relation == relation)
             return known;
+    }
     Conflict *conflict = PUSH(results->conflicts);
     *conflict = (Conflict){.first = first,
                            .second = second,
