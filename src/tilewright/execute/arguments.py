@@ -6,8 +6,6 @@ from bisect import bisect_right
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tilewright.execute.abi import Use, structs
 from tilewright.execute.compiled import Compiled, Usage
 from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor
@@ -107,14 +105,10 @@ class ArgumentPack:
     def track_copies(self) -> None:
         """Give each output a write map if never-written memory could be copied to it."""
         pairs = zip(self.storages, self._usages, strict=True)
-        if any(
-            usage.uses & _READS and storage.written.flags is not None for storage, usage in pairs
-        ):
+        if any(usage.uses & _READS and each.written.flags is not None for each, usage in pairs):
             for storage in self.changed():
                 if storage.written.flags is None:
-                    storage.written.flags = np.ones(
-                        -(-storage.size_bytes // storage.written.granule), np.uint8
-                    )
+                    storage.written.track(storage.size_bytes, storage.written.granule, written=True)
 
     def pack(self, header: Any) -> bytes:
         """Return a struct Launch with all that follows it."""

@@ -15,14 +15,13 @@ from tilewright.execute.abi import Status
 from tilewright.execute.arguments import ArgumentPack
 from tilewright.execute.explain import DiagnosticContext, conflict, explain
 from tilewright.execute.profile import profile
-from tilewright.finding import Outcome, ProgramId, Unchecked, user_frames
+from tilewright.finding import NOTHING, Outcome, ProgramId, Unchecked, user_frames
 from tilewright.launch import Launch, Storage
 
 _MAX_SCRATCH_BYTES = 4 << 30
 _LONGEST_LIMIT_SECONDS = 1e9
 _CORES = len(os.sched_getaffinity(0))
 _COPIES = int(abi.SiteFlag.COPIES)
-_NOTHING = Outcome()
 _lock = threading.RLock()
 
 
@@ -54,7 +53,7 @@ def prepare() -> None:
 def run(launch: Launch, options: Options = _DEFAULTS) -> Outcome:
     """Run a launch on its tensors' memory, and return what was wrong with it."""
     if min(launch.grid) <= 0:
-        return _NOTHING
+        return NOTHING
     with _lock:
         try:
             return _run(launch, options)
@@ -75,7 +74,7 @@ def _run(launch: Launch, options: Options) -> Outcome:
         code.seconds += time.thread_time() - started
         if answer == Status.DONE and not options.profile:
             _drop_full_maps(arguments.changed())
-            return _NOTHING
+            return NOTHING
         status = answer & ~abi.HAS_RESULTS
         if status == Status.NEEDS_ORDER:
             code.ordered = True
@@ -96,7 +95,7 @@ def _run(launch: Launch, options: Options) -> Outcome:
     if any(finding.severity == "error" for finding in outcome.findings):
         # What a faulty launch leaves unwritten is a consequence of that fault, not a new one.
         for storage in arguments.changed():
-            storage.written.flags = None
+            storage.written.mark_all_written()
     elif options.conflicts:
         found = tuple(conflict(context, each) for each in results.conflicts(code.compiled))
         more = any(worker.incomplete for worker in results.workers())
@@ -147,7 +146,7 @@ def _drop_full_maps(storages: list[Storage]) -> None:
     for storage in storages:
         flags = storage.written.flags
         if flags is not None and library.load().tw_is_full(flags.ctypes.data, flags.size):
-            storage.written.flags = None
+            storage.written.mark_all_written()
 
 
 def _forget_lock() -> None:

@@ -18,7 +18,7 @@ from tilewright.execute import library
 from tilewright.execute.abi import structs
 from tilewright.execute.codegen import generate
 from tilewright.execute.compiled import Compiled, Variant
-from tilewright.launch import Descriptor, Kernel, Launch, Tensor
+from tilewright.launch import Kernel, Launch
 from tilewright.support import cache
 
 # Unoptimized code compiles three times sooner and runs about as much slower. A long kernel on
@@ -74,7 +74,8 @@ def load(launch: Launch, *, tracks_taint: bool, finds_nans: bool) -> LoadedKerne
         raise Unsupported(str(found), found.frames)
     if found and found.compiled.optimized:
         return found
-    quickly = _is_small(launch) and (found is None or found.seconds < _PATIENCE_SECONDS)
+    small = sum(math.prod(tensor.shape) for tensor in launch.tensors) < _SMALL_ELEMENTS
+    quickly = small and (found is None or found.seconds < _PATIENCE_SECONDS)
     if found and quickly:
         return found
     variant = Variant(
@@ -89,11 +90,6 @@ def load(launch: Launch, *, tracks_taint: bool, finds_nans: bool) -> LoadedKerne
         variants[key] = Unsupported(str(error), error.frames)
         raise
     return fresh
-
-
-def _is_small(launch: Launch) -> bool:
-    tensors = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
-    return sum(math.prod(x.shape) for x in tensors if isinstance(x, Tensor)) < _SMALL_ELEMENTS
 
 
 def prefer(kernel: Kernel, native: LoadedKernel) -> None:
