@@ -6,6 +6,7 @@ import textwrap
 from hashlib import sha256
 
 import tilewright
+from tilewright import execute, host
 
 PRELUDE = (
     "import torch, triton, triton.language as tl; from triton.language.extra import libdevice; "
@@ -32,6 +33,23 @@ def check(source, **options):
     with tilewright.check(**{"compile": False, **options}) as report:
         define(source)
     return report
+
+
+class Recorder:
+    """Runs each launch on the executor alone, and keeps its outcome."""
+
+    def __init__(self, **options):
+        self.options, self.outcomes = execute.Options(**options), []
+
+    def launch(self, launch):
+        self.last = launch
+        self.outcomes.append(execute.run(launch, self.options))
+
+
+def run(source, **options):
+    with host.emulate(tilewright.target("sm_90"), runner := Recorder(**options)):
+        runner.globals = define(source)
+    return runner
 
 
 def marks(source):

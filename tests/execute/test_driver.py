@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from execute.scripts import check, define
+from execute.scripts import check, run
 
-import tilewright
-from tilewright import execute, host
+from tilewright import execute
 from tilewright.errors import UsageError
 from tilewright.execute import library, native
 from tilewright.execute.codegen import libdevice
@@ -44,21 +43,6 @@ def test_every_function_of_tritons_libdevice_is_known(vendor):
     symbols = set(re.findall(r'"(__(?:nv|ocml|ockl|triton_hip)_\w+)"', source.read_text()))
     assert len(symbols) > 50
     assert {symbol for symbol in symbols if libdevice.find(symbol) is None} == set()
-
-
-class Runner:
-    def __init__(self, **options):
-        self.options, self.outcomes = execute.Options(**options), []
-
-    def launch(self, launch):
-        self.last = launch
-        self.outcomes.append(execute.run(launch, self.options))
-
-
-def run(source, **options):
-    with host.emulate(tilewright.target("sm_90"), runner := Runner(**options)):
-        runner.globals = define(source)
-    return runner
 
 
 ENDLESS = """
