@@ -2,9 +2,9 @@
 
     python benchmarks/targets_descriptors.py
 
-Each case copies a block through descriptors, in a process of its own, since a fault spoils the
-CUDA context. Exits with 1 if `tilewright.validate` refuses a case that works, or passes one that
-does not.
+Each case copies a block through descriptors, in a process of its own, since a fault makes the
+CUDA context unusable. Exits with 1 if `tilewright.validate` refuses a case that works, or passes
+one that does not.
 """
 
 import multiprocessing
@@ -85,10 +85,10 @@ def try_case(case):
         refused = isinstance(error, CompileTimeAssertionFailure)
     try:
         launch(lambda kernel: kernel, place, x.cuda(), y, **values)
-        fate = "works" if torch.equal(y.cpu(), expected(x, **values)) else "wrong result"
+        outcome = "works" if torch.equal(y.cpu(), expected(x, **values)) else "wrong result"
     except Exception as error:
-        fate = f"{type(error).__name__}: {str(error).splitlines()[0][:60]}"
-    return refused, fate
+        outcome = f"{type(error).__name__}: {str(error).splitlines()[0][:60]}"
+    return refused, outcome
 
 
 def main():
@@ -96,10 +96,10 @@ def main():
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
         results = pool.map_async(try_case, cases, chunksize=1).get(timeout=60)
     agreed = 0
-    for (place, change), (refused, fate) in zip(cases, results, strict=True):
-        agreed += (same := refused == (fate != "works"))
+    for (place, change), (refused, outcome) in zip(cases, results, strict=True):
+        agreed += (same := refused == (outcome != "works"))
         verdict = "refused" if refused else "passed"
-        print(f"{'' if same else 'DIFFERS':8}{place:7}{verdict:8}{fate:32} {change}")
+        print(f"{'' if same else 'DIFFERS':8}{place:7}{verdict:8}{outcome:32} {change}")
     print(f"{agreed} of {len(cases)} cases agree")
     return 0 if agreed == len(cases) else 1
 

@@ -1,29 +1,20 @@
-"""The kernels, spaces and shapes that the tuner is fitted on, and those that it is judged on."""
+"""The kernels, spaces and shapes that the tuner is evaluated on.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+Those that it is fitted to are in `tests/tuner`, which importing this module puts on the path.
+"""
 
-import torch
+import sys
+from pathlib import Path
+
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-@dataclass(frozen=True)
-class Problem:
-    """`launcher()` makes the tensors, and returns a function that launches a kernel on them."""
-
-    name: str
-    kernel: triton.JITFunction
-    key: list[str]
-    launcher: Callable
-    space: dict | None = None
-    templates: list | None = None
-    usual: list = field(default_factory=list)
-
-
-def random(*shape, dtype=torch.float16):
-    return torch.randn(shape, device="cuda", dtype=dtype)
+from tuner import replay as replay
+from tuner.recorded_problems import FITTED as FITTED
+from tuner.recorded_problems import LARGE_TILES, MATMUL_SPACE, MNK, problem, random
 
 
 def configs(names, rows, **more):
@@ -41,9 +32,6 @@ def _tile_of(pid, rows, columns, GROUP: tl.constexpr):
     return top + pid % band % height, pid % band // height
 
 
-# Judged on.
-
-
 @triton.jit
 def matmul(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     row, column = _tile_of(tl.program_id(0), tl.cdiv(M, BM), tl.cdiv(N, BN), 8)
@@ -51,9 +39,9 @@ def matmul(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexp
     a += (m % M)[:, None] * K + k[None, :]
     b += k[:, None] * N + (n % N)[None, :]
     total = tl.zeros((BM, BN), tl.float32)
-    for turn in range(tl.cdiv(K, BK)):
-        left = tl.load(a, mask=k[None, :] < K - turn * BK, other=0.0)
-        right = tl.load(b, mask=k[:, None] < K - turn * BK, other=0.0)
+    for step in range(tl.cdiv(K, BK)):
+        left = tl.load(a, mask=k[None, :] < K - step * BK, other=0.0)
+        right = tl.load(b, mask=k[:, None] < K - step * BK, other=0.0)
         total = tl.dot(left, right, total)
         a += BK
         b += BK * N
@@ -108,74 +96,7 @@ def layer_norm(x, weight, bias, y, N, BLOCK: tl.constexpr):
         tl.store(y + n, values, mask=n < N)
 
 
-# Fitted on.
-
-
-@triton.jit
-def linear(x, w, bias, y, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    m = tl.program_id(0) * BM + tl.arange(0, BM)
-    n = tl.program_id(1) * BN + tl.arange(0, BN)
-    total = tl.zeros((BM, BN), tl.float32)
-    for start in range(0, K, BK):
-        k = start + tl.arange(0, BK)
-        left = tl.load(x + m[:, None] * K + k[None, :], mask=m[:, None] < M, other=0.0)
-        right = tl.load(w + n[None, :] * K + k[:, None], mask=n[None, :] < N, other=0.0)
-        total = tl.dot(left, right, total)
-    total = tl.maximum(total + tl.load(bias + n, mask=n < N)[None, :], 0)
-    inside = (m[:, None] < M) & (n[None, :] < N)
-    tl.store(y + m[:, None] * N + n[None, :], total.to(tl.bfloat16), mask=inside)
-
-
-@triton.jit
-def batched(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    batch, m, n = tl.program_id(2), tl.program_id(0) * BM, tl.program_id(1) * BN
-    left = tl.make_tensor_descriptor(a + batch * M * K, [M, K], [K, 1], [BM, BK])
-    right = tl.make_tensor_descriptor(b + batch * K * N, [K, N], [N, 1], [BK, BN])
-    out = tl.make_tensor_descriptor(c + batch * M * N, [M, N], [N, 1], [BM, BN])
-    total = tl.zeros((BM, BN), tl.float32)
-    for k in range(0, K, BK):
-        total = tl.dot(left.load([m, k]), right.load([k, n]), total)
-    out.store([m, n], total.to(tl.float16))
-
-
-@triton.jit
-def gated(x, up, down, y, H, D: tl.constexpr, BM: tl.constexpr, BH: tl.constexpr):
-    m, d = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
-    rows = tl.load(x + m[:, None] * D + d[None, :])
-    total = tl.zeros([BM, D], tl.float32)
-    for start in range(0, H, BH):
-        tile = (start + tl.arange(0, BH))[:, None] * D + d[None, :]
-        hidden = tl.dot(rows, tl.load(up + tile).T)
-        total = tl.dot((hidden * tl.sigmoid(hidden)).to(tl.float16), tl.load(down + tile), total)
-    tl.store(y + m[:, None] * D + d[None, :], total.to(tl.float16))
-
-
-@triton.jit
-def log_sum_exp(x, y, N, BLOCK: tl.constexpr):
-    peak, mass = float("-inf"), 0.0
-    for start in range(0, N, BLOCK):
-        n = start + tl.arange(0, BLOCK)
-        values = tl.load(x + tl.program_id(0) * N + n, mask=n < N, other=float("-inf"))
-        new_peak = tl.maximum(peak, tl.max(values.to(tl.float32)))
-        mass, peak = mass * tl.exp(peak - new_peak) + tl.sum(tl.exp(values - new_peak)), new_peak
-    tl.store(y + tl.program_id(0), peak + tl.log(mass))
-
-
-@triton.jit
-def axpy(x, y, n, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + at, 2 * tl.load(x + at, mask=at < n) + tl.load(y + at, mask=at < n), mask=at < n)
-
-
 TILES = ("BM", "BN", "BK")
-MATMUL_SPACE = {
-    "BM": [16, 32, 64, 128, 256],
-    "BN": [32, 64, 128, 256],
-    "BK": [32, 64, 128, 256],
-    "num_warps": [4, 8],
-    "num_stages": [2, 3, 4, 5],
-}
-LARGE_TILES = {"BM": [64, 128, 256], "BN": [64, 128, 256], "BK": [32, 64, 128]}
 # Tiles, warps and stages of the kind that is passed from project to project.
 USUAL_TILES = [
     (128, 256, 64, 8, 3),
@@ -189,21 +110,6 @@ USUAL_TILES = [
 
 def _flat_grid(M, N):
     return lambda meta: (triton.cdiv(M, meta["BM"]) * triton.cdiv(N, meta["BN"]),)
-
-
-def _square_grid(M, N, batch=1):
-    return lambda meta: (triton.cdiv(M, meta["BM"]), triton.cdiv(N, meta["BN"]), batch)
-
-
-def _problem(kernel, shape, key, make, **rest):
-    """`make(*shape)` returns the grid and the arguments."""
-
-    def launcher():
-        grid, arguments = make(*shape)
-        return lambda tuned, **settings: tuned[grid](*arguments, **settings)
-
-    name = f"{kernel.__name__} {'x'.join(map(str, shape))}"
-    return Problem(name, kernel, key, launcher, **rest)
 
 
 def _matmul(M, N, K):
@@ -234,35 +140,9 @@ def _layer_norm(M, N):
     return (M,), (random(M, N), random(N), random(N), random(M, N), N)
 
 
-def _linear(M, N, K):
-    tensors = [random(*shape, dtype=torch.bfloat16) for shape in ((M, K), (N, K), (N,), (M, N))]
-    return _square_grid(M, N), (*tensors, M, N, K)
-
-
-def _batched(batch, M, N, K):
-    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
-    tensors = random(batch, M, K), random(batch, K, N), random(batch, M, N)
-    return _square_grid(M, N, batch), (*tensors, M, N, K)
-
-
-def _gated(M, H, D):
-    tensors = random(M, D), random(H, D) / 8, random(H, D) / 8, random(M, D)
-    return lambda meta: (M // meta["BM"],), (*tensors, H, D)
-
-
-def _log_sum_exp(M, N):
-    return (M,), (random(M, N), random(M, dtype=torch.float32), N)
-
-
-def _axpy(n):
-    x, y = (random(n, dtype=torch.float32) for _ in range(2))
-    return lambda meta: (triton.cdiv(n, meta["BLOCK"]),), (x, y, n)
-
-
-MNK = ["M", "N", "K"]
-JUDGED = [
+HELD_OUT = [
     *(
-        _problem(
+        problem(
             matmul,
             shape,
             MNK,
@@ -280,7 +160,7 @@ JUDGED = [
             (8192, 64, 4096),
         )
     ),
-    _problem(
+    problem(
         attention,
         (32, 2048, 64),
         ["L"],
@@ -291,14 +171,14 @@ JUDGED = [
             ("BM", "BN"), [(m, n, w, 3) for m in (64, 128) for n, w in ((32, 4), (64, 4), (64, 8))]
         ),
     ),
-    _problem(
+    problem(
         layer_norm,
         (4096, 5120),
         ["N"],
         _layer_norm,
         usual=configs(("BLOCK",), [(1024, 4), (2048, 8), (4096, 8), (8192, 16)]),
     ),
-    _problem(
+    problem(
         tma_matmul,
         (2048, 4096, 2048),
         MNK,
@@ -307,35 +187,4 @@ JUDGED = [
         space=LARGE_TILES | {"num_warps": [4, 8], "num_stages": [2, 3, 4, 5]},
         usual=configs(TILES, USUAL_TILES, pre_hook=_shape_blocks),
     ),
-]
-FITTED = [
-    *(
-        _problem(linear, shape, MNK, _linear, space=MATMUL_SPACE)
-        for shape in (
-            (3072, 3072, 2048),
-            (768, 1536, 768),
-            (32, 6144, 3072),
-            (256, 384, 6144),
-            (192, 5120, 2560),
-            (6144, 96, 1536),
-        )
-    ),
-    _problem(
-        batched,
-        (6, 1536, 1536, 1024),
-        MNK,
-        _batched,
-        space=LARGE_TILES | {"num_warps": [4, 8], "num_stages": [2, 3, 4]},
-    ),
-    _problem(
-        gated,
-        (49152, 768, 128),
-        ["H"],
-        _gated,
-        space={"BM": [32, 64, 128, 256], "BH": [32, 64, 128], "num_warps": [4, 8]}
-        | {"num_stages": [1, 2, 3]},
-    ),
-    _problem(log_sum_exp, (2048, 12000), ["N"], _log_sum_exp),
-    _problem(log_sum_exp, (16384, 1536), ["N"], _log_sum_exp),
-    _problem(axpy, (6_000_000,), ["n"], _axpy),
 ]

@@ -11,7 +11,7 @@ import tilewright
 
 listed, key = configs(TILES, USUAL_TILES), ["M", "N", "K"]
 arguments = (*(torch.empty(16, 16) for _ in range(3)), 16, 16, 16)
-# Once a key has its config, a launch takes the same way however the config was chosen.
+# Once a key has its config, a launch takes the same path however the config was chosen.
 kernels = {
     "tilewright.autotune": tilewright.autotune(listed[:1], key)(matmul),
     "triton.autotune": triton.autotune(listed, key, do_bench=lambda *_, **__: [1.0])(matmul),

@@ -13,13 +13,7 @@ from unittest import mock
 
 import tuner_kernels
 
-import tilewright
 from tilewright.tuner import constraints
-
-
-def tuned(problem, **more):
-    options = {"key": problem.key, "space": problem.space, **more}
-    return tilewright.autotune(problem.templates, **options)(problem.kernel)
 
 
 @contextlib.contextmanager
@@ -31,7 +25,7 @@ def empty_store():
         yield
 
 
-def unlaunched(kernel, launch):
+def tune_only(kernel, launch):
     """Tune, and leave out the launch that would follow."""
     with mock.patch.object(kernel.fn, "run"):
         launch(kernel)
@@ -40,16 +34,16 @@ def unlaunched(kernel, launch):
 
 def exhaust(problem, launch):
     """Try all that the compiler lets through, with the tuner's other constraints off."""
-    kernel = tuned(problem, budget=10**6)
+    kernel = problem.tuned(budget=10**6)
     rules = dict.fromkeys(
         ("of_limits", "of_descriptors", "of_intrinsics", "of_reach"), lambda *_: ()
     )
     with empty_store(), mock.patch.multiple(constraints, **rules):
-        return unlaunched(kernel, launch)
+        return tune_only(kernel, launch)
 
 
 def recording(problem, tuning):
-    """A row has a config's settings, its microseconds, shared bytes, registers and spilt bytes."""
+    """A row has a config's settings, its microseconds, shared bytes, registers and spill bytes."""
     timings, rows = tuning.timings, []
     for at, build in sorted(tuning.builds.items()):
         microseconds = round(timings[at] * 1e6, 2) if at in timings else None
@@ -72,7 +66,7 @@ def main():
             print(
                 f"{problem.name}: {tuning.summary} ({time.perf_counter() - started:.1f} s in all); "
                 f"{len(tuning.timings)} agree; {tuning.describe(tuning.winner)} is "
-                f"{tuning.fate(tuning.winner)}",
+                f"{tuning.outcome(tuning.winner)}",
                 flush=True,
             )
 

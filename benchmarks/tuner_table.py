@@ -1,4 +1,4 @@
-"""Holds the tuner against exhaustive search, and against `triton.autotune` with a usual list.
+"""Compares the tuner with exhaustive search, and with `triton.autotune` with a usual list.
 
 python benchmarks/tuner_table.py results.jsonl    # needs a GPU, and about seven minutes
 """
@@ -18,9 +18,9 @@ from unittest import mock
 import torch
 import triton
 import tuner_kernels
-from tuner_record import empty_store, exhaust, recording, tuned, unlaunched
+from tuner_record import empty_store, exhaust, recording, tune_only
 
-from tilewright.tuner import session, space
+from tilewright.tuner import context, space
 
 SAMPLE = 24
 WHOLE = 100
@@ -34,7 +34,7 @@ def timed(launch, kernel):
     return time.perf_counter() - started
 
 
-def rematch(problem, launch, configs):
+def retime(problem, launch, configs):
     """Time the finalists anew, since the least of many noisy times is too low."""
     distinct = list({space.label(each): each for each in configs}.values())
     listed = dataclasses.replace(problem, templates=distinct * 2, space=None)
@@ -45,13 +45,13 @@ def rematch(problem, launch, configs):
     return [statistics.median(each[space.label(config)] for each in rounds) for config in configs]
 
 
-def judge(problem, launch, ours, first_call):
+def evaluate(problem, launch, ours, first_call):
     stock = triton.autotune(problem.usual, problem.key)(problem.kernel)
     stock_seconds = timed(launch, stock)
     tuning, everything = ours._latest, exhaust(problem, launch)
     timings = everything.timings
     finalists = [everything.configs[at] for at in sorted(timings, key=timings.get)[:4]]
-    pick, usual, *rest = rematch(problem, launch, [ours.best_config, stock.best_config, *finalists])
+    pick, usual, *rest = retime(problem, launch, [ours.best_config, stock.best_config, *finalists])
     ran = {everything.labels[at]: each for at, each in timings.items()}
     # The compiler's verdict on a config is the same in both searches, and the tuner asks for few.
     refused = {everything.labels[at] for at in everything.excluded}
@@ -87,7 +87,7 @@ def host_microseconds(problem, launch, ours):
     stock = triton.autotune([ours.best_config] * 2, problem.key)(problem.kernel)
     launch(stock)
 
-    def race():
+    def alternate():
         times = {"tilewright": [], "triton": []}
         for _ in range(30):
             for name, kernel in (("tilewright", ours), ("triton", stock)):
@@ -98,16 +98,16 @@ def host_microseconds(problem, launch, ours):
                 times[name].append((time.perf_counter() - started) / 100 * 1e6)
         return {name: round(statistics.median(each), 2) for name, each in times.items()}
 
-    whole = race()
+    whole = alternate()
     with mock.patch.object(problem.kernel, "run", lambda *args, **kwargs: None):
-        return {"whole": whole, "wrapper alone": race()}
+        return {"whole": whole, "wrapper alone": alternate()}
 
 
 def inferred(problem, launch, best):
     """Tune with no space given, and return the choice's time over that of the listed best."""
-    ours = tuned(dataclasses.replace(problem, space=None))
-    tuning = unlaunched(ours, launch)
-    pick, listed = rematch(problem, launch, [ours.best_config, best])
+    ours = problem.tuned(space=None)
+    tuning = tune_only(ours, launch)
+    pick, listed = retime(problem, launch, [ours.best_config, best])
     return f"{tuning.summary}; {tuning.describe(tuning.winner)}; over the best: {pick / listed:.3f}"
 
 
@@ -120,7 +120,7 @@ def stock_search(problem, launch, configs):
 
 def start_cold(folder):
     """Give the next search no worker and no binary from the one before."""
-    session.current().close()
+    context.current().close()
     os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
 
 
@@ -133,14 +133,14 @@ def compare(path, folder):
     runs, results = [], []
     start_cold(folder)
     with empty_store():
-        for problem in tuner_kernels.JUDGED:
-            launch, ours = problem.launcher(), tuned(problem)
+        for problem in tuner_kernels.HELD_OUT:
+            launch, ours = problem.launcher(), problem.tuned()
             runs.append((problem, launch, ours, timed(launch, ours)))
             print(f"{problem.name}: {ours._latest.summary}")
     print("host microseconds a launch:", host_microseconds(*runs[0][:3]))
     start_cold(folder)
     for run in runs:
-        results.append(result := judge(*run))
+        results.append(result := evaluate(*run))
         with open(path, "a") as output:
             print(json.dumps(result), file=output)
         show(result)
@@ -152,9 +152,9 @@ def compare(path, folder):
     with empty_store():
         for (problem, launch, ours, _), result in zip(runs, results, strict=True):
             if problem.space and not problem.templates:
-                best = ours._latest.configs[ours._latest.places[result["best"]]]
+                best = ours._latest.configs[ours._latest.indices[result["best"]]]
                 print(f"{problem.name}, inferred space: {inferred(problem, launch, best)}")
-    session.current().close()
+    context.current().close()
     for problem, launch, ours, _ in runs:
         seconds, count = stock_search(problem, launch, ours._latest.configs)
         print(f"{problem.name}: triton.autotune over all configs: {seconds:.0f} s, from {count}")

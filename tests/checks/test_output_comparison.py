@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tilewright.checks import outputs
-from tilewright.checks.outputs import Mismatch, compare
+from tilewright.checks.outputs import OutputDifference, compare
 
 NAN, INF = math.nan, math.inf
 
@@ -49,7 +49,7 @@ def test_the_count_and_the_worst_element_do_not_depend_on_the_chunks(monkeypatch
     monkeypatch.setattr(outputs, "_CHUNK_ELEMENTS", chunk)
     actual, zeros = torch.tensor([[2.0, 0.0, 9.0], [0.0, -3.0, 2.0]]), torch.zeros(3, 2).T
     bound = torch.tensor([1.0, 1.0, 10.0])
-    assert compare(actual, zeros, bound) == Mismatch(count=2, index=(1, 1), error=3.0)
+    assert compare(actual, zeros, bound) == OutputDifference(count=2, index=(1, 1), error=3.0)
     actual[0, 0], actual[1, 2] = INF, NAN
     found = compare(actual, zeros, bound)
     assert (found.count, found.index) == (3, (1, 2)) and math.isnan(found.error)

@@ -99,7 +99,7 @@ def test_the_stride_of_a_single_row_is_free_in_a_kernel(compiled_for, rows, faul
     ("make", "columns", "severity"),
     [(torch.empty, 64, "warning"), (torch.zeros, 64, "error"), (torch.empty, 60, "error")],
 )
-def test_storing_past_the_extent_is_harmless_only_in_the_tensor_s_own_blank_elements(
+def test_storing_past_the_extent_is_harmless_only_in_the_tensor_s_own_uninitialized_elements(
     compiled_for, make, columns, severity
 ):
     with compiled_for("sm_90", compile=False) as seen:
@@ -115,26 +115,26 @@ def test_a_later_launch_of_the_same_kernel_is_checked_anew(compiled_for):
     assert len(seen.findings) == 2
 
 
-@pytest.mark.parametrize(("guard", "turns", "faults"), [(0, 5, 0), (3, 0, 0), (3, 1, 0), (3, 2, 1)])
-def test_only_what_will_run_is_judged(compiled_for, guard, turns, faults):
+@pytest.mark.parametrize(("guard", "trips", "faults"), [(0, 5, 0), (3, 0, 0), (3, 1, 0), (3, 2, 1)])
+def test_only_what_will_run_is_checked(compiled_for, guard, trips, faults):
     @triton.jit
-    def kernel(x, guard, turns):
+    def kernel(x, guard, trips):
         source = tl.make_tensor_descriptor(x, [64], [1], [8])
         if tl.load(x) > 0:
             source.store([0], source.load([1]))
         if guard == 0:
             return
         offset = 0
-        for _ in range(turns):
+        for _ in range(trips):
             source.store([0], source.load([offset]))
             offset += 3
 
     with compiled_for("sm_90", compile=False) as seen:
-        kernel[(1,)](halves(), guard, turns)
+        kernel[(1,)](halves(), guard, trips)
     assert len(seen.findings) == faults
 
 
-def test_what_a_run_saw_is_judged_unless_it_was_foreseen(compiled_for):
+def test_what_a_run_saw_is_checked_unless_it_was_predicted(compiled_for):
     def use(frame):
         return DescriptorUse(
             action="descriptor_load",

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tilewright
-from tilewright.tuner import meters, session
+from tilewright.tuner import context, timers
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def store_path(tmp_path, monkeypatch):
 @pytest.fixture(scope="package", autouse=True)
 def _workers():
     yield
-    session.current().close()
+    context.current().close()
 
 
 @pytest.fixture
@@ -28,19 +28,19 @@ def emulated():
 
 
 @pytest.fixture
-def gpu_workers(monkeypatch):
+def emulated_workers(monkeypatch):
     """Have the measuring workers emulate their GPU."""
-    monkeypatch.setattr(meters, "_SERVICE", "tuner_stand_in")
+    monkeypatch.setattr(timers, "_SERVICE", "emulated_worker")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
 @pytest.fixture
-def gpu(request, monkeypatch):
+def timing_device(request, monkeypatch):
     """A GPU for the tuner to time on: the real one, if there is one."""
     if torch.cuda.is_available():
         yield
         return
-    request.getfixturevalue("gpu_workers")
-    monkeypatch.setattr(session.Session, "has_gpu", True)
+    request.getfixturevalue("emulated_workers")
+    monkeypatch.setattr(context.TuningContext, "has_gpu", True)
     with tilewright.check(compile=False, threads=1):
         yield

@@ -28,17 +28,17 @@ def test_special_values_neither_differ_from_themselves_nor_hide_others():
     assert difference("y", torch.tensor([2**40]), torch.tensor([2**40 + 1]), 0.0)
 
 
-def camp(name, seconds, *settings):
-    trial = Trial(status="ran", seconds=seconds, camp=name)
+def group(name, seconds, *settings):
+    trial = Trial(status="ran", seconds=seconds, group=name)
     return {json.dumps({"BLOCK": block, "num_warps": warps}): trial for block, warps in settings}
 
 
 def test_many_options_of_one_wrong_tile_do_not_outvote_two_right_tiles():
-    wrong = camp("wrong", 1.0, (256, 1), (256, 2), (256, 4), (256, 8))
-    right = camp("right", 2.0, (32, 4), (64, 4))
-    assert trials.believed(wrong | right) == right
+    wrong = group("wrong", 1.0, (256, 1), (256, 2), (256, 4), (256, 8))
+    right = group("right", 2.0, (32, 4), (64, 4))
+    assert trials.trusted(wrong | right) == right
 
 
-def test_of_two_that_disagree_the_faster_is_doubted():
-    fast, slow = camp("fast", 1.0, (256, 4)), camp("slow", 2.0, (32, 4))
-    assert trials.believed(fast | slow) == trials.believed(slow | fast) == slow
+def test_of_two_that_disagree_the_faster_is_outvoted():
+    fast, slow = group("fast", 1.0, (256, 4)), group("slow", 2.0, (32, 4))
+    assert trials.trusted(fast | slow) == trials.trusted(slow | fast) == slow

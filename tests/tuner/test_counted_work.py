@@ -3,8 +3,8 @@ import torch
 import triton
 import triton.language as tl
 
-from tilewright.tuner.call_site import Site
-from tilewright.tuner.survey import Prober
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.sampling import Sampler
 
 
 @triton.jit
@@ -27,8 +27,8 @@ def access(x, HOW: tl.constexpr):
 def test_every_atomic_counts_as_work_on_its_buffer(emulated, how, shape):
     if not hasattr(tl, how):
         pytest.skip(f"this Triton has no {how}")
-    site = Site(access, {"x": torch.zeros(16, dtype=torch.int32, device="cuda")}, (3,))
-    work = Prober(site)(triton.Config({"HOW": how})).work
+    site = CallSite(access, [torch.zeros(16, dtype=torch.int32, device="cuda")], {}, (3,))
+    work = Sampler(site)(triton.Config({"HOW": how})).work
     (step,) = work.of("atomic").values()
     assert (step.shape, step.item_bytes, step.runs, step.buffer.name) == (shape, 4, 3, "x")
     assert work.reaches[step.buffer].last == 11

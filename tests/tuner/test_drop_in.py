@@ -5,7 +5,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from tuner.tuner_samples import Stopwatch, count_up, increment
+from tuner.tuner_samples import FakeMeasure, count_up, increment
 
 import tilewright
 from tilewright.errors import UsageError
@@ -26,7 +26,7 @@ def test_a_kernel_that_updates_its_argument_needs_no_restore_value(emulated, sto
 
 
 def test_with_no_configs_the_space_is_read_from_the_kernel(emulated):
-    kernel = tilewright.autotune(key=["n"], measure=(measure := Stopwatch()), budget=6)(increment)
+    kernel = tilewright.autotune(key=["n"], measure=(measure := FakeMeasure()), budget=6)(increment)
     count_up(kernel, num_warps=2)
     assert sorted(measure.asked) == [32, 64, 128, 256, 512, 1024]
     assert kernel.best_config.kwargs == {"BLOCK": 128}
@@ -34,7 +34,7 @@ def test_with_no_configs_the_space_is_read_from_the_kernel(emulated):
 
 
 def test_each_key_is_tuned_once_and_exports_plain_configs(emulated):
-    kernel = tilewright.autotune(BLOCKS, key=["n"], measure=(measure := Stopwatch(64)))(increment)
+    kernel = tilewright.autotune(BLOCKS, key=["n"], measure=(measure := FakeMeasure(64)))(increment)
     count_up(count_up(kernel))
     assert len(measure.asked) == 3
     measure.best = 256
@@ -57,7 +57,7 @@ def test_a_tile_that_one_call_tuned_is_not_given_to_a_call_with_a_fixed_grid(emu
 
 
 def test_a_choice_does_not_outlive_its_emulated_gpu():
-    kernel = tilewright.autotune(BLOCKS, measure=(measure := Stopwatch()))(increment)
+    kernel = tilewright.autotune(BLOCKS, measure=(measure := FakeMeasure()))(increment)
     for name, best in (("h100", 64), ("h200", 256)):
         measure.best = best
         with tilewright.check(name, compile=False):
@@ -109,7 +109,7 @@ def test_the_reference_also_guards_what_measure_prefers(emulated):
     x = torch.zeros(2, 192, device="cuda")
     kernel = tilewright.autotune(
         space={"BLOCK": [32, 64, 128]},
-        measure=Stopwatch(128),
+        measure=FakeMeasure(128),
         reference=lambda named: torch.stack([torch.ones(192), torch.zeros(192)]),
     )(drops_the_tail)
     kernel[(1,)](x, 192)
@@ -131,7 +131,7 @@ def test_a_config_that_measure_fails_on_is_skipped(emulated, answer):
 def test_a_measure_that_never_works_is_an_error_that_is_not_remembered(emulated):
     with pytest.raises(UsageError, match=r"no config of increment works.*KeyError: 'BLOK'"):
         count_up(tilewright.autotune(BLOCKS, measure=lambda c: c.kwargs["BLOK"])(increment))
-    kernel = count_up(tilewright.autotune(BLOCKS, measure=Stopwatch())(increment))
+    kernel = count_up(tilewright.autotune(BLOCKS, measure=FakeMeasure())(increment))
     assert kernel.best_config is BLOCKS[1]
 
 
@@ -160,6 +160,6 @@ def test_a_wrong_call_names_its_cause(emulated, options, said):
 def test_only_a_terminal_gets_a_progress_bar(emulated, monkeypatch, capsys, is_terminal):
     monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
     monkeypatch.setenv("TERM", "xterm")
-    count_up(tilewright.autotune(BLOCKS, measure=Stopwatch())(increment))
+    count_up(tilewright.autotune(BLOCKS, measure=FakeMeasure())(increment))
     out, err = capsys.readouterr()
     assert out == "" and ("3/3" in err and "best 10 us" in err) == is_terminal

@@ -4,16 +4,15 @@ import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-from tuner.tuner_samples import Stopwatch, count_up, increment, multiply, product
+from tuner.tuner_samples import FakeMeasure, count_up, increment, multiply, product
 
 import tilewright
 from tilewright.errors import UsageError
-from tilewright.targets import Target
-from tilewright.targets.builds import Build, Intrinsic
+from tilewright.targets import Build, Intrinsic, Target
 from tilewright.tuner import space
-from tilewright.tuner.call_site import Site
-from tilewright.tuner.model import Model
-from tilewright.tuner.survey import Prober, Survey
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.cost_model import CostModel
+from tilewright.tuner.sampling import Sampler, SpaceWork
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
@@ -37,7 +36,7 @@ def test_shared_memory_is_the_compilers_figure_and_what_does_not_fit_is_not_meas
     ("sizes", "shape", "chosen"),
     [
         ([2, 128], (4096, 4096, 4096), 128),
-        ([2, 128], (16, 4096, 4096), 2),  # Memory sets the pace, so padding costs nothing.
+        ([2, 128], (16, 4096, 4096), 2),  # It is memory-bound, so padding costs nothing.
         ([1, 2], (4096, 4096, 4096), 1),
     ],
 )
@@ -71,7 +70,7 @@ def test_each_exclusion_names_its_constraint():
                 each for each in configs if each.kwargs["BLOCK"] * named["n"] != 32000
             ]
         },
-        measure=Stopwatch(),
+        measure=FakeMeasure(),
     )(increment)
     count_up(kernel)
     for block, warps, said in [
@@ -106,7 +105,7 @@ def unmasked(x, BLOCK: tl.constexpr):
     ],
 )
 def test_a_config_must_neither_overrun_a_buffer_nor_leave_its_end_out(grid, left_out):
-    measure = Stopwatch()
+    measure = FakeMeasure()
     kernel = tilewright.autotune(space={"BLOCK": [32, 64, 128]}, measure=measure)(unmasked)
     kernel[grid](torch.empty(192, device="cuda"))
     assert set(measure.asked) == {32, 64, 128} - left_out.keys()
@@ -121,7 +120,9 @@ def partial_sums(x, sums, BLOCK: tl.constexpr):
 
 
 def test_a_listed_constant_that_sizes_a_buffer_keeps_the_value_that_fills_it():
-    kernel = tilewright.autotune(space={"BLOCK": [32, 64, 128]}, measure=Stopwatch())(partial_sums)
+    kernel = tilewright.autotune(space={"BLOCK": [32, 64, 128]}, measure=FakeMeasure())(
+        partial_sums
+    )
     x, sums = torch.ones(256, device="cuda"), torch.empty(4, device="cuda")
     kernel[lambda meta: (256 // meta["BLOCK"],)](x, sums)
     assert sums.tolist() == [64] * 4
@@ -136,7 +137,7 @@ def test_a_descriptor_block_must_be_16_bytes_wide():
     def shape_blocks(named):
         named["source"].block_shape = named["out"].block_shape = [8, named["BLOCK"]]
 
-    measure, tensors = Stopwatch(best=1), [torch.ones(8, 8, device="cuda") for _ in range(2)]
+    measure, tensors = FakeMeasure(best=1), [torch.ones(8, 8, device="cuda") for _ in range(2)]
     template = triton.Config({}, pre_hook=shape_blocks)
     kernel = tilewright.autotune([template], space={"BLOCK": [2, 4]}, measure=measure)(copy_tile)
     kernel[(1,)](*(TensorDescriptor.from_tensor(each, [8, 8]) for each in tensors))
@@ -145,31 +146,31 @@ def test_a_descriptor_block_must_be_16_bytes_wide():
 
 
 @pytest.fixture
-def surveyed():
+def sampled():
     axes = {"BM": [32, 64, 128], "BN": [32, 64], "BK": [16, 32, 64]}
     configs = space.product([triton.Config({})], axes)
     tensors = [torch.empty(512, 512, device="cuda").half() for _ in range(3)]
-    given = dict(zip(product.arg_names, [*tensors, 512, 512, 500], strict=False))
-    site = Site(product, given, lambda meta: (512 // meta["BM"], 512 // meta["BN"]))
-    prober = Prober(site)
-    return configs, prober, Survey(prober, configs)
+    args = (*tensors, 512, 512, 500)
+    site = CallSite(product, args, {}, lambda meta: (512 // meta["BM"], 512 // meta["BN"]))
+    sampler = Sampler(site)
+    return configs, sampler, SpaceWork(sampler, configs)
 
 
-def test_the_work_of_every_config_follows_from_the_ir_of_a_few(surveyed):
-    configs, prober, survey = surveyed
-    assert len(prober.probes) == 6
-    (dot,) = (each for each in survey.spreads if each.step.kind == "dot")
+def test_the_work_of_every_config_follows_from_the_ir_of_a_few(sampled):
+    configs, sampler, work = sampled
+    assert len(sampler.samples) == 6
+    (dot,) = (each for each in work.steps if each.step.kind == "dot")
     for at, config in enumerate(configs):
         m, n, k = config.kwargs.values()
         assert [size[at] for size in dot.shape] == pytest.approx([m, n, k])
         assert dot.runs[at] == pytest.approx(512 // m * (512 // n) * triton.cdiv(500, k))
 
 
-def test_spills_lower_a_rank_and_do_not_exclude(surveyed):
-    configs, _, survey = surveyed
-    model = Model(survey.spreads, configs, np.full(len(configs), 64.0), tilewright.target("h100"))
+def test_spills_lower_a_rank_and_do_not_exclude(sampled):
+    configs, _, work = sampled
+    model = CostModel(work.steps, configs, np.full(len(configs), 64.0), tilewright.target("h100"))
     times = []
-    for spilt in (0, 400):
-        model.learn({0: Build(warps=4, shared_bytes=8192, registers=255, spill_bytes=spilt)})
-        times.append(model.seconds()[0] * model.handicaps()[0])
+    for spilled in (0, 400):
+        model.learn({0: Build(warps=4, shared_bytes=8192, registers=255, spill_bytes=spilled)})
+        times.append(model.seconds()[0] * model.penalties()[0])
     assert times[0] < times[1] < 10 * times[0]

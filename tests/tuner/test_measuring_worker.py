@@ -28,9 +28,9 @@ def add_to(total, x, flag, BLOCK: tl.constexpr, FLAW: tl.constexpr):
     if FLAW == 2:
         tl.store(total + tl.load(flag + 1), 0.0)
     if FLAW == 3:
-        turns = tl.full([], 0, tl.int64)
-        while (tl.load(flag, volatile=True) == 0) & (turns < 10**8):
-            turns += 1
+        count = tl.full([], 0, tl.int64)
+        while (tl.load(flag, volatile=True) == 0) & (count < 10**8):
+            count += 1
     if FLAW != 1:
         tl.store(total + at, tl.load(total + at) + tl.load(x + at))
 
@@ -46,7 +46,7 @@ def run_add_to(flaws, **options):
     return kernel
 
 
-def test_configs_that_are_wrong_fault_or_hang_are_recorded_and_passed_over(gpu, monkeypatch):
+def test_configs_that_are_wrong_fault_or_hang_are_recorded_and_skipped(timing_device, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_HANG_SECONDS", "0.5")
     flaws = [WRONG, 0, 0, FAULTS, HANGS]
     with pytest.warns(UserWarning, match="does not give the same outputs"):
@@ -59,7 +59,7 @@ def test_configs_that_are_wrong_fault_or_hang_are_recorded_and_passed_over(gpu, 
         assert "hung: it was still running after 0.5 s" in kernel.why(FLAW=HANGS)
 
 
-def test_the_reference_outweighs_a_wrong_majority(gpu):
+def test_the_reference_outweighs_a_wrong_majority(timing_device):
     kernel = run_add_to([WRONG, WRONG, 0], reference=lambda named: named["total"] + named["x"])
     assert kernel.why(FLAW=WRONG).count("wrong: 1023 of the 1024 elements of `total` differ") == 2
 
@@ -71,7 +71,7 @@ def scale_rows(source, out, factors, ROWS: tl.constexpr, WIDTH: tl.constexpr = 3
     tl.store(out + rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], tile)
 
 
-def test_descriptors_tuples_and_views_reach_the_worker_as_they_are(gpu):
+def test_descriptors_tuples_and_views_reach_the_worker_as_they_are(timing_device):
     def shape_block(named):
         named["source"].block_shape = [named["ROWS"], 32]
 

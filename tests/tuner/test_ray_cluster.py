@@ -13,14 +13,14 @@ import tilewright
 from tilewright.errors import UsageError
 from tilewright.support.cluster import Cluster, Requirement
 from tilewright.targets.toolchain import Toolchain, settings
-from tilewright.tuner import session
+from tilewright.tuner import context
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
 TRITON = Requirement("triton", settings, Toolchain.find)
 
 
 @pytest.fixture
-def ray(gpu_workers, monkeypatch, tmp_path):
+def ray(emulated_workers, monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     with local_ray(num_gpus=1) as module:
         yield module
@@ -48,7 +48,7 @@ def test_a_tuning_outlives_an_actor_that_is_killed_in_a_compile(ray, monkeypatch
 
     monkeypatch.setattr(pool, "submit", submit_and_kill)
     monkeypatch.setattr(cluster, "cpu_pool", lambda: pool)
-    with tilewright.check(compile=False), session.using(session.Session(cluster=cluster)):
+    with tilewright.check(compile=False), context.using(context.TuningContext(cluster=cluster)):
         kernel = count_up(tilewright.autotune(space={"BLOCK": [64, 128]})(increment))
         assert pid_of(pool._actors[0]) != killed[0]
         assert listening_addresses() == {"127.0.0.1"}

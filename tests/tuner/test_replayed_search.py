@@ -1,10 +1,10 @@
 """Replays timings that `benchmarks/tuner_record.py` took on an H100."""
 
 import math
-from pathlib import Path
 
 import pytest
 import torch
+from tuner import recorded_problems, replay
 from tuner.tuner_samples import count_up, increment
 
 import tilewright
@@ -13,15 +13,11 @@ from tilewright.tuner.search import Neighbour
 
 @pytest.fixture
 def recorded(emulated, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    import tuner_fit
-    import tuner_kernels
-
     def empty(*shape, dtype=torch.float16):
         return torch.empty(shape, device="cuda", dtype=dtype)
 
-    monkeypatch.setattr(tuner_kernels, "random", empty)
-    return lambda name: tuner_fit.load(name)[0]
+    monkeypatch.setattr(recorded_problems, "random", empty)
+    return lambda name: replay.load(name)[0]
 
 
 @pytest.mark.parametrize("name", ["linear 3072x3072x2048", "linear 256x384x6144", "gated"])
@@ -41,7 +37,7 @@ def test_measurements_and_neighbours_overrule_the_model(recorded):
     assert problem.regret(1) > 2
     assert problem.regret(24) < 1.1
     trials = problem.tuning.trials.items()
-    ratios = {problem.tuning.places[label]: t.seconds / t.predicted for label, t in trials}
+    ratios = {problem.tuning.indices[label]: t.seconds / t.predicted for label, t in trials}
     assert problem.regret(1, neighbours=[Neighbour(1.0, ratios)]) < 1.5
 
 

@@ -6,24 +6,23 @@ import sys
 from dataclasses import replace
 
 import pytest
-from tuner.tuner_samples import Stopwatch, count_up, increment
+from tuner.tuner_samples import FakeMeasure, count_up, increment
 
 import tilewright
 from tilewright.errors import UsageError
-from tilewright.tuner.call_site import source_digest
-from tilewright.tuner.store import Identity, Store
+from tilewright.tuner.store import TuningId, TuningStore, source_digest
 from tilewright.tuner.trials import Trial
 
-IDENTITY = Identity(kernel="k'; --", source="s", target="t", compiler="c", meter="gpu", key="{}")
+IDENTITY = TuningId(kernel="k'; --", source="s", target="t", compiler="c", timer="gpu", key="{}")
 SPACE = {"BLOCK": [32, 64, 128, 256]}
 WRITER = """
 import os, sys
-from tilewright.tuner.store import Identity, Store, Trial
-identity = Identity(kernel="k'; --", source="s", target="t", compiler="c", meter="gpu", key="{}")
+from tilewright.tuner.store import TuningId, TuningStore, Trial
+identity = TuningId(kernel="k'; --", source="s", target="t", compiler="c", timer="gpu", key="{}")
 for at in range(10):
-    Store().record(identity, f"{sys.argv[1]} {at}", Trial(status="ran", seconds=1.0))
+    TuningStore().record(identity, f"{sys.argv[1]} {at}", Trial(status="ran", seconds=1.0))
 if sys.argv[1] == "killed":
-    with Store()._database.writing() as database:
+    with TuningStore()._database.writing() as database:
         database.execute("PRAGMA cache_spill = 1")
         database.execute("DELETE FROM trials")
         os.kill(os.getpid(), 9)
@@ -53,14 +52,14 @@ def tuned(measure, **options):
 
 
 def test_a_finished_search_is_recalled_without_measuring_or_reading_ir(emulated, monkeypatch):
-    tuned(Stopwatch(64))
-    monkeypatch.delattr("tilewright.tuner.call_site.Site.read")
-    assert tuned(measure := Stopwatch(256)).best_config.kwargs == {"BLOCK": 64}
+    tuned(FakeMeasure(64))
+    monkeypatch.delattr("tilewright.tuner.call_site.CallSite.describe")
+    assert tuned(measure := FakeMeasure(256)).best_config.kwargs == {"BLOCK": 64}
     assert measure.asked == []
 
 
 def test_an_interrupted_search_resumes(emulated):
-    first, second = Stopwatch(), Stopwatch()
+    first, second = FakeMeasure(), FakeMeasure()
 
     def interrupted(config):
         if len(first.asked) == 2:
@@ -74,8 +73,8 @@ def test_an_interrupted_search_resumes(emulated):
 
 
 def test_a_changed_space_or_constraint_reuses_the_trials_but_not_the_winner(emulated):
-    tuned(Stopwatch(512), budget=4)
-    measure = Stopwatch(512)
+    tuned(FakeMeasure(512), budget=4)
+    measure = FakeMeasure(512)
     wider = tuned(measure, space={"BLOCK": [*SPACE["BLOCK"], 512]}, budget=4)
     assert wider.best_config.kwargs == {"BLOCK": 512}
     narrowed = tuned(measure, constraints=lambda meta: meta["BLOCK"] < 256)
@@ -83,14 +82,14 @@ def test_a_changed_space_or_constraint_reuses_the_trials_but_not_the_winner(emul
     assert measure.asked == [512]
 
 
-def test_replayed_timings_never_stand_for_a_gpus(emulated, store_path):
-    tuned(Stopwatch())
+def test_replayed_timings_never_count_as_a_gpus(emulated, store_path):
+    tuned(FakeMeasure())
     assert tuned(None).configs_timings == {}
     with contextlib.closing(sqlite3.connect(store_path)) as database:
         assert database.execute("SELECT meter FROM tunings").fetchall() == [("measure",)]
 
 
-def test_a_kernel_is_known_by_its_text_and_its_helpers_but_not_by_its_place(project):
+def test_a_kernel_is_known_by_its_text_and_its_helpers_but_not_by_its_location(project):
     def digest(above, step):
         path = project(
             f"kernel_{above}_{step}.py",
@@ -104,25 +103,27 @@ def test_a_kernel_is_known_by_its_text_and_its_helpers_but_not_by_its_place(proj
     assert digest(0, 1) == digest(5, 1) != digest(0, 2)
 
 
-@pytest.mark.parametrize("field", ["source", "target", "compiler", "meter", "key"])
+@pytest.mark.parametrize("field", ["source", "target", "compiler", "timer", "key"])
 def test_trials_belong_to_one_identity(field):
-    Store().record(IDENTITY, "{}", trial := Trial(status="ran", seconds=1.0))
+    TuningStore().record(IDENTITY, "{}", trial := Trial(status="ran", seconds=1.0))
     other = replace(IDENTITY, **{field: "other"})
-    assert Store().trials(IDENTITY) == {"{}": trial} and Store().trials(other) == {}
-    assert Store().neighbours(other) == ({"{}": {"{}": trial}} if field == "key" else {})
+    assert TuningStore().trials(IDENTITY) == {"{}": trial} and TuningStore().trials(other) == {}
+    assert TuningStore().neighbours(other) == ({"{}": {"{}": trial}} if field == "key" else {})
 
 
 def test_writers_side_by_side_and_one_killed_in_a_write_lose_nothing():
     names = ("one", "killed", "two")
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, name]) for name in names]
     assert [each.wait() for each in writers] == [0, -signal.SIGKILL, 0]
-    assert set(Store().trials(IDENTITY)) == {f"{name} {at}" for name in names for at in range(10)}
+    assert set(TuningStore().trials(IDENTITY)) == {
+        f"{name} {at}" for name in names for at in range(10)
+    }
 
 
 def test_format_1_is_read(store_path):
     execute(store_path, FORMAT_1)
     expected = Trial(status="ran", seconds=2e-5, predicted=3e-5)
-    assert Store().trials(IDENTITY) == {'{"BLOCK": 64}': expected}
+    assert TuningStore().trials(IDENTITY) == {'{"BLOCK": 64}': expected}
 
 
 @pytest.mark.parametrize(
@@ -141,11 +142,11 @@ def test_a_file_that_is_not_understood_is_refused_and_left_alone(
         store_path.write_text("notes " * 100)
     before = store_path.read_bytes()
     with pytest.raises(UsageError, match=said):
-        tuned(Stopwatch())
+        tuned(FakeMeasure())
     assert store_path.read_bytes() == before
 
 
 def test_a_store_that_cannot_be_written_only_warns(emulated, store_path):
     store_path.parent.write_text("a file, and no folder")
     with pytest.warns(UserWarning, match="tuning results are not saved"):
-        assert tuned(Stopwatch()).best_config.kwargs == {"BLOCK": 128}
+        assert tuned(FakeMeasure()).best_config.kwargs == {"BLOCK": 128}

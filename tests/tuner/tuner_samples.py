@@ -38,7 +38,7 @@ def count_up(kernel, n=1000, **options):
     return kernel
 
 
-class Stopwatch:
+class FakeMeasure:
     """A `measure` that is fastest at one BLOCK, and remembers what it was asked."""
 
     def __init__(self, best=128):

@@ -12,7 +12,7 @@ _CHUNK_ELEMENTS = 2**25
 
 
 @dataclass(frozen=True, slots=True)
-class Mismatch:
+class OutputDifference:
     """How many elements differ, and the one with the largest error. A NaN counts as largest."""
 
     count: int
@@ -27,7 +27,7 @@ def compare(
     *,
     equal_nan: bool = True,
     ignore: Tensor | None = None,
-) -> Mismatch | None:
+) -> OutputDifference | None:
     """Return how two tensors of one shape differ, or None if all their elements match.
 
     Equal elements match. So does a float whose error is at most `bound`, unless the expected value
@@ -67,7 +67,7 @@ def compare(
     _, position, error = worst
     if not count:
         return None
-    return Mismatch(count, tuple(map(int, np.unravel_index(position, shape))), error)
+    return OutputDifference(count, tuple(map(int, np.unravel_index(position, shape))), error)
 
 
 def _errors(got: Tensor, wanted: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +14,7 @@ from tilewright.cli.ending import finish, write_json
 from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
 from tilewright.errors import UsageError
-from tilewright.report import Files, Report, Status
+from tilewright.report import Files, Report, Status, visible, write_file
 from tilewright.targets import Target, target
 
 if TYPE_CHECKING:
@@ -43,7 +42,9 @@ def command(
             metavar="NAME=VALUE[,...]", help="Say what became of the configs with these values."
         ),
     ] = None,
-    again: Annotated[bool, Option("--again", help="Measure anew, whatever is stored.")] = False,
+    again: Annotated[
+        bool, Option("--again", help="Measure again, ignoring stored results.")
+    ] = False,
     export: Annotated[
         Path | None, Option(metavar="FILE", help="Write the configs as a Python module.")
     ] = None,
@@ -62,25 +63,31 @@ def command(
     export, html = export and export.absolute(), html and html.absolute()
     import torch
 
+    from tilewright.support.cluster import Cluster, Requirement
+    from tilewright.targets import toolchain
+    from tilewright.tuner import context, page
     from tilewright.tuner import export as exporter
-    from tilewright.tuner import page, session
-    from tilewright.tuner.cluster import Cluster
 
     if export:
         exporter.check_destination(export)
         if export == html or export.is_dir() or not export.parent.is_dir():
-            raise UsageError(f"cannot write {export}: it is the page, a folder, or in no folder")
+            raise UsageError(
+                f"cannot write {export}: it is a folder, lacks its folder, or is --html"
+            )
     with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(contextlib.closing(Cluster(ray))) if ray else None
-        asked = session.Session(cluster=cluster, shortlist=top, again=again)
-        tunings = stack.enter_context(session.using(asked)).tunings
+        triton = Requirement("triton", toolchain.settings, toolchain.Toolchain.find)
+        cluster = stack.enter_context(contextlib.closing(Cluster(ray, triton))) if ray else None
+        shared = context.TuningContext(cluster=cluster, shortlist=top, again=again)
+        tunings = stack.enter_context(context.using(shared)).tunings
         for gpu in gpus or [None if torch.cuda.is_available() else target("sm_90")]:
             if _is_bad(report := _run(script, gpu)):
                 break
-        for tuning in tunings:
-            _print(tuning, wanted or None)
-    _write(export, exporter.render, tunings)
-    _write(html, page.render, tunings)
+        with shared.busy():
+            for tuning in tunings:
+                _print(tuning, wanted or None)
+    for path, render in ((export, exporter.render), (html, page.render)):
+        if path and tunings:  # A run that tuned nothing leaves an earlier file alone.
+            write_file(path, render(tunings))
     write_json(json, report, tunings=list(map(_described, tunings)))
     if _is_bad(report):
         finish(report, Files.of())
@@ -111,7 +118,6 @@ def _is_bad(report: Report) -> bool:
 
 
 def _print(tuning: "Tuning", wanted: dict[str, Any] | None) -> None:
-    from tilewright.report import visible
     from tilewright.tuner import tables
 
     print(visible(f"{tuning.title}: {tuning.summary}"))
@@ -130,17 +136,6 @@ def _described(tuning: "Tuning") -> dict[str, Any]:
         "configs": [dict(zip(tables.HEADS, row, strict=True)) for row in tables.shortlist(tuning)],
         "remarks": tables.remarks(tuning),
     }
-
-
-def _write(
-    path: Path | None, render: Callable[[Sequence["Tuning"]], str], tunings: Sequence["Tuning"]
-) -> None:
-    """A run that tuned nothing leaves an earlier file alone."""
-    if path and tunings:
-        try:
-            path.write_text(render(tunings), encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _settings(text: str) -> dict[str, Any]:

@@ -63,8 +63,8 @@ class Known(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    """How control reaches an operation.
+class ControlState:
+    """How often, and how surely, control reaches an operation.
 
     `runs` is how often each program executes it, and `is_certain` whether that rests on no guess.
     `is_repeat` marks the second evaluation of any of the enclosing `loops`.
@@ -78,14 +78,14 @@ class Context:
     def surely_runs(self, index: int) -> bool:
         return bool(self.runs[index] and _item(self.is_certain, index))
 
-    def branch(self, condition: Known | None, holds: bool) -> "Context":
+    def branch(self, condition: Known | None, holds: bool) -> "ControlState":
         """Return the context of one side of a branch. An unknown condition holds half the time."""
         condition = condition or _UNKNOWN
         share = np.where(condition.is_guess, 0.5, (condition.values != 0) == holds)
         is_certain = self.is_certain & np.logical_not(condition.is_guess)
-        return Context(self.runs * share, is_certain, self.loops, self.is_repeat)
+        return ControlState(self.runs * share, is_certain, self.loops, self.is_repeat)
 
-    def joined(self, other: "Context") -> "Context":
+    def joined(self, other: "ControlState") -> "ControlState":
         """Return the context of a block that both contexts jump to."""
         is_certain = (self.is_certain | (self.runs == 0)) & (other.is_certain | (other.runs == 0))
         return replace(self, runs=self.runs + other.runs, is_certain=is_certain)
@@ -97,7 +97,7 @@ class Visit:
 
     op: Op
     operands: list[Known | None]
-    context: Context
+    context: ControlState
 
 
 Values = Sequence[Known | None]
@@ -162,7 +162,7 @@ class _Evaluator:
             known = None if value is None or kind.is_float else self._constant(value, kind)
             values.append(Known(known.values, base=at) if known and kind.is_pointer else known)
         with np.errstate(all="ignore"):
-            self._region(entry.body, values, Context(np.ones(self._programs.shape[1])))
+            self._region(entry.body, values, ControlState(np.ones(self._programs.shape[1])))
         return self._visits
 
     def _constant(self, value: int, kind: Type) -> Known:
@@ -171,7 +171,7 @@ class _Evaluator:
     def _get(self, values: Sequence[Value]) -> list[Known | None]:
         return list(map(self._known.get, values))
 
-    def _region(self, region: Region, arguments: Values, context: Context) -> Values:
+    def _region(self, region: Region, arguments: Values, context: ControlState) -> Values:
         """Evaluate a region. Return what it yields, if it has a single block."""
         entries = {0: (arguments, context)}
         for index in block_order(region) if len(region) > 1 else range(len(region)):
@@ -191,7 +191,7 @@ class _Evaluator:
                 entries[target] = values, edge
         return self._get(region[0].terminator.operands) if len(region) == 1 else ()
 
-    def _op(self, op: Op, context: Context) -> None:
+    def _op(self, op: Op, context: ControlState) -> None:
         if op.name == "scf.for":
             self._known.update(zip(op.results, self._loop(op, context), strict=True))
             return
@@ -260,7 +260,7 @@ class _Evaluator:
 
         return list(map(choose, yes, no))
 
-    def _loop(self, op: Op, context: Context) -> Values:
+    def _loop(self, op: Op, context: ControlState) -> Values:
         given = op.named(operands := self._get(op.operands))
         lb, ub, step = given.lb, given.ub, given.step or Known(np.ones(1, np.int64), True)
         length = ub.values - lb.values if lb and ub else _GUESSED_EXTENT
@@ -269,20 +269,22 @@ class _Evaluator:
         if self._exact and lb and ub:  # `length` itself may have wrapped around.
             is_guess = is_guess | (step.values <= 0) | ((length > 0) != (ub.values > lb.values))
         is_certain = context.is_certain & np.logical_not(is_guess)
-        inside = Context(context.runs * trips, is_certain, (*context.loops, op), context.is_repeat)
+        inside = ControlState(
+            context.runs * trips, is_certain, (*context.loops, op), context.is_repeat
+        )
         if self._wanted(op):
             self._visits.append(Visit(op, operands, inside))
         first = [lb, *given.init_args]
         second = [lb and Known(lb.values + step.values), *self._region(op.body, first, inside)]
         if not self._exact:
             return self._last_iteration(op, first, second, Known(trips, is_guess), inside)
-        again = Context(inside.runs * (trips > 1), is_certain, inside.loops, True)
+        again = ControlState(inside.runs * (trips > 1), is_certain, inside.loops, True)
         third = self._region(op.body, second, again)
         results = self._merge(Known(trips), second[1:], given.init_args)
         return self._merge(Known(trips // 2, is_guess | (trips > 2)), third, results)
 
     def _last_iteration(
-        self, op: Op, first: Values, second: Values, trips: Known, inside: Context
+        self, op: Op, first: Values, second: Values, trips: Known, inside: ControlState
     ) -> Values:
         """Evaluate the body with arguments that are extrapolated from the first two iterations."""
 

@@ -15,25 +15,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import urlsplit
 
 from tilewright.errors import UsageError
 from tilewright.support.workers import Pool, Reply, Service
 
-Environment = tuple[tuple[str, str], ...]
-
 _RETRIES = 4
 _CONNECT_SECONDS = 10
 _MOST_ACTORS = 64
-
-
-class Interpreter(Protocol):
-    @property
-    def python(self) -> str: ...
-
-    @property
-    def environment(self) -> Environment: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +31,12 @@ class Requirement:
     """A package that every node must have in the same version as this process.
 
     `settings` is called here, and returns the environment variables to send with a request. `find`
-    is called on a node, and returns the interpreter and the other variables for its worker.
+    is called on a node, and returns an object with the `python` and `environment` for its worker.
     """
 
     package: str
-    settings: Callable[[], Environment]
-    find: Callable[[], Interpreter]
+    settings: Callable[[], tuple[tuple[str, str], ...]]
+    find: Callable[[], Any]
 
     def installed(self) -> str:
         return f"{self.package} {importlib.import_module(self.package).__version__}"

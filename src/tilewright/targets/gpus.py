@@ -256,7 +256,7 @@ _RX9070XT = replace(
 
 
 def _sibling(
-    of: Target, product: str, multiprocessors: int, memory_gib: int, l2_mib: int
+    of: Target, product: str, multiprocessors: int, memory_gib: int, l2_mib: int, dram: float = 0
 ) -> Target:
     return replace(
         of,
@@ -264,6 +264,7 @@ def _sibling(
         multiprocessors=multiprocessors,
         memory_bytes=memory_gib * GIB,
         l2_bytes=l2_mib * MIB,
+        dram_bytes_per_second=dram or of.dram_bytes_per_second,
     )
 
 
@@ -275,15 +276,13 @@ PRODUCTS = {
     "l4": _sibling(_L40S, "NVIDIA L4", 58, 24, 48),
     "rtx4090": _sibling(_L40S, "NVIDIA GeForce RTX 4090", 128, 24, 72),
     "h100": _H100,
-    "h200": replace(_sibling(_H100, "NVIDIA H200", 132, 141, 60), dram_bytes_per_second=4.8e12),
+    "h200": _sibling(_H100, "NVIDIA H200", 132, 141, 60, dram=4.8e12),
     "b200": _B200,
     "rtx5090": _RTX5090,
     "mi210": _MI210,
     "mi250x": _sibling(_MI210, "AMD Instinct MI250X", 110, 64, 8),
     "mi300x": _MI300X,
-    "mi325x": replace(
-        _sibling(_MI300X, "AMD Instinct MI325X", 304, 256, 4), dram_bytes_per_second=6.0e12
-    ),
+    "mi325x": _sibling(_MI300X, "AMD Instinct MI325X", 304, 256, 4, dram=6.0e12),
     "mi355x": _MI355X,
     "mi350x": _sibling(_MI355X, "AMD Instinct MI350X", 256, 288, 4),
     "rx7900xtx": _RX7900XTX,

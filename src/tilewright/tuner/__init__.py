@@ -1,1 +1,9 @@
-"""Finds the best config of a whole space from a few measurements. It starts at `decorator`."""
+"""Finds a kernel's best config from a few measurements.
+
+`decorator` has `tilewright.autotune`, which runs a `job` for each new key. The job reads the IR of
+some configs (`sampling`, `work`), drops those that cannot run (`constraints`), and ranks the others
+(`cost_model`). Then `search` proposes configs, `scheduler` compiles them, `timers` measure them,
+and `store` keeps the results.
+"""
+
+__all__ = ["context", "decorator", "export", "page", "tables", "tuning", "validate"]

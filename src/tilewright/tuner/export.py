@@ -60,7 +60,7 @@ def render(tunings: Sequence[Tuning]) -> str:
 def _chosen(tuning: Tuning) -> Iterator[tuple[Config, str]]:
     if tuning.winner in tuning.timings:
         took = duration(tuning.timings[tuning.winner])
-        yield tuning.configs[tuning.winner], f"{tuning.title}: {took}, by {tuning.meter}"
+        yield tuning.configs[tuning.winner], f"{tuning.title}: {took}, by {tuning.timer}"
         return
     for rank, at in enumerate(tuning.shortlist, 1):
         yield tuning.configs[at], f"{tuning.title}: not timed, rank {rank} by the cost model"

@@ -8,142 +8,133 @@ from dataclasses import dataclass
 import torch
 
 from tilewright.checks.outputs import compare
-from tilewright.host.device.memory import unwatched
+from tilewright.compat.tensors import unwatched
 from tilewright.perf.timer import GpuTimer, wait_for_device
+from tilewright.tuner.trials import Trial
 
 Run = Callable[[], object]
+Tensors = Mapping[str, torch.Tensor]
 
 _FLUSH_BYTES = 256 * 2**20
 _TIMING_SECONDS = 0.005
 _FEWEST_RUNS, _MOST_RUNS = 5, 40
-# A config this many times slower than the best so far is not worth a second look.
-_HOPELESS = 1.3
+# A config that is this many times slower than the best so far gets no further runs.
+_TOO_SLOW = 1.3
 _USUAL_HOST_SECONDS = 2e-4
 _ROUNDINGS = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
-    """What a kernel does to its tensors, by name. `epsilon` is that of its coarsest float."""
+class ArgumentUse:
+    """What the configs of a kernel may do to its tensors, by name.
+
+    `epsilon` is that of the coarsest float that they compute in. `expected` has the outputs of the
+    user's reference, if there is one.
+    """
 
     writes: Sequence[str]
     reads: Sequence[str]
     zeroed: Sequence[str]
     epsilon: float
+    expected: Tensors | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Result:
-    """`agrees_with` is the place of the first witness with the same outputs.
+class BenchmarkHarness:
+    """One call's tensors, with a backup of those that are written. `restore` undoes all runs."""
 
-    `difference` says how they differ from the reference, or else from the first witness.
-    """
-
-    seconds: float | None = None
-    agrees_with: int | None = None
-    difference: str | None = None
-
-
-class Harness:
-    """`expected` holds the reference's outputs, if there is one. `restore` undoes every run."""
-
-    def __init__(
-        self,
-        tensors: Mapping[str, torch.Tensor],
-        plan: Plan,
-        expected: Mapping[str, torch.Tensor] | None,
-        patience: float = math.inf,
-    ) -> None:
-        self._plan, self._expected, self._patience = plan, expected, patience
-        self._kept: dict[str, dict[str, torch.Tensor]] = {}
+    def __init__(self, tensors: Tensors, use: ArgumentUse, timeout: float = math.inf) -> None:
+        self._use, self._timeout, expected = use, timeout, use.expected
+        self._group_outputs: dict[str, Tensors] = {}
         self._best = math.inf
         self._timer: GpuTimer | None = None
         with unwatched():
-            changed = {name: tensors[name] for name in (*plan.writes, *plan.zeroed)}
-            compared = plan.writes if expected is None else expected
+            changed = {name: tensors[name] for name in (*use.writes, *use.zeroed)}
+            compared = use.writes if expected is None else expected
             self._outputs = {name: _alias(tensors[name]) for name in compared}
-            self._zeroed = [_alias(tensors[name]) for name in plan.zeroed]
+            self._zeroed = [_alias(tensors[name]) for name in use.zeroed]
             self._bytes = {_address(each): _bytes(each) for each in changed.values()}
-            self._pristine = {address: each.clone() for address, each in self._bytes.items()}
-            self._reread = {_address(tensors[name]) for name in plan.reads} & self._bytes.keys()
-            # What a config leaves out must not pass because the right values were there before.
+            self._backup = {address: each.clone() for address, each in self._bytes.items()}
+            self._reread = {_address(tensors[name]) for name in use.reads} & self._bytes.keys()
+            # A config that skips some output must not pass because the right values were there.
             self._poisoned = [
                 output
                 for name, output in self._outputs.items()
-                if name in plan.writes and _address(output) not in self._reread
-                if expected is None or not difference(name, output, expected[name], plan.epsilon)
+                if name in use.writes and _address(output) not in self._reread
+                if expected is None or not difference(name, output, expected[name], use.epsilon)
             ]
 
     def trial(
         self,
         label: str,
         run: Run,
-        witnesses: Sequence[tuple[str, Run]],
+        representatives: Mapping[str, Run],
         timer: Callable[[Run], float] | None,
-    ) -> Result:
-        """Run a config and judge it. One that differs from the reference is not timed."""
-        outputs = self._outputs_of(run)
-        agrees_with, differs = None, None
-        if self._expected is not None:
-            if differs := self._difference(outputs, self._expected):
-                return Result(difference=differs)
-        else:
-            for place, (name, witness) in enumerate(witnesses):
-                if name not in self._kept:
-                    self._kept[name] = self._outputs_of(witness)
-                if not (found := self._difference(outputs, self._kept[name])):
-                    agrees_with = place
-                    break
-                differs = differs or found
-            if not witnesses:
-                self._kept[label] = outputs
-        seconds = timer(run) if timer else None
-        return Result(seconds=seconds, agrees_with=agrees_with, difference=differs)
+    ) -> Trial:
+        """Run a config, and compare its outputs with the reference, or else with each agreement
+        group's representative. A config that differs from the reference is not timed."""
+        outputs, group, detail = self._outputs_of(run), None, None
+        if self._use.expected is None:
+            group, detail = self._find_group(label, outputs, representatives)
+        elif detail := self._difference(outputs, self._use.expected):
+            return Trial(status="wrong", detail=detail)
+        return Trial(status="ran", seconds=timer and timer(run), group=group, detail=detail)
 
     def cold_time(self, run: Run) -> float:
         """Return the median time of a run, with the L2 cache flushed before each."""
         times, host_seconds = self._time(run, 1, _USUAL_HOST_SECONDS)
-        if times[0] < 2 * _HOPELESS * self._best + host_seconds:
+        if times[0] < 2 * _TOO_SLOW * self._best + host_seconds:
             times, host_seconds = self._time(run, _FEWEST_RUNS, host_seconds)
-        if (rough := statistics.median(times)) < _HOPELESS * self._best:
+        if (rough := statistics.median(times)) < _TOO_SLOW * self._best:
             count = min(max(round(_TIMING_SECONDS / rough), _FEWEST_RUNS), _MOST_RUNS)
             times += self._time(run, count, host_seconds)[0]
         self._best = min(self._best, median := statistics.median(times))
         return median
 
     def reset(self) -> None:
-        """Put back what a run reads and an earlier one wrote."""
+        """Restore the memory that a run both reads and writes, and apply `reset_to_zero`."""
         with unwatched():
             for address in self._reread:
-                self._bytes[address].copy_(self._pristine[address])
+                self._bytes[address].copy_(self._backup[address])
             for tensor in self._zeroed:
                 tensor.zero_()
 
     def restore(self) -> None:
         with unwatched():
             for address, data in self._bytes.items():
-                data.copy_(self._pristine[address])
+                data.copy_(self._backup[address])
+
+    def _find_group(
+        self, label: str, outputs: Tensors, representatives: Mapping[str, Run]
+    ) -> tuple[str, str | None]:
+        """Return the group that agrees. Else return `label`, and the difference from the first."""
+        detail = None
+        for group, run in representatives.items():
+            if group not in self._group_outputs:
+                self._group_outputs[group] = self._outputs_of(run)
+            if not (found := self._difference(outputs, self._group_outputs[group])):
+                return group, None
+            detail = detail or found
+        if not representatives:
+            self._group_outputs[label] = outputs
+        return label, detail
 
     def _time(self, run: Run, count: int, host_seconds: float) -> tuple[list[float], float]:
-        """Return each run's seconds on the device, and what the host takes to queue one."""
         self._timer = self._timer or GpuTimer(_FLUSH_BYTES)
-        return self._timer.time_queued(run, count, self.reset, host_seconds, self._patience)
+        return self._timer.time_queued(run, count, self.reset, host_seconds, self._timeout)
 
-    def _outputs_of(self, run: Run) -> dict[str, torch.Tensor]:
+    def _outputs_of(self, run: Run) -> Tensors:
         self.restore()
         with unwatched():
             for tensor in self._poisoned:
                 tensor.fill_(math.nan if tensor.is_floating_point() else 85)
         self.reset()
         run()
-        wait_for_device(self._patience)
+        wait_for_device(self._timeout)
         with unwatched():
             return {name: output.clone() for name, output in self._outputs.items()}
 
-    def _difference(
-        self, actual: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]
-    ) -> str | None:
-        found = (difference(n, actual[n], expected[n], self._plan.epsilon) for n in expected)
+    def _difference(self, actual: Tensors, expected: Tensors) -> str | None:
+        found = (difference(n, actual[n], expected[n], self._use.epsilon) for n in expected)
         return next(filter(None, found), None)
 
 
@@ -152,8 +143,8 @@ def difference(
 ) -> str | None:
     """Say how far two tensors are apart, or return None if rounding explains it.
 
-    An element may be off by a share of its own size, plus that share of a typical element's: a sum
-    that cancels keeps the rounding errors of its terms.
+    The tolerance is relative to each element and also to a typical one, since a sum whose terms
+    cancel keeps their rounding errors.
     """
 
     def bound(values: torch.Tensor) -> torch.Tensor:
@@ -173,6 +164,15 @@ def difference(
     is_nan = math.isnan(found.error)
     how = "some being NaN or never written" if is_nan else f"by up to {found.error:.3g}"
     return f"{found.count} of the {actual.numel()} elements of `{name}` differ, {how}"
+
+
+def is_device_broken() -> bool:
+    """After an error, tell a fault in a kernel from a launch that was only refused."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def _tolerance(dtype: torch.dtype, epsilon: float) -> float:

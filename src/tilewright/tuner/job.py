@@ -1,4 +1,4 @@
-"""Takes one key of one kernel from its first call to its config."""
+"""Chooses the config for one key of one kernel: from the store, by a search, or by the model."""
 
 import contextlib
 import json
@@ -7,83 +7,84 @@ import time
 import warnings
 from collections import Counter
 from dataclasses import asdict, replace
+from typing import Any
 
+import triton
+
+from tilewright import host
+from tilewright.compat.autotuning import custom_do_bench
 from tilewright.errors import UsageError
-from tilewright.targets import Target
-from tilewright.tuner import (
-    constraints,
-    meters,
-    progress,
-    roles,
-    rounds,
-    runtime,
-    session,
-    space,
-    trials,
-)
-from tilewright.tuner.call_site import Site, source_digest
-from tilewright.tuner.harness import Plan
-from tilewright.tuner.meters import Isolated, Local, Meter, Replay, Unavailable
-from tilewright.tuner.model import Model
-from tilewright.tuner.request import Request, digest
-from tilewright.tuner.roles import Roles
-from tilewright.tuner.rounds import Rounds
-from tilewright.tuner.runtime import Shell
-from tilewright.tuner.search import Neighbour, Search
-from tilewright.tuner.store import Finished, Identity, Store
-from tilewright.tuner.survey import Prober
+from tilewright.launch import Launch
+from tilewright.targets import Target, toolchain
+from tilewright.tuner import constraints, context, launching, progress, space, timers, trials
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.harness import ArgumentUse
+from tilewright.tuner.inference import InferredSpace, infer
+from tilewright.tuner.request import TuningRequest, digest
+from tilewright.tuner.sampling import Sampler
+from tilewright.tuner.scheduler import Recorder, Scheduler
+from tilewright.tuner.search import BayesianSearch, Neighbour
+from tilewright.tuner.store import FinishedSearch, TuningId, TuningStore, source_digest
+from tilewright.tuner.timers import WorkerUnavailable
 from tilewright.tuner.trials import Trial
-from tilewright.tuner.tuning import Tuning, plan
+from tilewright.tuner.tuning import Tuning
 
 _CHECKED_CONFIGS = 6
 _NEIGHBOURS = 4
 
 
-class Job:
-    def __init__(self, shell: Shell, request: Request, site: Site, target: Target) -> None:
-        self._shell, self._request, self._site, self._target = shell, request, site, target
-        self._session, self._store, self._prober = session.current(), Store(), Prober(site)
-        named = (name for name in shell.keys if name in site.given)
+class TuningJob:
+    """The work of a first call with a new key. `autotuner` holds Triton's own arguments."""
+
+    def __init__(
+        self, autotuner: Any, request: TuningRequest, site: CallSite, target: Target
+    ) -> None:
+        self._autotuner, self._request, self._site, self._target = autotuner, request, site, target
+        self._context, self._store, self._sampler = context.current(), TuningStore(), Sampler(site)
+        named = (name for name in autotuner.keys if name in site.given)
         self._key = {name: json.loads(space.text(site.given[name])) for name in named}
-        meter = "measure" if request.measure else "do_bench" if shell.benchmarker else "gpu"
+        on_gpu = "do_bench" if custom_do_bench(autotuner) else "gpu"
+        timer = "measure" if request.measure else on_gpu
         types = {name: str(tensor.dtype) for name, tensor in site.tensors.items()}
         grid = {"(grid reads)": request.grid_reads(site)}
-        self._identity = Identity(
+        settings = "".join(f" {name}={value}" for name, value in toolchain.settings())
+        self._identity = TuningId(
             kernel=site.function.__name__,
             source=source_digest(site.function),
             target=f"{target.name} {target.product}",
-            compiler=runtime.compiler_version(),
-            meter=meter + (" with reference" if request.reference else ""),
+            compiler=f"triton {triton.__version__}{settings}",
+            timer=timer + (" with reference" if request.reference else ""),
             key=space.text(types | site.fixed_constants | self._key | grid),
         )
 
     def run(self) -> Tuning:
-        started, is_timed = time.perf_counter(), self._session.has_gpu or self._request.measure
-        with self._session.busy():
-            tuning = None if self._session.again else self._recalled()
-            if tuning is None or self._session.shortlist or not is_timed:
-                tuning = self._searched(tuning) if is_timed else self._untimed(tuning)
+        started, is_timed = time.perf_counter(), self._context.has_gpu or self._request.measure
+        with self._context.busy():
+            tuning = None if self._context.again else self._from_store()
+            if tuning is None or self._context.shortlist or not is_timed:
+                tuning = self._search(tuning) if is_timed else self._rank(tuning)
         if tuning.disagreement and tuning.new_trials:
             warnings.warn(
                 f"{tuning.name} does not give the same outputs with every config, and the "
-                f"majority was believed: {tuning.disagreement}. Give autotune a `reference`",
+                f"majority was trusted: {tuning.disagreement}. Give autotune a `reference`",
                 stacklevel=1,
             )
-        tuning.site, tuning.seconds = self._site.hollow(), time.perf_counter() - started
+        tuning.site, tuning.seconds = self._site.with_meta_tensors(), time.perf_counter() - started
         tuning.builds = {at: replace(each, image=None) for at, each in tuning.builds.items()}
         return tuning
 
-    def _open(self, found: Roles | None = None) -> Tuning:
+    def _enumerate(self, found: InferredSpace | None = None) -> Tuning:
         """Enumerate the space, and apply the user's own constraints."""
         request, site = self._request, self._site
         if found is None:
             asked = not request.configs
-            found = roles.infer(self._prober, self._target, request.axes) if asked else Roles()
-        tuning = Tuning(site, self._key, self._target, found, request.enumerate(site, found.axes))
+            found = infer(self._sampler, self._target, request.axes) if asked else InferredSpace()
+        configs = request.enumerate(site, found.axes)
+        tuning = Tuning(site, self._key, self._target, found, configs, context.build)
         arguments = {**site.defaults, **site.given}
         tuning.exclude(constraints.of_user(tuning.configs, arguments, request.constraints))
         allowed = [tuning.configs[at] for at in tuning.admitted]
-        kept = self._shell.pruned(allowed, site) if allowed else []
+        kept = launching.pruned(self._autotuner, site, allowed) if allowed else []
         if kept is not allowed:
             tuning.keep_only(kept, "prune_configs_by: the user's function dropped it")
         if not tuning.admitted:
@@ -91,20 +92,17 @@ class Job:
         self._allowed = digest([tuning.labels[at] for at in tuning.admitted])
         return tuning
 
-    def _model(self, tuning: Tuning) -> Model:
-        return tuning.survey(self._prober, has_reference=self._request.reference is not None)
-
-    def _recalled(self) -> Tuning | None:
-        """Return a search that some process has finished, without reading any IR."""
+    def _from_store(self) -> Tuning | None:
+        """Return the stored result of a finished search, without reading any IR."""
         if (finished := self._store.finished(self._identity, self._request.digest())) is None:
             return None
         found = finished.findings
-        tuning = self._open(Roles(dict(found["axes"]), found["notes"]))
+        tuning = self._enumerate(InferredSpace(dict(found["axes"]), found["notes"]))
         if finished.allowed != self._allowed:
             return None
         tuning.exclude((at, reason) for reason, some in found["excluded"].items() for at in some)
         self._resume(tuning)
-        tuning.winner, tuning.meter = tuning.places[finished.winner], self._identity.meter
+        tuning.winner, tuning.timer = tuning.indices[finished.winner], self._identity.timer
         return tuning
 
     def _resume(self, tuning: Tuning) -> None:
@@ -112,7 +110,7 @@ class Job:
         usable = {
             label: trial
             for label, trial in stored.items()
-            if label in tuning.places and (trial.camp is None or trial.camp in tuning.places)
+            if label in tuning.indices and (trial.group is None or trial.group in tuning.indices)
         }
         # If nothing worked, the fault may have been in `measure`, the reference or the machine.
         worked = any(trial.status == "ran" for trial in usable.values())
@@ -122,31 +120,32 @@ class Job:
             if worked or trial.status in ("faulted", "hung")
         }
 
-    def _searched(self, recalled: Tuning | None) -> Tuning:
-        if not recalled and not self._request.measure and not self._has_hooks():
-            meters.release()  # The worker starts while the IR is read.
-        tuning = self._open()
-        tuning.meter, model = self._identity.meter, self._model(tuning)
+    def _search(self, stored: Tuning | None) -> Tuning:
+        if not stored and not self._request.measure and not launching.has_hooks(self._autotuner):
+            timers.reset_worker()  # The worker starts while the IR is read.
+        tuning = self._enumerate()
+        tuning.analyze(self._sampler, self._request.reference is not None)
+        tuning.timer = self._identity.timer
         settled: set[str] = set()
-        if not self._session.again:
+        if not self._context.again:
             self._resume(tuning)
             settled = self._store.settled(self._identity) & tuning.trials.keys()
-        search = Search(model, tuning.configs, self._neighbours(tuning))
-        if not recalled or not tuning.timings:
-            self._measure(tuning, model, search, self._request.budget + len(settled))
+        search = BayesianSearch(tuning.model, tuning.configs, self._neighbours(tuning))
+        if not stored or not tuning.timings:
+            self._measure(tuning, search, self._request.budget + len(settled))
         search.refresh()
         tuning.predicted = search.expected(tuning.timings)
-        fastest = sorted(tuning.timings, key=tuning.timings.__getitem__)
-        tuning.shortlist = fastest[: self._session.shortlist]
-        lacking = [at for at in tuning.shortlist if not tuning.is_compiled(at)]
-        builds = {at: tuning.compile(at, "binary") for at in lacking}
+        fastest = tuning.fastest
+        tuning.shortlist = fastest[: self._context.shortlist]
+        known = {at for at, build in tuning.builds.items() if build.registers is not None}
+        builds = {at: tuning.compile(at, "binary") for at in tuning.shortlist if at not in known}
         tuning.builds |= {at: build.result() for at, build in builds.items()}
-        tuning.winner = fastest[0] if fastest else _last_resort(tuning, model)
+        tuning.winner = fastest[0] if fastest else _last_resort(tuning)
         if fastest:
             self._finish(tuning, fastest[0])
         return tuning
 
-    def _measure(self, tuning: Tuning, model: Model, search: Search, budget: int) -> None:
+    def _measure(self, tuning: Tuning, search: BayesianSearch, budget: int) -> None:
         measure = self._request.measure
         with progress.bar(tuning, budget) as advance:
 
@@ -154,85 +153,93 @@ class Job:
                 self._store.record(self._identity, label, trial)
                 advance()
 
-            def conduct(meter: Meter) -> None:
-                with contextlib.closing(meter):
-                    Rounds(tuning, meter, model, record).search(search, budget)
+            def search_with(timer: timers.ConfigTimer) -> None:
+                with contextlib.closing(timer):
+                    Scheduler(tuning, timer, record).search(search, budget)
 
             try:
-                conduct(Replay(tuning, measure) if measure else self._meter(tuning))
-            except Unavailable as why:
-                if self._session.cluster:
+                timer = timers.UserTimer(tuning, measure) if measure else self._gpu_timer(tuning)
+                search_with(timer)
+            except WorkerUnavailable as why:
+                if self._context.cluster:
                     raise UsageError(f"the cluster cannot measure {tuning.name}: {why}") from None
                 warnings.warn(f"{tuning.name} is measured in this process: {why}", stacklevel=1)
-                conduct(self._local(tuning))
+                search_with(self._in_process(tuning))
             if measure and self._request.reference:
                 self._verify(tuning, record)
 
-    def _verify(self, tuning: Tuning, record: rounds.Recorder) -> None:
-        """Hold the fastest configs against the reference, until one passes."""
-        with contextlib.closing(self._local(tuning)) as meter:
-            for at in sorted(tuning.timings, key=tuning.timings.__getitem__):
-                tuning.admit(at, tuning.compile(at, meter.depth).result())
-                (trial,) = meter.trials([at], [], False)
+    def _verify(self, tuning: Tuning, record: Recorder) -> None:
+        """Compare the fastest configs with the reference, until one passes."""
+        with contextlib.closing(self._in_process(tuning)) as timer:
+            for at in tuning.fastest:
+                tuning.compile_all([at], timer.depth)
+                (trial,) = timer.trials([at], [], False)
                 if trial.status == "ran":
                     return
                 tuning.trials[tuning.labels[at]] = trial
                 record(tuning.labels[at], trial)
 
-    def _untimed(self, recalled: Tuning | None) -> Tuning:
+    def _rank(self, stored: Tuning | None) -> Tuning:
         """With no GPU, rank by the model. Under a check, the first few configs are run."""
-        tuning = self._open()
-        model = self._model(tuning)
-        if count := self._session.shortlist:
+        tuning, session = self._enumerate(), host.emulation()
+        tuning.analyze(self._sampler, self._request.reference is not None)
+        checks_all = session and session.all_configs
+        if count := self._context.shortlist:
             # Spills are known only after the compile, so some more are compiled than are listed.
-            picks = list(rounds.best_fitting(tuning, model, count + count // 2, "binary", int))
-            picks = tuning.shortlist = rounds.ranked(tuning, model, picks)[:count]
+            picks = tuning.best_fitting(count + count // 2, "binary", int)
+            picks = tuning.shortlist = tuning.ranked(picks)[:count]
         else:
             count = len(self._request.configs) if not self._request.axes else 0
-            count = (count or _CHECKED_CONFIGS) if runtime.checks_all_configs() else 1
+            count = (count or _CHECKED_CONFIGS) if checks_all else 1
             constants = [space.text(config.kwargs) for config in tuning.configs]
-            picks = list(rounds.best_fitting(tuning, model, count, "memory", constants.__getitem__))
-        if recalled and recalled.winner is not None:  # It is what a GPU would run.
-            stored = tuning.places.get(recalled.labels[recalled.winner])
-            picks = picks if stored is None else list(dict.fromkeys([stored, *picks]))
-        if len(picks) > 1 and not self._session.shortlist and runtime.checks_all_configs():
-            with contextlib.closing(self._local(tuning)) as meter:
-                course = Rounds(tuning, meter, model, lambda label, trial: None)
+            picks = tuning.best_fitting(count, "memory", constants.__getitem__)
+        if stored and stored.winner is not None:  # It is what a GPU would run.
+            winner = tuning.indices.get(stored.labels[stored.winner])
+            picks = picks if winner is None else list(dict.fromkeys([winner, *picks]))
+        if len(picks) > 1 and not self._context.shortlist and checks_all:
+            with contextlib.closing(self._in_process(tuning)) as timer:
+                scheduler = Scheduler(tuning, timer, lambda label, trial: None)
                 for at in picks:
-                    course.attempt([at], timed=False)
-            picks = [at for at in picks if tuning.labels[at] in trials.believed(tuning.trials)]
-        tuning.winner = picks[0] if picks else _last_resort(tuning, model)
+                    scheduler.attempt([at], timed=False)
+            picks = [at for at in picks if tuning.labels[at] in trials.trusted(tuning.trials)]
+        tuning.winner = picks[0] if picks else _last_resort(tuning)
         return tuning
 
-    def _has_hooks(self) -> bool:
-        shell = self._shell
-        return bool(
-            shell.user_defined_pre_hook or shell.user_defined_post_hook or shell.benchmarker
+    def _gpu_timer(self, tuning: Tuning) -> timers.ConfigTimer:
+        """Use a worker, unless there are hooks or raw addresses, which cannot be sent to it."""
+        has_hooks = launching.has_hooks(self._autotuner) or self._site.hooks_write
+        launches = (sample.launch for sample in self._sampler.samples)
+        if not has_hooks and all(map(_stays_in_arguments, launches)):
+            return timers.WorkerTimer(tuning, self._argument_use())
+        if self._context.cluster:
+            raise WorkerUnavailable("it has hooks that write, a `do_bench`, or a table of pointers")
+        return self._in_process(tuning)
+
+    def _in_process(self, tuning: Tuning) -> timers.InProcessTimer:
+        return timers.InProcessTimer(tuning, self._autotuner, self._argument_use())
+
+    def _argument_use(self) -> ArgumentUse:
+        names, samples = self._site.tensors.keys(), self._sampler.samples
+        reads = set(self._autotuner.restore_value) & names
+        writes = set(reads)
+        for launch in (each.launch for each in samples):
+            reads.update(each.name for each in launch.tensors if each.storage in launch.may_read)
+            writes.update(tensor.name for tensor in launch.outputs)
+        return ArgumentUse(
+            writes=sorted(writes),
+            reads=sorted(reads),
+            zeroed=sorted(set(self._autotuner.reset_to_zero) & names),
+            epsilon=max(each.work.epsilon for each in samples),
+            expected=self._request.expected(self._site, sorted(writes)),
         )
-
-    def _meter(self, tuning: Tuning) -> Meter:
-        """Python's closures and a table's raw addresses mean nothing in another process."""
-        is_closed = all(probe.reading.is_closed for probe in self._prober.probes)
-        if is_closed and not self._has_hooks() and not self._site.hooks_write:
-            return Isolated(tuning, *self._outputs())
-        if self._session.cluster:
-            raise Unavailable("it has hooks that write, a `do_bench`, or a table of pointers")
-        return self._local(tuning)
-
-    def _local(self, tuning: Tuning) -> Local:
-        return Local(tuning, self._shell, *self._outputs())
-
-    def _outputs(self) -> tuple[Plan, meters.Expected]:
-        made = plan(self._prober, self._shell.reset_to_zero, self._shell.restore_value)
-        return made, self._request.expected(self._site, made)
 
     def _neighbours(self, tuning: Tuning) -> list[Neighbour]:
         found = []
         for key, tried in self._store.neighbours(self._identity).items():
             ratios = {
-                tuning.places[label]: trial.seconds / trial.predicted
-                for label, trial in trials.believed(tried).items()
-                if trial.seconds and trial.predicted and label in tuning.places
+                tuning.indices[label]: trial.seconds / trial.predicted
+                for label, trial in trials.trusted(tried).items()
+                if trial.seconds and trial.predicted and label in tuning.indices
             }
             found += [Neighbour(_distance(key, self._identity.key), ratios)] if ratios else []
         return sorted(found, key=lambda each: each.distance)[:_NEIGHBOURS]
@@ -241,9 +248,16 @@ class Job:
         excluded: dict[str, list[int]] = {}
         for at, reason in tuning.excluded.items():
             excluded.setdefault(reason, []).append(at)
-        findings = asdict(tuning.roles) | {"excluded": excluded, "tried": list(tuning.trials)}
-        finished = Finished(winner=tuning.labels[winner], allowed=self._allowed, findings=findings)
+        findings = asdict(tuning.inferred) | {"excluded": excluded, "tried": list(tuning.trials)}
+        finished = FinishedSearch(tuning.labels[winner], self._allowed, findings)
         self._store.finish(self._identity, self._request.digest(), finished)
+
+
+def _stays_in_arguments(launch: Launch) -> bool:
+    """Whether a kernel reaches memory only through its tensor arguments."""
+    reads, writes = launch.kernel.effects.reads, launch.kernel.effects.writes
+    raw = (isinstance(launch.arguments[at], int) for at in reads.parameters | writes.parameters)
+    return not (reads.other_memory or writes.other_memory or any(raw))
 
 
 def _distance(one: str, other: str) -> float:
@@ -256,15 +270,15 @@ def _distance(one: str, other: str) -> float:
     )
 
 
-def _last_resort(tuning: Tuning, model: Model) -> int:
+def _last_resort(tuning: Tuning) -> int:
     """If no config compiles, launch one, so that Triton or the checker says what is wrong."""
     if tuning.trials:
-        fates = {at: tuning.fate(at) for at in map(tuning.places.__getitem__, tuning.trials)}
-        raise UsageError(f"no config of {tuning.name} works: {_reasons(fates)}")
+        outcomes = {at: tuning.outcome(at) for at in map(tuning.indices.__getitem__, tuning.trials)}
+        raise UsageError(f"no config of {tuning.name} works: {_reasons(outcomes)}")
     if not tuning.builds:
         raise UsageError(f"{tuning.name} has no config left: {_reasons(tuning.excluded)}")
-    return rounds.ranked(tuning, model, list(tuning.builds))[0]
+    return tuning.ranked(list(tuning.builds))[0]
 
 
-def _reasons(fates: dict[int, str]) -> str:
-    return "; ".join(f"{why} ({count})" for why, count in Counter(fates.values()).most_common(3))
+def _reasons(outcomes: dict[int, str]) -> str:
+    return "; ".join(f"{why} ({count})" for why, count in Counter(outcomes.values()).most_common(3))

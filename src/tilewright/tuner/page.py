@@ -16,8 +16,8 @@ _SLOWEST_SHADE = 4.0
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
-    """`style` is a class of the page's, and `shade` runs from 1 for the fastest down to 0."""
+class Point:
+    """A config in a plot. `style` is a CSS class, and `shade` falls from 1 for the fastest to 0."""
 
     x: float
     y: float
@@ -27,22 +27,22 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
-class Map:
+class SpacePlot:
     """The space as a grid: half of the settings run across, and the others down."""
 
     across: list[str]
     down: list[str]
-    cells: list[Mark]
+    cells: list[Point]
     width: float
     height: float
     hidden: int
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
-    """Each trial's time in the order that they were made, and the best so far."""
+class SearchPlot:
+    """The trials' times in the order of the search, and the best so far."""
 
-    dots: list[Mark]
+    dots: list[Point]
     best: list[tuple[float, float]]
     ticks: list[tuple[float, str]]
 
@@ -50,11 +50,16 @@ class Course:
 def render(tunings: Sequence[Tuning]) -> str:
     environment = templates(__package__)
     return environment.get_template("page.html").render(
-        tunings=tunings, tables=tables, map=_map, course=_course, cell=_CELL, size=(WIDTH, HEIGHT)
+        tunings=tunings,
+        tables=tables,
+        plot_space=_plot_space,
+        plot_search=_plot_search,
+        cell=_CELL,
+        size=(WIDTH, HEIGHT),
     )
 
 
-def _map(tuning: Tuning) -> Map:
+def _plot_space(tuning: Tuning) -> SpacePlot:
     assert tuning.predicted is not None
     timings, predicted = tuning.timings, tuning.predicted
     order = sorted(
@@ -74,13 +79,13 @@ def _map(tuning: Tuning) -> Map:
     for at in shown:
         slowness = math.log(timings.get(at, predicted[at]) / best, _SLOWEST_SHADE)
         shade = min(max(1 - slowness, 0.08), 1.0)
-        cells.append(Mark(xs[at], ys[at], _style(tuning, at), _title(tuning, at), shade))
+        cells.append(Point(xs[at], ys[at], _style(tuning, at), _title(tuning, at), shade))
     width, height = (max(each.values()) + _CELL for each in (xs, ys))
-    return Map(across, down, cells, width, height, len(order) - len(shown))
+    return SpacePlot(across, down, cells, width, height, len(order) - len(shown))
 
 
 def _offsets(settings: dict[int, dict[str, object]], names: list[str]) -> dict[int, float]:
-    """Give each combination of values a place, with a gap wherever the first one changes."""
+    """Give each combination of values an offset, with a gap wherever the first one changes."""
 
     def rank(value: object) -> tuple[float, str]:
         return (value, "") if isinstance(value, int | float) else (0, str(value))
@@ -89,11 +94,11 @@ def _offsets(settings: dict[int, dict[str, object]], names: list[str]) -> dict[i
     distinct = sorted(set(keys.values()))
     groups = {key: at for at, key in enumerate(dict.fromkeys(key[:1] for key in distinct))}
     gap = _CELL / 2 * (len(names) > 1)
-    places = {key: _CELL * at + gap * groups[key[:1]] for at, key in enumerate(distinct)}
-    return {at: places[key] for at, key in keys.items()}
+    offsets = {key: _CELL * at + gap * groups[key[:1]] for at, key in enumerate(distinct)}
+    return {at: offsets[key] for at, key in keys.items()}
 
 
-def _course(tuning: Tuning) -> Course | None:
+def _plot_search(tuning: Tuning) -> SearchPlot | None:
     times = [trial.seconds for trial in tuning.trials.values() if trial.seconds]
     if not times:
         return None
@@ -105,15 +110,15 @@ def _course(tuning: Tuning) -> Course | None:
     dots, best = [], math.inf
     line: list[tuple[float, float]] = []
     for order, (label, trial) in enumerate(tuning.trials.items()):
-        at, x = tuning.places[label], WIDTH * (order + 0.5) / len(tuning.trials)
+        at, x = tuning.indices[label], WIDTH * (order + 0.5) / len(tuning.trials)
         y = height(trial.seconds) if trial.seconds else 0
-        dots.append(Mark(x, y, _style(tuning, at), _title(tuning, at)))
+        dots.append(Point(x, y, _style(tuning, at), _title(tuning, at)))
         if timings.get(at, math.inf) < best:
             line += [(x, height(best))] if line else []
             line.append((x, height(best := timings[at])))
     line += [(WIDTH, height(best))] if line else []
     steps = {min(times) * (max(times) / min(times)) ** (step / 3) for step in range(4)}
-    return Course(dots, line, [(height(each), duration(each)) for each in steps])
+    return SearchPlot(dots, line, [(height(each), duration(each)) for each in steps])
 
 
 def _style(tuning: Tuning, at: int) -> str:
@@ -127,4 +132,4 @@ def _style(tuning: Tuning, at: int) -> str:
 
 
 def _title(tuning: Tuning, at: int) -> str:
-    return f"{tuning.describe(at)}\n{tuning.fate(at)}"
+    return f"{tuning.describe(at)}\n{tuning.outcome(at)}"

@@ -9,7 +9,7 @@ from tilewright.tuner.tuning import Tuning, duration
 @contextlib.contextmanager
 def bar(tuning: Tuning, budget: int) -> Iterator[Callable[[], None]]:
     """Give a function to call after each trial."""
-    from rich import progress
+    from rich import progress  # Imported late: a stored tuning needs no bar.
     from rich.console import Console
 
     console = Console(stderr=True)

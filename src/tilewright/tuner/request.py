@@ -1,4 +1,4 @@
-"""What a user asks of `autotune`, beyond what Triton's own takes."""
+"""The arguments of `tilewright.autotune` that `triton.autotune` does not take."""
 
 import hashlib
 import inspect
@@ -12,9 +12,8 @@ import triton
 
 from tilewright.errors import UsageError
 from tilewright.tuner import space
-from tilewright.tuner.call_site import Site
+from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.constraints import Constraint
-from tilewright.tuner.harness import Plan
 from tilewright.tuner.space import Axes, Config
 from tilewright.tuner.trials import OPTIONS
 
@@ -22,7 +21,9 @@ _ANY_SIZE = 64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class TuningRequest:
+    """The configs to choose from, and how to check and measure them."""
+
     configs: Sequence[Config]
     axes: Axes
     constraints: Mapping[str, Constraint]
@@ -43,10 +44,10 @@ class Request:
             raise ValueError(f"budget must be a positive integer, but it is {self.budget!r}")
 
     def digest(self) -> str:
-        """Tells apart the searches that may be made under one key."""
+        """Return what tells this search from the others under the same key."""
         return digest([list(map(space.label, self.configs)), self.axes, self.budget])
 
-    def enumerate(self, site: Site, inferred: Axes) -> list[Config]:
+    def enumerate(self, site: CallSite, inferred: Axes) -> list[Config]:
         set_by_caller = dict.fromkeys(site.given.keys() & set(OPTIONS))
         templates = self.configs or [space.changed(triton.Config({}), set_by_caller)]
         tuned = {*self.axes, *(name for config in self.configs for name in config.all_kwargs())}
@@ -57,7 +58,7 @@ class Request:
             )
         return space.product(templates, {**inferred, **self.axes})
 
-    def grid_reads(self, site: Site) -> list[str]:
+    def grid_reads(self, site: CallSite) -> list[str]:
         """Return the tunable constants that the grid looks at, without reading any IR."""
         template = self.configs[0] if self.configs else triton.Config({})
         unset = (name for name in site.open_constants if name not in template.kwargs)
@@ -65,24 +66,24 @@ class Request:
         values |= {name: each[0] for name, each in self.axes.items()}
         try:
             return sorted(site.grid_reads(space.changed(template, values)) & {*site.open_constants})
-        except Exception:  # The user's callable is reported later, for the configs that it fails.
+        except Exception:  # This is reported later, for each config that the callable fails on.
             return []
 
-    def expected(self, site: Site, plan: Plan) -> dict[str, torch.Tensor] | None:
+    def expected(self, site: CallSite, writes: Sequence[str]) -> dict[str, torch.Tensor] | None:
         """Return the outputs of the user's reference, by name."""
         if self.reference is None:
             return None
         answer, tensors = self.reference(dict(site.given)), site.tensors
-        if isinstance(answer, torch.Tensor) and len(plan.writes) == 1:
-            answer = {plan.writes[0]: answer}
-        written = ", ".join(plan.writes) or "none"
+        if isinstance(answer, torch.Tensor) and len(writes) == 1:
+            answer = {writes[0]: answer}
+        written = ", ".join(writes) or "none"
         if not isinstance(answer, Mapping):
             raise UsageError(
                 f"reference must return a dict of tensors by argument name (the kernel writes "
                 f"{written}), but it returned a {type(answer).__name__}"
             )
         for name, value in answer.items():
-            if name not in plan.writes:
+            if name not in writes:
                 raise UsageError(f"reference returned {name!r}, but the kernel writes {written}")
             if not isinstance(value, torch.Tensor) or value.shape != tensors[name].shape:
                 found = tuple(value.shape) if hasattr(value, "shape") else type(value).__name__

@@ -1,4 +1,7 @@
-"""Chooses what to measure next: a Gaussian process learns where the cost model is wrong."""
+"""Chooses what to measure next by Bayesian optimization.
+
+A Gaussian process models the error of the cost model, in natural logarithms of time.
+"""
 
 import contextlib
 import math
@@ -10,50 +13,44 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from tilewright.tuner import space
-from tilewright.tuner.model import Model
+from tilewright.tuner.cost_model import CostModel
+from tilewright.tuner.sampling import Column
 from tilewright.tuner.space import Config
-from tilewright.tuner.survey import Column
 
 Matrix = NDArray[np.float64]
-Places = NDArray[np.int64]
+Indices = NDArray[np.int64]
 
-_NOISE = 0.01
+# Standard deviations of the cost model's errors:
+_WEIGHT_ERROR = 0.4  # in each of its weights,
+_TREND_ERROR = 0.02  # linear in the settings,
+_SINGLE_ERROR = 0.05  # smooth along one setting,
+_JOINT_ERROR = 0.12  # smooth along all at once,
+_OWN_ERROR = 0.03  # and each config's own.
+_NOISE, _SLOW_NOISE = 0.01, 0.1
+# Length scales, in doublings.
+_SETTING_SCALE, _KEY_SCALE = 1.5, 4.0
+_EXPLORATION = 1.7  # The lower confidence bound is this many deviations below the mean.
 _THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True, slots=True)
-class _View:
-    """How many times worse than usual the model is, and whether it is of any use at all.
+class _Hypothesis:
+    """A hypothesis on the cost model: how much worse than usual it is, and if it is of any use.
 
-    The measurements choose a view, and must overcome its `oddness` (a negative log probability).
+    The one that best explains the measurements is used. `penalty` is its negative log prior.
     """
 
-    doubt: float
-    trusts: bool
-    oddness: float
+    scale: float
+    uses_model: bool
+    penalty: float
 
 
-_VIEWS = (_View(1, True, 0), _View(3, True, 1), _View(9, True, 2), _View(4, False, 3))
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Beliefs:
-    """How the model errs, in natural logarithms of time. `reach` counts doublings of a setting."""
-
-    weights: float = 0.4
-    trend: float = 0.02
-    joint: float = 0.12
-    single: float = 0.05
-    own: float = 0.03
-    reach: float = 1.5
-    slow: float = 0.1
-    boldness: float = 1.7
-    kinship: float = 4.0
+_HYPOTHESES = [_Hypothesis(3**n, True, n) for n in range(3)] + [_Hypothesis(4, False, 3)]
 
 
 @dataclass(frozen=True, slots=True)
 class Neighbour:
-    """Another key, `distance` doublings away, with each config's time over the model's."""
+    """Another key, `distance` doublings away, with each config's measured over predicted time."""
 
     distance: float
     ratios: Mapping[int, float]
@@ -66,41 +63,38 @@ def _on_one_thread() -> Iterator[None]:
         yield
 
 
-class Search:
+class BayesianSearch:
+    """The posterior over the configs' times, given measurements under this key and others."""
+
     def __init__(
-        self,
-        model: Model,
-        configs: Sequence[Config],
-        neighbours: Sequence[Neighbour] = (),
-        beliefs: Beliefs | None = None,
+        self, model: CostModel, configs: Sequence[Config], neighbours: Sequence[Neighbour] = ()
     ) -> None:
         self._model, self._neighbours = model, neighbours
-        self._beliefs = beliefs or Beliefs()
-        self._places = _coordinates(configs)
+        self._points = _coordinates(configs)
         self.refresh()
 
     def refresh(self) -> None:
-        """Read the model again, once it has learnt from the compiler."""
+        """Read the model again, after it has learnt from the compiler."""
         self.prior = self._model.seconds()
-        self._standing = np.log(self.prior / self.prior.min())
-        self._handicaps = np.log(self._model.handicaps())
-        slopes = [self._model.sensitivities(), self._standing[:, None] / 4]
-        self._slopes = np.hstack(slopes) * self._beliefs.weights
+        self._log_slowdown = np.log(self.prior / self.prior.min())
+        self._penalties = np.log(self._model.penalties())
+        slopes = [self._model.sensitivities(), self._log_slowdown[:, None] / 4]
+        self._slopes = np.hstack(slopes) * _WEIGHT_ERROR
 
     @_on_one_thread()
     def propose(self, seconds: Mapping[int, float], among: Sequence[int], count: int) -> list[int]:
-        """Return the configs with the most to gain, each as if those before it were measured."""
+        """Return the most promising configs, each chosen as if those before it were measured."""
         candidates = np.array(among, int)
-        view, mean, explained = self._posterior(seconds, candidates)
-        mean += self._handicaps[candidates]
-        variance = 1 + self._variance(candidates, view) - (explained**2).sum(axis=0)
+        belief, mean, explained = self._posterior(seconds, candidates)
+        mean += self._penalties[candidates]
+        variance = 1 + self._variance(candidates, belief) - (explained**2).sum(axis=0)
         chosen: list[int] = []
         for _ in range(min(count, len(candidates))):
-            # With nothing measured, the unknown level of all times would pass for promise.
-            boldness = self._beliefs.boldness if seconds or chosen else 0.0
-            at = int(np.argmin(mean - boldness * np.sqrt(np.maximum(variance, 0))))
+            # Before any measurement, the variance is mostly a common offset, so it is ignored.
+            exploration = _EXPLORATION if seconds or chosen else 0.0
+            at = int(np.argmin(mean - exploration * np.sqrt(np.maximum(variance, 0))))
             chosen.append(int(candidates[at]))
-            shared = 1 + self._covariance(candidates[[at]], candidates, view)[0]
+            shared = 1 + self._covariance(candidates[[at]], candidates, belief)[0]
             shared = (shared - explained[:, at] @ explained) / math.sqrt(max(variance[at], 1e-6))
             explained = np.vstack([explained, shared])
             variance, mean[at] = variance - shared**2, np.inf
@@ -113,65 +107,69 @@ class Search:
         return likely
 
     def _posterior(
-        self, seconds: Mapping[int, float], candidates: Places
-    ) -> tuple[_View, Column, Matrix]:
-        """Return the likeliest view, the mean, and a factor of the explained covariance."""
+        self, seconds: Mapping[int, float], candidates: Indices
+    ) -> tuple[_Hypothesis, Column, Matrix]:
+        """Return the likeliest hypothesis, the mean, and a factor of the explained covariance."""
         own = Neighbour(0.0, {at: each / self.prior[at] for at, each in seconds.items()})
-        groups, beliefs = [own, *self._neighbours], self._beliefs
+        groups = [own, *self._neighbours]
         seen = np.array([at for group in groups for at in group.ratios], int)
         prior = np.log(self.prior[candidates])
         if not len(seen):
-            return _VIEWS[0], prior, np.zeros((0, len(candidates)))
+            return _HYPOTHESES[0], prior, np.zeros((0, len(candidates)))
         group_of = np.repeat(np.arange(len(groups)), [len(each.ratios) for each in groups])
         logs = [np.log(list(each.ratios.values())) for each in groups]
-        levels = [float(np.median(each)) if len(each) else 0.0 for each in logs]
-        errors = np.concatenate([each - level for each, level in zip(logs, levels, strict=True)])
-        kinships = (0.9 * math.exp(-each.distance / beliefs.kinship) for each in self._neighbours)
-        likeness = np.array([1.0, *kinships])[group_of]
+        offsets = [float(np.median(each)) if len(each) else 0.0 for each in logs]
+        errors = np.concatenate([each - offset for each, offset in zip(logs, offsets, strict=True)])
+        similarities = (0.9 * math.exp(-each.distance / _KEY_SCALE) for each in self._neighbours)
+        similarity = np.array([1.0, *similarities])[group_of]
         # A slow config says little about the fast ones.
         slowness = np.abs(errors)
         if seconds:
             slowness[: len(seconds)] = np.log(np.array([*seconds.values()]) / min(seconds.values()))
-        same = group_of[:, None] == group_of  # Each group's times have a level of their own.
-        rest = same + np.diag(_NOISE**2 + (beliefs.slow * slowness) ** 2)
-        related = np.where(same, 1, np.outer(likeness, likeness))
+        same = group_of[:, None] == group_of  # Each key's times have their own offset.
+        rest = same + np.diag(_NOISE**2 + (_SLOW_NOISE * slowness) ** 2)
+        related = np.where(same, 1, np.outer(similarity, similarity))
         factors = {
-            view: np.linalg.cholesky(self._covariance(seen, seen, view) * related + rest)
-            for view in _VIEWS
+            belief: np.linalg.cholesky(self._covariance(seen, seen, belief) * related + rest)
+            for belief in _HYPOTHESES
         }
-        misses = {view: errors + (not view.trusts) * self._standing[seen] for view in _VIEWS}
-        view = min(_VIEWS, key=lambda each: _surprise(factors[each], misses[each]) + each.oddness)
-        cross = self._covariance(seen, candidates, view) * likeness[:, None]
-        explained = np.linalg.solve(factors[view], cross + (group_of == 0)[:, None])
-        learnt = np.linalg.solve(factors[view], misses[view]) @ explained
-        prior -= (not view.trusts) * self._standing[candidates]
-        return view, prior + levels[0] + learnt, explained
+        residuals = {
+            belief: errors + (not belief.uses_model) * self._log_slowdown[seen]
+            for belief in _HYPOTHESES
+        }
+        belief = min(
+            _HYPOTHESES,
+            key=lambda each: _log_loss(factors[each], residuals[each]) + each.penalty,
+        )
+        cross = self._covariance(seen, candidates, belief) * similarity[:, None]
+        explained = np.linalg.solve(factors[belief], cross + (group_of == 0)[:, None])
+        learnt = np.linalg.solve(factors[belief], residuals[belief]) @ explained
+        prior -= (not belief.uses_model) * self._log_slowdown[candidates]
+        return belief, prior + offsets[0] + learnt, explained
 
-    def _covariance(self, rows: Places, columns: Places, view: _View) -> Matrix:
-        """The model may be off in its weights, in its view of each setting, and of all at once."""
-        beliefs = self._beliefs
-        missed = beliefs.trend**2 * self._places[rows] @ self._places[columns].T
-        squares = np.zeros_like(missed)
-        for axis in self._places.T:
-            apart = ((axis[rows, None] - axis[columns]) / beliefs.reach) ** 2
-            missed += beliefs.single**2 * np.exp(-apart)
+    def _covariance(self, rows: Indices, columns: Indices, belief: _Hypothesis) -> Matrix:
+        """Sum the errors in the model's weights, along each setting, and jointly in all of them."""
+        smooth = _TREND_ERROR**2 * self._points[rows] @ self._points[columns].T
+        squares = np.zeros_like(smooth)
+        for axis in self._points.T:
+            apart = ((axis[rows, None] - axis[columns]) / _SETTING_SCALE) ** 2
+            smooth += _SINGLE_ERROR**2 * np.exp(-apart)
             squares += apart
-        missed += beliefs.joint**2 * np.exp(-np.sqrt(squares)) / view.doubt
-        refitted = view.trusts * self._slopes[rows] @ self._slopes[columns].T
-        own = beliefs.own**2 * (rows[:, None] == columns)
-        total: Matrix = refitted + view.doubt**2 * missed + own
+        smooth += _JOINT_ERROR**2 * np.exp(-np.sqrt(squares)) / belief.scale
+        refitted = belief.uses_model * self._slopes[rows] @ self._slopes[columns].T
+        own = _OWN_ERROR**2 * (rows[:, None] == columns)
+        total: Matrix = refitted + belief.scale**2 * smooth + own
         return total
 
-    def _variance(self, candidates: Places, view: _View) -> Column:
-        beliefs = self._beliefs
-        missed = beliefs.trend**2 * (self._places[candidates] ** 2).sum(axis=1)
-        missed += beliefs.single**2 * self._places.shape[1] + beliefs.joint**2 / view.doubt
-        refitted = view.trusts * (self._slopes[candidates] ** 2).sum(axis=1)
-        variance: Column = refitted + view.doubt**2 * missed + beliefs.own**2
+    def _variance(self, candidates: Indices, belief: _Hypothesis) -> Column:
+        smooth = _TREND_ERROR**2 * (self._points[candidates] ** 2).sum(axis=1)
+        smooth += _SINGLE_ERROR**2 * self._points.shape[1] + _JOINT_ERROR**2 / belief.scale
+        refitted = belief.uses_model * (self._slopes[candidates] ** 2).sum(axis=1)
+        variance: Column = refitted + belief.scale**2 * smooth + _OWN_ERROR**2
         return variance
 
 
-def _surprise(factor: Matrix, errors: Column) -> float:
+def _log_loss(factor: Matrix, errors: Column) -> float:
     """Return the errors' negative log likelihood, given their covariance's Cholesky factor."""
     return float((np.linalg.solve(factor, errors) ** 2).sum() / 2 + np.log(factor.diagonal()).sum())
 

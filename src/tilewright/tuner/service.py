@@ -1,61 +1,58 @@
 """The measuring worker: it holds a copy of one call's arguments, and runs compiled configs on it.
 
-A fault poisons a CUDA context for good. Here it ends only this process, which the pool replaces.
+A fault makes a CUDA context unusable. Here that ends only this process, which the pool replaces.
 """
 
-import base64
 import copy
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton
 
-from tilewright.finding import ProgramId
-from tilewright.host.device.memory import unwatched
+from tilewright.compat import arguments
+from tilewright.compat.tensors import unwatched
 from tilewright.perf.timer import Hang
-from tilewright.targets.builds import Build
-from tilewright.targets.compiler.unpacking import unpacked
-from tilewright.targets.serialized import SerializedKernel
-from tilewright.tuner.call_site import is_descriptor, tensors
-from tilewright.tuner.harness import Harness, Plan, Run
-from tilewright.tuner.runtime import precompiled
+from tilewright.targets import Build, SerializedKernel
+from tilewright.targets.deserialization import deserialized
+from tilewright.tuner import space
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.harness import ArgumentUse, BenchmarkHarness, Run, is_device_broken
+from tilewright.tuner.launching import precompiled
 
 Json = dict[str, Any]
 _GEOMETRY = ("shape", "strides", "block_shape")
 
 
-class Fault(Exception):
-    """A config has spoilt this process."""
+class DeviceFault(Exception):
+    """A config has left this process's GPU context unusable."""
 
 
-def save_inputs(
-    path: Path, given: Mapping[str, Any], plan: Plan, expected: Mapping[str, Any] | None
-) -> None:
+def save_inputs(path: Path, site: CallSite, use: ArgumentUse) -> None:
     """Write a call's run-time arguments. Views keep their offsets and the storage they share."""
+    names = set(site.function.arg_names) - site.fixed_constants.keys()
     with unwatched():
-        torch.save((dict(given), plan, expected), path)
+        torch.save(({name: each for name, each in site.given.items() if name in names}, use), path)
 
 
-def job(
-    label: str, parcel: SerializedKernel, build: Build, named: Mapping[str, Any], grid: ProgramId
-) -> Json:
-    """Describe one config's launch, given the arguments that the jit function would get."""
+def encode(site: CallSite, config: space.Config, build: Build) -> Json:
+    """Return what a worker needs to launch a config, beyond the saved inputs."""
+    named = site.arguments(config)
     return {
-        "label": label,
-        "parcel": [base64.b64encode(part).decode() for part in (parcel.items, parcel.call)],
+        "label": space.label(config),
+        "kernel": site.serialize(named).to_json(),
         "image": build.image,
         "metadata": build.metadata,
-        "grid": grid,
+        "grid": site.grid(named),
         "numbers": {name: each for name, each in named.items() if isinstance(each, int | float)},
         "descriptors": {
             name: {part: list(map(int, getattr(each, part))) for part in _GEOMETRY}
             for name, each in named.items()
-            if is_descriptor(each)
+            if arguments.is_descriptor(each)
         },
     }
 
@@ -64,69 +61,56 @@ def start(setup: Json) -> Callable[[Json], Json]:
     warnings.simplefilter("ignore")
     torch.cuda.set_device(setup["device"])
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
-    return _Session().answer
+    return _MeasuringWorker().answer
 
 
-class _Session:
+class _MeasuringWorker:
     def __init__(self) -> None:
         self._inputs: str | None = None
         self._given: dict[str, Any] = {}
-        self._rig: Harness | None = None
+        self._harness: BenchmarkHarness | None = None
 
     def answer(self, request: Json) -> Json:
-        """Load `inputs` unless they are loaded, and try `job` if there is one.
-
-        With no `inputs`, give the memory back.
-        """
+        """Load `inputs` (None frees the memory), and return the `Trial` of `config`, if any."""
         if request["inputs"] != self._inputs:
             self._load(request)
-        if self._rig is None or "job" not in request:
+        if self._harness is None or (config := request.get("config")) is None:
             return {"product": torch.cuda.get_device_name()}
-        label = request["job"]["label"]
+        others = {each["label"]: functools.partial(self._run, each) for each in request["against"]}
+        timer = self._harness.cold_time if request["timed"] else None
         try:
-            run = self._launcher(request["job"])
-            witnesses = [(each["label"], self._lazy(each)) for each in request["witnesses"]]
-            result = self._rig.trial(
-                label, run, witnesses, self._rig.cold_time if request["timed"] else None
-            )
+            trial = self._harness.trial(config["label"], self._launcher(config), others, timer)
         except (Hang, torch.OutOfMemoryError):
             raise
         except Exception as error:
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError:
-                raise Fault(reason) from error
-            return {"refusal": reason}
-        if result.difference and result.agrees_with is None:
-            self._inputs = None  # A wrong config may have written anywhere.
-        return dataclasses.asdict(result)
+            if is_device_broken():
+                raise DeviceFault(reason) from error
+            return {"status": "failed", "detail": reason}
+        if trial.detail:
+            self._inputs = None  # A config with other outputs may have written anywhere.
+        return dataclasses.asdict(trial)
 
     def _load(self, request: Json) -> None:
-        self._inputs, self._given, self._rig = None, {}, None
+        self._inputs, self._given, self._harness = None, {}, None
         torch.cuda.empty_cache()
-        if request["inputs"] is None:
-            return
-        self._given, plan, expected = torch.load(request["inputs"], "cuda", weights_only=False)
-        found = dict(pair for item in self._given.items() for pair in tensors(*item))
-        self._rig = Harness(found, plan, expected, request["patience"])
-        self._inputs = request["inputs"]
+        if request["inputs"] is not None:
+            self._given, use = torch.load(request["inputs"], "cuda", weights_only=False)
+            tensors = arguments.tensors(self._given)
+            self._harness = BenchmarkHarness(tensors, use, request["timeout"])
+            self._inputs = request["inputs"]
 
-    def _lazy(self, job: Json) -> Run:
-        return lambda: self._launcher(job)()
+    def _run(self, config: Json) -> None:
+        self._launcher(config)()
 
-    def _launcher(self, job: Json) -> Run:
-        with unpacked(SerializedKernel(*map(base64.b64decode, job["parcel"]))) as (
-            kernel,
-            _,
-            named,
-        ):
-            named |= self._given | job["numbers"]
-            for name, geometry in job["descriptors"].items():
+    def _launcher(self, config: Json) -> Run:
+        with deserialized(SerializedKernel.from_json(config["kernel"])) as (kernel, _, named):
+            named |= self._given | config["numbers"]
+            for name, geometry in config["descriptors"].items():
                 named[name] = copy.copy(named[name])
                 vars(named[name]).update(geometry)
-            with precompiled(kernel, job["image"], job["metadata"]):
-                compiled = kernel.run(grid=job["grid"], warmup=True, **named)
+            with precompiled(kernel, config["image"], config["metadata"]):
+                compiled = kernel.run(grid=config["grid"], warmup=True, **named)
         bound = kernel.signature.bind(**{n: named[n] for n in kernel.arg_names if n in named})
         bound.apply_defaults()
-        return functools.partial(compiled[tuple(job["grid"])], *bound.arguments.values())
+        return functools.partial(compiled[tuple(config["grid"])], *bound.arguments.values())

@@ -1,4 +1,4 @@
-"""The configs that a kernel may take, and their names."""
+"""Spaces of configs, and the labels that identify configs."""
 
 import itertools
 import json

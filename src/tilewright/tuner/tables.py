@@ -37,14 +37,14 @@ def shortlist(tuning: Tuning) -> list[list[str]]:
 def remarks(tuning: Tuning) -> list[str]:
     """Say what each constant is, and give an example of each way that a config dropped out."""
     lines = []
-    for name, note in tuning.roles.notes.items():
-        values = ", ".join(map(str, tuning.roles.axes.get(name, ())))
+    for name, note in tuning.inferred.notes.items():
+        values = ", ".join(map(str, tuning.inferred.axes.get(name, ())))
         lines.append(f"{name} takes {values}: {note}" if values else f"{name} stays: {note}")
-    tried = {tuning.places[label] for label in tuning.trials} - tuning.timings.keys()
-    fates = {at: tuning.fate(at) for at in (*tuning.excluded, *sorted(tried))}
-    kinds = {at: fate.partition(":")[0] for at, fate in fates.items()}
+    tried = {tuning.indices[label] for label in tuning.trials} - tuning.timings.keys()
+    outcomes = {at: tuning.outcome(at) for at in (*tuning.excluded, *sorted(tried))}
+    kinds = {at: text.partition(":")[0] for at, text in outcomes.items()}
     for kind, count in Counter(kinds.values()).most_common():
         at = next(at for at in kinds if kinds[at] == kind)
-        reason = fates[at].partition(": ")[2]
+        reason = outcomes[at].partition(": ")[2]
         lines.append(f"{count} {kind}, such as {tuning.describe(at)}: {reason}")
     return lines

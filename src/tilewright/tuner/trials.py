@@ -1,4 +1,8 @@
-"""What came of trying a config, and which of the configs that disagree are to be believed."""
+"""The result of trying a config, and which results to trust when configs disagree.
+
+Without a reference, configs that give the same outputs form an agreement group. The group is named
+by the label of its first config, which is its representative.
+"""
 
 import json
 import math
@@ -8,49 +12,45 @@ from typing import Literal
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 """What a config holds beside its `kwargs`."""
-Status = Literal["ran", "wrong", "failed", "faulted", "hung"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trial:
-    """`camp` is the label of the first config that gave the same outputs, if any were compared.
+    """The result of trying one config. `wrong` means that it differs from the user's reference.
 
-    `wrong` is by the user's reference. `seconds` is None unless the config was really timed.
-    `predicted` is the cost model's figure, from which a neighbouring key learns the model's error.
+    `seconds` is None unless it was timed, and `group` is None unless it was compared with other
+    configs. `predicted` is the cost model's time, from which other keys learn the model's error.
     """
 
-    status: Status
+    status: Literal["ran", "wrong", "failed", "faulted", "hung"]
     seconds: float | None = None
     predicted: float | None = None
-    camp: str | None = None
+    group: str | None = None
     detail: str | None = None
 
 
-def camps(trials: Mapping[str, Trial]) -> list[str]:
-    """Return the camps, the most credible first.
+def groups(trials: Mapping[str, Trial]) -> list[str]:
+    """Return the agreement groups, the most credible first.
 
-    A fault goes with some values of some constants, so the camp with the widest choice of values
-    is believed, however many configs share them. Then the larger one, and then the slower, since
-    a wrong config is fast by leaving work out.
+    A bug shows with particular values of constants, so the group with the most distinct values
+    comes first, however few configs it has. A tie goes to the larger group, and then to the slower,
+    since a wrong config is often fast because it skips work.
     """
     members: dict[str, dict[str, Trial]] = {}
     for label, trial in trials.items():
-        if trial.camp is not None:
-            members.setdefault(trial.camp, {})[label] = trial
+        if trial.group is not None:
+            members.setdefault(trial.group, {})[label] = trial
 
-    if len(members) < 2:
-        return list(members)
-
-    def credit(camp: str) -> tuple[float, ...]:
-        settings = {(n, str(v)) for label in members[camp] for n, v in json.loads(label).items()}
+    def credibility(group: str) -> tuple[float, ...]:
+        settings = {(n, str(v)) for label in members[group] for n, v in json.loads(label).items()}
         constants = [name for name, _ in settings if name not in OPTIONS]
-        fastest = min(each.seconds or math.inf for each in members[camp].values())
-        return len(constants), len(members[camp]), fastest
+        fastest = min(each.seconds or math.inf for each in members[group].values())
+        return len(constants), len(members[group]), fastest
 
-    return sorted(members, key=credit, reverse=True)
+    return sorted(members, key=credibility, reverse=True) if len(members) > 1 else list(members)
 
 
-def believed(trials: Mapping[str, Trial]) -> dict[str, Trial]:
-    """Return the trials that ran, and gave outputs that there is no reason to doubt."""
-    trusted = (None, *camps(trials)[:1])
-    return {label: t for label, t in trials.items() if t.status == "ran" and t.camp in trusted}
+def trusted(trials: Mapping[str, Trial]) -> dict[str, Trial]:
+    """Return the trials that ran, except those outside the most credible group."""
+    accepted = (None, *groups(trials)[:1])
+    return {label: t for label, t in trials.items() if t.status == "ran" and t.group in accepted}

@@ -1,51 +1,59 @@
-"""One kernel under one key: its space, what was left out of it, and what was tried."""
+"""The state of the tuning of one kernel under one key."""
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
+from tilewright.checks import descriptors
+from tilewright.compat.arguments import is_descriptor
 from tilewright.finding import ProgramId
-from tilewright.targets import Target
-from tilewright.targets.builds import Build, Depth, Failure
-from tilewright.tuner import constraints, session, space, trials
-from tilewright.tuner.call_site import Site
-from tilewright.tuner.harness import Plan
-from tilewright.tuner.model import Model
-from tilewright.tuner.roles import Roles
+from tilewright.targets import Build, Depth, Failure, SerializedKernel, Target
+from tilewright.tuner import constraints, space, trials
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.cost_model import CostModel
+from tilewright.tuner.inference import InferredSpace
+from tilewright.tuner.sampling import Column, Sampler, SpaceWork
 from tilewright.tuner.space import Config
-from tilewright.tuner.survey import Column, Prober, Survey
 from tilewright.tuner.trials import Trial
 
 
 class Tuning:
-    """Configs go by their place in `configs`, except in `trials`, where they go by label."""
+    """A space of configs, with the exclusions, builds and trials so far.
+
+    A config is known by its index in `configs`, except in `trials`, which is keyed by label.
+    """
+
+    model: CostModel
+    """Set by `analyze`."""
 
     def __init__(
         self,
-        site: Site,
+        site: CallSite,
         key: Mapping[str, Any],
         target: Target,
-        roles: Roles,
+        inferred: InferredSpace,
         configs: Sequence[Config],
+        build: Callable[[SerializedKernel, Target, Depth], "Future[Build]"],
     ) -> None:
-        self.site, self.key, self.target, self.roles = site, key, target, roles
+        self.site, self.key, self.target, self.inferred = site, key, target, inferred
+        self._build = build
         self.name: str = site.function.__name__
         self.configs: list[Config] = []
         self.labels: list[str] = []
-        self.places: dict[str, int] = {}
+        self.indices: dict[str, int] = {}
         for config in configs:
-            self._place(config)
+            self._add(config)
         self.excluded: dict[int, str] = {}
         self.builds: dict[int, Build] = {}
         self.trials: dict[str, Trial] = {}
         self.predicted: Column | None = None
         self.shortlist: list[int] = []
         self.winner: int | None = None
-        self.meter: str | None = None
+        self.timer: str | None = None
         """Where the timings came from, or None if nothing was timed."""
         self.new_trials = 0
         self.seconds = 0.0
@@ -58,7 +66,7 @@ class Tuning:
     @property
     def summary(self) -> str:
         counts = f"{len(self.configs)} configs, {len(self.excluded)} left out"
-        if self.meter is None:
+        if self.timer is None:
             return f"{counts}, none timed: the ranking is the cost model's"
         stored = len(self.trials) - self.new_trials
         tried = f"{self.new_trials} tried and {stored} from the store"
@@ -73,10 +81,15 @@ class Tuning:
         """The seconds of each config that could win."""
         return {
             at: trial.seconds
-            for label, trial in trials.believed(self.trials).items()
-            if trial.seconds and (at := self.places.get(label)) is not None
+            for label, trial in trials.trusted(self.trials).items()
+            if trial.seconds and (at := self.indices.get(label)) is not None
             if at not in self.excluded
         }
+
+    @property
+    def fastest(self) -> list[int]:
+        timings = self.timings
+        return sorted(timings, key=timings.__getitem__)
 
     def exclude(self, exclusions: Iterable[tuple[int, str]]) -> None:
         for at, reason in exclusions:
@@ -84,22 +97,45 @@ class Tuning:
 
     def keep_only(self, configs: Iterable[Config], reason: str) -> None:
         """Leave out all but these configs, some of which may be new to the space."""
-        kept = set(map(self._place, configs))
+        kept = set(map(self._add, configs))
         self.exclude((at, reason) for at in self.admitted if at not in kept)
 
-    def survey(self, prober: Prober, has_reference: bool = False) -> Model:
-        """Apply the constraints that need no compile, and return the cost model."""
-        survey = Survey(prober, self.configs)
+    def analyze(self, sampler: Sampler, has_reference: bool) -> None:
+        """Apply the constraints that need no compile, and make the cost model."""
+        work = SpaceWork(sampler, self.configs)
         grids = [self._grid(config) for config in self.configs]
         self.exclude(constraints.of_limits(self.configs, grids, self.target))
-        self.exclude(constraints.of_descriptors(survey.spreads))
-        self.exclude(constraints.of_reach(self.configs, survey, prober, not has_reference))
+        self.exclude(constraints.of_descriptors(work.steps))
+        self.exclude(constraints.of_reach(self.configs, work, sampler, not has_reference))
         programs = np.array([1 if isinstance(each, str) else math.prod(each) for each in grids])
-        model = Model(survey.spreads, self.configs, programs.astype(float), self.target)
-        too_small = dict(constraints.of_intrinsics(survey.spreads, self.target, model))
+        self.model = CostModel(work.steps, self.configs, programs.astype(float), self.target)
+        too_small = dict(constraints.of_intrinsics(work.steps, self.target, self.model))
         if set(self.admitted) - too_small.keys():  # Such a dot runs, so it is better than none.
             self.exclude(too_small.items())
-        return model
+
+    def ranked(self, among: Sequence[int]) -> list[int]:
+        """Order configs by the cost model alone."""
+        self.model.learn(self.builds)
+        self.predicted = self.model.seconds()
+        return sorted(among, key=(self.predicted * self.model.penalties()).__getitem__)
+
+    def best_fitting(self, count: int, depth: Depth, key: Callable[[int], object]) -> list[int]:
+        """Return the best configs that the compiler admits, at most one for each `key`."""
+        taken: dict[object, int] = {}
+        while len(taken) < count:
+            batch: dict[object, int] = {}
+            for at in self.ranked(self.admitted):
+                if len(taken) + len(batch) < count and key(at) not in taken:
+                    batch.setdefault(key(at), at)
+            if not batch:
+                break
+            taken |= {key(at): at for at in self.compile_all(batch.values(), depth)}
+        return list(taken.values())
+
+    def compile_all(self, indices: Iterable[int], depth: Depth) -> list[int]:
+        """Compile configs in parallel, and return those that can be launched."""
+        builds = {at: self.compile(at, depth) for at in indices}
+        return [at for at, build in builds.items() if self.admit(at, build.result())]
 
     def compile(self, at: int, depth: Depth) -> "Future[Build]":
         """Start a config's compile. Give its result to `admit`."""
@@ -107,13 +143,15 @@ class Tuning:
             named = self.site.arguments(self.configs[at])
         except Exception as error:
             return _failed(Failure(stage="options", message=_raised("a hook", error)))
-        for fault in self.site.descriptor_faults(named, self.target.has_tma):
-            return _failed(Failure(stage="options", kind="descriptor", message=fault))
+        for name in (name for name, value in named.items() if is_descriptor(value)):
+            for each in descriptors.findings_for_host(named[name], "", (), tma=self.target.has_tma):
+                message = f"`{name}`: {each.message}"
+                return _failed(Failure(stage="options", kind="descriptor", message=message))
         try:
-            parcel = self.site.parcel(named)
-        except Exception as error:  # Packing calls the arguments' own methods.
-            return _failed(Failure(stage="transit", message=_raised("packing", error)))
-        return session.current().builder.build(parcel, self.target, depth)
+            kernel = self.site.serialize(named)
+        except Exception as error:  # Serializing calls the arguments' own methods.
+            return _failed(Failure(stage="transit", message=_raised("serializing", error)))
+        return self._build(kernel, self.target, depth)
 
     def admit(self, at: int, build: Build) -> bool:
         self.builds[at] = build
@@ -121,32 +159,26 @@ class Tuning:
             self.excluded[at] = reason
         return not reason
 
-    def is_compiled(self, at: int) -> bool:
-        return at in self.builds and self.builds[at].registers is not None
-
     def explain(self, wanted: Mapping[str, Any]) -> str:
         """Say what became of each config that has these settings. It may compile them."""
         items = json.loads(space.text(wanted)).items()
         found = [at for at, label in enumerate(self.labels) if items <= json.loads(label).items()]
-        known = {*self.excluded, *self.builds, *map(self.places.get, self.trials)}
-        with session.current().busy():
-            asked = {at: self.compile(at, "memory") for at in found if at not in known}
-            for at, build in asked.items():
-                self.admit(at, build.result())
-        lines = [f"{self.describe(at)}: {self.fate(at)}" for at in found]
-        notes = [f"; `{name}`: {note}" for name, note in self.roles.notes.items() if name in wanted]
+        known = {*self.excluded, *self.builds, *map(self.indices.get, self.trials)}
+        self.compile_all((at for at in found if at not in known), "memory")
+        lines = [f"{self.describe(at)}: {self.outcome(at)}" for at in found]
+        notes = [f"; `{n}`: {note}" for n, note in self.inferred.notes.items() if n in wanted]
         return "\n".join(lines) or f"{space.describe(wanted)}: not in the space{''.join(notes)}"
 
     def describe(self, at: int) -> str:
         return space.describe(self.configs[at].all_kwargs())
 
-    def fate(self, at: int) -> str:
+    def outcome(self, at: int) -> str:
         if reason := self.excluded.get(at):
             return f"left out by {reason}"
         trial = self.trials.get(self.labels[at])
         if trial and trial.status != "ran":
             return f"{trial.status}: {trial.detail}"
-        if trial and self.labels[at] not in trials.believed(self.trials):
+        if trial and self.labels[at] not in trials.trusted(self.trials):
             return f"outvoted: {self.disagreement}"
         verdict = "chosen" if at == self.winner else "allowed"
         if trial and trial.seconds:
@@ -161,35 +193,24 @@ class Tuning:
 
     @property
     def disagreement(self) -> str | None:
-        """How the outputs of two camps differ, if there are several."""
-        heads = [self.trials[each] for each in trials.camps(self.trials) if each in self.trials]
-        found = next((trial.detail for trial in heads if trial.detail), "their outputs differ")
-        return f"between configs, {found}" if len(trials.camps(self.trials)) > 1 else None
+        """How the outputs of the agreement groups differ, if there are several."""
+        groups = trials.groups(self.trials)
+        details = (self.trials[each].detail for each in groups if each in self.trials)
+        found = next(filter(None, details), "their outputs differ")
+        return f"between configs, {found}" if len(groups) > 1 else None
 
-    def _place(self, config: Config) -> int:
-        if (label := space.label(config)) not in self.places:
-            self.places[label] = len(self.configs)
+    def _add(self, config: Config) -> int:
+        if (label := space.label(config)) not in self.indices:
+            self.indices[label] = len(self.configs)
             self.configs.append(config)
             self.labels.append(label)
-        return self.places[label]
+        return self.indices[label]
 
     def _grid(self, config: Config) -> ProgramId | str:
         try:
             return self.site.grid(self.site.arguments(config))
         except Exception as error:
             return _raised("grid: its callable, or a hook,", error)
-
-
-def plan(prober: Prober, zeroed: Iterable[str], restored: Iterable[str]) -> Plan:
-    """Gather what any config may do to the arguments."""
-    tensors, probes = prober.site.tensors.keys(), prober.probes
-    updated = set(restored) & tensors
-    return Plan(
-        writes=sorted(updated.union(*(probe.reading.writes for probe in probes))),
-        reads=sorted(updated.union(*(probe.reading.reads for probe in probes))),
-        zeroed=sorted(set(zeroed) & tensors),
-        epsilon=max(probe.work.epsilon for probe in probes),
-    )
 
 
 def duration(seconds: float) -> str:

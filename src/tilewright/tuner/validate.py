@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.checks import descriptors
 from tilewright.compat import arguments, jit
-from tilewright.compat.jit import CompileTimeAssertionFailure, Heuristics, KernelInterface
+from tilewright.compat.autotuning import SkippedConfig
 from tilewright.finding import Finding, user_frames
 from tilewright.host import failures, runtime
 from tilewright.launch import Kernel
@@ -17,11 +17,8 @@ frames.mark_as_wrapper(__name__)
 _FIRST_WITH_TMA = 90
 
 
-class IllegalDescriptor(CompileTimeAssertionFailure):  # type: ignore[misc]
+class IllegalDescriptor(SkippedConfig):
     """A launch would break a rule of tensor descriptors. `triton.autotune` skips such a config."""
-
-    def _format_message(self) -> str:
-        return str(self.error_message)
 
 
 def validate(kernel: Any) -> Any:
@@ -30,10 +27,10 @@ def validate(kernel: Any) -> Any:
     Put it between `triton.autotune` and `triton.jit`. A launch that breaks a rule raises a
     `CompileTimeAssertionFailure`, so the autotuner goes on to its next config.
     """
-    if isinstance(kernel, Heuristics):
+    if isinstance(kernel, jit.Heuristics):
         kernel.fn = validate(kernel.fn)
         return kernel
-    if not isinstance(kernel, KernelInterface) or hasattr(kernel, "configs"):
+    if not isinstance(kernel, jit.KernelInterface) or hasattr(kernel, "configs"):
         raise TypeError(
             "tilewright.validate goes below triton.autotune and above triton.jit, "
             f"but it was given a {type(kernel).__name__}"
@@ -41,7 +38,7 @@ def validate(kernel: Any) -> Any:
     return _Validated(kernel)
 
 
-class _Validated(KernelInterface):  # type: ignore[misc]
+class _Validated(jit.KernelInterface):  # type: ignore[misc]
     def __init__(self, kernel: Any) -> None:
         self.fn = kernel
         self._last_legal: dict[Kernel, object] = {}

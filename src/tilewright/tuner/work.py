@@ -11,7 +11,7 @@ import numpy as np
 from tilewright import ir
 from tilewright.finding import Frame, user_frames
 from tilewright.ir import evaluate
-from tilewright.tuner.call_site import Buffer, Reading
+from tilewright.launch import Argument, Launch, Tensor
 
 Kind = Literal[
     "load", "store", "atomic", "dot", "reduce", "special", "float", "integer", "loop", "carried"
@@ -27,13 +27,22 @@ _MANTISSA = re.compile(r"E\dM(\d)")
 _MANTISSA_BITS = {"f16": 10, "tf32": 10, "bf16": 7}
 
 
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A tensor argument. `extent` counts the elements from its first to its last."""
+
+    name: str
+    extent: int
+    size_bytes: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    """The operations of one kind at one place. `runs` is their count over the whole grid.
+    """The operations of one kind at one source location. `runs` counts them over the whole grid.
 
     A dot's `shape` ends with M, N and K, and its `element` is that of the matrix instruction it
-    asks for. A loop's runs are its turns, and `carried` is a tensor that it hands from turn to
-    turn. `scope` names the innermost loop around the step.
+    needs. A loop's runs are its iterations, and `carried` is a loop-carried tensor. `scope`
+    identifies the innermost enclosing loop.
     """
 
     kind: Kind
@@ -45,8 +54,7 @@ class Step:
     depth: int = 0
     frame: Frame | None = None
     buffer: Buffer | None = None
-    is_copied: bool = False
-    """Whether it goes through a descriptor."""
+    uses_descriptor: bool = False
     feeds_dot: bool = False
     accumulates: bool = False
 
@@ -60,45 +68,51 @@ class Reach:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Work:
-    """`epsilon` is the rounding of the coarsest float that the kernel computes in."""
+class ConfigWork:
+    """The steps of one config. `epsilon` is that of the coarsest float that it computes in."""
 
     steps: dict[Hashable, Step]
     reaches: dict[Buffer, Reach]
     epsilon: float
 
     def of(self, *kinds: Kind) -> dict[Hashable, Step]:
-        return {place: step for place, step in self.steps.items() if step.kind in kinds}
+        return {location: step for location, step in self.steps.items() if step.kind in kinds}
 
 
-def read(reading: Reading, magnified: int = 1) -> Work:
-    """Tally a config's work, as if its integer arguments were `magnified`."""
-    integers = [_integer(each, magnified) for each in reading.arguments]
-    buffers = {at: each for at, each in enumerate(reading.arguments) if isinstance(each, Buffer)}
-    visits = evaluate.estimate(reading.module, integers, reading.grid, _kind)
-    operands = _dot_operands(reading.module)
+def read(launch: Launch, scale: int = 1) -> ConfigWork:
+    """Count the work of a launch, with its integer arguments multiplied by `scale`."""
+    module, integers = launch.kernel.module, [_integer(each, scale) for each in launch.arguments]
+    buffers = {at: _buffer(it) for at, it in enumerate(launch.arguments) if isinstance(it, Tensor)}
+    visits = evaluate.estimate(module, integers, launch.grid, _kind)
+    operands = _dot_operands(module)
     steps: dict[Hashable, Step] = {}
     for visit in (each for each in visits if not each.context.is_repeat):
-        runs = float(visit.context.runs.mean()) * math.prod(reading.grid)
+        runs = float(visit.context.runs.mean()) * math.prod(launch.grid)
         for order, step in enumerate(_steps(visit, runs, operands)):
             if (pointer := _pointer(visit)) and pointer.base in buffers:
                 step = replace(step, buffer=buffers[pointer.base])
-            place = (visit.op.name, visit.op.frames, order, len(step.shape))
-            steps[place] = _merged(steps.get(place), step)
-    types = {value.type.element for op in reading.module.walk() for value in op.results}
+            location = (visit.op.name, visit.op.frames, order, len(step.shape))
+            steps[location] = _merged(steps.get(location), step)
+    types = {value.type.element for op in module.walk() for value in op.results}
     types |= {step.element for step in steps.values() if step.kind == "dot"}
-    return Work(
+    return ConfigWork(
         steps=steps,
         reaches=_reaches(visits, buffers),
         epsilon=max(map(_epsilon, types), default=0.0),
     )
 
 
-def _integer(argument: Buffer | int | None, scale: int) -> int | None:
-    """Each buffer is put at address 0, so that an address is an offset into it."""
-    if isinstance(argument, Buffer):
-        return 0
-    return None if argument is None or abs(argument * scale) >= 2**62 else argument * scale
+def _integer(argument: Argument, scale: int) -> int | None:
+    """Each tensor is put at address 0, so that an address is an offset into it."""
+    if isinstance(argument, int) and abs(argument * scale) < 2**62:
+        return argument * scale
+    return 0 if isinstance(argument, Tensor) else None
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    steps = zip(tensor.shape, tensor.strides, strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in steps)
+    return Buffer(tensor.name, extent, min(extent, math.prod(tensor.shape)) * tensor.item_bytes)
 
 
 def _pointer(visit: evaluate.Visit) -> evaluate.Known | None:
@@ -120,7 +134,7 @@ def _steps(visit: evaluate.Visit, runs: float, dot_operands: set[ir.Value]) -> I
         scope=loops[-1].frames if loops else None,
         depth=len(loops),
         frame=next(iter(user_frames(op.frames)), None),
-        is_copied=op.info.address == "desc",
+        uses_descriptor=op.info.address == "desc",
         feeds_dot=kind == "load" and op.result in dot_operands,
     )
     if kind == "loop":

@@ -5,30 +5,23 @@ from tilewright.checks.descriptors.findings import (
     findings_for_host,
     findings_for_launch,
     findings_for_uses,
-    findings_for_values,
-    geometry_of,
     is_used_in,
     tensors_of,
     values_of,
 )
 from tilewright.checks.descriptors.refusals import explain
-from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES
-from tilewright.checks.descriptors.uses import Argument
-
-Value = Argument
-layout_of = geometry_of
+from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES, Geometry, of_block
 
 __all__ = [
     "ALIGNMENT_BYTES",
-    "Argument",
+    "Geometry",
     "explain",
     "finding_of",
     "findings_for_host",
     "findings_for_launch",
     "findings_for_uses",
-    "findings_for_values",
-    "geometry_of",
     "is_used_in",
+    "of_block",
     "tensors_of",
     "values_of",
 ]

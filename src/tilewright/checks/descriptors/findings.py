@@ -1,11 +1,10 @@
 """Applies the rules to what is known of a launch, and turns violations into findings."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tilewright import ir
 from tilewright.checks.descriptors import padding, rules
 from tilewright.checks.descriptors.rules import ALIGNMENT_BYTES, Geometry, Violation
 from tilewright.checks.descriptors.uses import Argument, Use, predict
@@ -17,61 +16,44 @@ def is_used_in(ttir: str) -> bool:
     return "!tt.tensordesc" in ttir
 
 
-def geometry_of(descriptor: Any) -> Geometry:
-    """Read a `TensorDescriptor`, which a hook may have changed since its constructor checked it."""
-    dtype = descriptor.base.dtype
-    return Geometry(
-        item_bytes=getattr(dtype, "itemsize", None) or max(1, dtype.primitive_bitwidth // 8),
-        block_shape=tuple(descriptor.block_shape),
-        base_address=descriptor.base.data_ptr() % ALIGNMENT_BYTES,
-        shape=tuple(descriptor.shape),
-        strides=tuple(descriptor.strides),
-    )
-
-
 def values_of(launch: Launch, address_modulus: int = ALIGNMENT_BYTES) -> list[Argument]:
     """Return the parts of a launch's arguments that decide whether it breaks a rule."""
     return [_value(argument, address_modulus) for argument in launch.arguments]
 
 
 def tensors_of(launch: Launch) -> list[Tensor]:
-    bases = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
-    return [base for base in bases if isinstance(base, Tensor)]
-
-
-def findings_for_launch(launch: Launch) -> tuple[Finding, ...]:
-    """Check a launch that is about to run, for a target with TMA."""
-    kernel, values = launch.kernel, values_of(launch, 2**64)
-    return findings_for_values(
-        kernel.name, kernel.module, values, launch.grid, launch.frames, tensors_of(launch)
-    )
+    return launch.tensors
 
 
 def findings_for_host(
     descriptor: Any, kernel: str, frames: tuple[Frame, ...], *, tma: bool = True
 ) -> tuple[Finding, ...]:
-    """Check a `TensorDescriptor`. A target with no `tma` only needs it to be well formed."""
-    geometry = geometry_of(descriptor)
+    """Check a `TensorDescriptor`, which a hook may have changed since its constructor checked it.
+
+    A target with no `tma` only needs it to be well formed.
+    """
+    dtype = descriptor.base.dtype
+    geometry = Geometry(
+        item_bytes=getattr(dtype, "itemsize", None) or max(1, dtype.primitive_bitwidth // 8),
+        block_shape=tuple(descriptor.block_shape),
+        base_address=descriptor.base.data_ptr(),
+        shape=tuple(descriptor.shape),
+        strides=tuple(descriptor.strides),
+    )
     broken = _of_host(geometry) if tma else rules.of_form(geometry)
     return tuple(finding_of(violation, kernel, frames) for violation in broken)
 
 
-def findings_for_values(
-    name: str,
-    module: ir.Module,
-    values: list[Argument],
-    grid: ProgramId,
-    frames: tuple[Frame, ...],
-    tensors: Sequence[Tensor] = (),
-) -> tuple[Finding, ...]:
+def findings_for_launch(launch: Launch) -> tuple[Finding, ...]:
     """Check what follows from a kernel's IR and its arguments, for a target with TMA."""
+    values = values_of(launch, 2**64)
     given = (
-        finding_of(violation, name, frames)
+        finding_of(violation, launch.kernel.name, launch.frames)
         for value in values
         if isinstance(value, Geometry)
         for violation in _of_host(value)
     )
-    return (*given, *_of_uses(predict(module, values, grid), name, frames, tensors))
+    return *given, *_of_uses(launch, predict(launch.kernel.module, values, launch.grid))
 
 
 def findings_for_uses(launch: Launch, seen: Iterable[DescriptorUse]) -> tuple[Finding, ...]:
@@ -88,7 +70,7 @@ def findings_for_uses(launch: Launch, seen: Iterable[DescriptorUse]) -> tuple[Fi
         own = use.frames[: len(use.frames) - len(launch.frames)]
         frames = own if use.frames[len(own) :] == launch.frames else use.frames
         uses.append(Use(use.action, frames, geometry, use.inner_offset, use.program))
-    return _of_uses(uses, launch.kernel.name, launch.frames, tensors_of(launch))
+    return _of_uses(launch, uses)
 
 
 def _value(argument: object, modulus: int) -> Argument:
@@ -113,9 +95,7 @@ def _of_host(geometry: Geometry) -> list[Violation]:
     ]
 
 
-def _of_uses(
-    uses: Iterable[Use], kernel: str, launch: tuple[Frame, ...], tensors: Sequence[Tensor]
-) -> tuple[Finding, ...]:
+def _of_uses(launch: Launch, uses: Iterable[Use]) -> tuple[Finding, ...]:
     """Give each line the findings of its first use with an error, or else its warnings."""
     found: dict[tuple[Frame, ...], list[Finding]] = {}
     for use in uses:
@@ -124,9 +104,10 @@ def _of_uses(
         if not violations or any(each.severity == "error" for each in earlier):
             continue
         findings = found[use.frames] = []
+        frames = use.frames + launch.frames
         for violation in violations:
-            finding = finding_of(violation, kernel, use.frames + launch, use.program)
-            if violation.overruns and padding.is_harmless(use.geometry, tensors):
+            finding = finding_of(violation, launch.kernel.name, frames, use.program)
+            if violation.overruns and padding.is_harmless(use.geometry, launch.tensors):
                 note = "those bytes belong to the same tensor, and are still uninitialized"
                 finding = replace(finding, severity="warning", notes=(note,))
             findings.append(finding)

@@ -22,7 +22,6 @@ def broken_rule(refusal: Refusal) -> rules.Violation:
         geometry = rules.Geometry(
             item_bytes=refusal.item_bytes,
             block_shape=refusal.block_shape,
-            base_address=None,
             shape=refusal.shape,
             strides=refusal.strides,
         )

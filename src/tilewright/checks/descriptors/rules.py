@@ -35,9 +35,9 @@ class Geometry:
 
     item_bytes: int
     block_shape: tuple[int, ...]
-    base_address: int | None
-    shape: tuple[int | None, ...]
-    strides: tuple[int | None, ...]
+    base_address: int | None = None
+    shape: tuple[int | None, ...] = ()
+    strides: tuple[int | None, ...] = ()
 
 
 def of_form(geometry: Geometry) -> Iterator[Violation]:

@@ -6,16 +6,16 @@ from tuner.tuner_samples import product
 
 from tilewright.errors import UsageError
 from tilewright.targets import target
-from tilewright.tuner import roles
-from tilewright.tuner.call_site import Site
-from tilewright.tuner.survey import Prober
+from tilewright.tuner import inference
+from tilewright.tuner.call_site import CallSite
+from tilewright.tuner.sampling import Sampler
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
 
 def infer(kernel, grid, *arguments, space=None):
-    site = Site(kernel, dict(zip(kernel.arg_names, arguments, strict=False)), grid)
-    return roles.infer(Prober(site), target("sm_90"), space or {})
+    site = CallSite(kernel, arguments, {}, grid)
+    return inference.infer(Sampler(site), target("sm_90"), space or {})
 
 
 def floats(*shape, dtype=torch.float32):

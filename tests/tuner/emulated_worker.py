@@ -1,7 +1,7 @@
 """The real measuring worker, on an emulated GPU.
 
 Only the device is missing: a binary from the compile workers is loaded by Triton's own launch
-path, and the emulated driver runs its source. A finding of the checker stands for a fault.
+path, and the emulated driver runs its source. A finding of the checker takes the place of a fault.
 """
 
 import torch

@@ -1,22 +1,21 @@
-"""Tells from the IR which constants are tile sizes, and gives each a range."""
+"""Infers a space of configs: finds the constants that are tile sizes, and a range for each."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import triton
 
 from tilewright.errors import UsageError
 from tilewright.targets import Target
 from tilewright.tuner import space, work
+from tilewright.tuner.sampling import Sample, Sampler
 from tilewright.tuner.space import Axes, Config
-from tilewright.tuner.survey import Probe, Prober
 from tilewright.tuner.work import Step
 
 _FIRST_GUESSES = (32, 64, 16, 128, 1)
-# A small problem fits in one tile of any size, which would hide what steps by a constant.
-_MAGNIFIED = 2**10
+# Sizes are scaled up, since in a problem that fits one tile no loop's trip count would change.
+_SIZE_SCALE = 2**10
 _DOT_SIDES = (16, 256)
 _DOT_DEPTH_BYTES = (32, 512)
 _ROW_LENGTHS = (32, 16384)
@@ -25,127 +24,118 @@ _ROW_COUNTS = (1, 128)
 
 
 @dataclass(frozen=True, slots=True)
-class Roles:
-    """The values to try, and a sentence on each constant that was looked at."""
+class InferredSpace:
+    """The values to try, and a note on each constant that was examined. Stored by field name."""
 
     axes: dict[str, list[int]] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
 
 
-def infer(prober: Prober, target: Target, given: Axes) -> Roles:
-    """Find the axes. Beside those that are `given`, only what has no value at all gets one."""
-    site, roles = prober.site, Roles()
+def infer(sampler: Sampler, target: Target, given: Axes) -> InferredSpace:
+    """Find the axes. If some are `given`, only a constant with no value at all gets a new one."""
+    site, inferred = sampler.site, InferredSpace()
     names = [name for name in site.open_constants if name not in given]
     defaults = {name: getattr(each, "value", each) for name, each in site.defaults.items()}
     missing = [name for name in names if name not in defaults]
     if given and not missing:
-        return roles
+        return inferred
     start = {name: defaults[name] for name in names if not given and _is_size(defaults.get(name))}
-    base, origin = _base(prober, given, start, missing)
+    ends = [{name: values[at] for name, values in given.items()} for at in (0, -1)]
+    guesses = (end | start | dict.fromkeys(missing, n) for n in _FIRST_GUESSES for end in ends)
+    base, origin = sampler.first(space.changed(triton.Config({}), each) for each in guesses)
     for name in (*missing, *start):
-        values, roles.notes[name] = _role(prober, base, origin, name)
+        values, inferred.notes[name] = _axis(sampler, base, origin, name)
         if values:
-            roles.axes[name] = values
+            inferred.axes[name] = values
         elif name in missing:
             raise UsageError(
-                f"`{name}` of {site.function.__name__} has no value, and cannot be tuned unasked: "
-                f"{roles.notes[name]}. Pass it in the call, or list its values in `space`"
+                f"`{name}` of {site.function.__name__} has no value, and none can be inferred: "
+                f"{inferred.notes[name]}. Pass it in the call, or list its values in `space`"
             )
     if not given:
         options = _options(origin, target).items()
-        roles.axes.update((name, values) for name, values in options if name not in site.given)
-    return roles
+        inferred.axes.update((name, values) for name, values in options if name not in site.given)
+    return inferred
 
 
 def _is_size(value: object) -> bool:
     return type(value) is int and value > 0 and value & (value - 1) == 0
 
 
-def _base(
-    prober: Prober, given: Axes, start: dict[str, Any], missing: list[str]
-) -> tuple[Config, Probe]:
-    for guess in _FIRST_GUESSES:
-        for at in (0, -1):
-            values = {name: each[at] for name, each in given.items()}
-            base = space.changed(triton.Config({}), values | start | dict.fromkeys(missing, guess))
-            if origin := prober(base):
-                return base, origin
-    assert prober.first_error is not None
-    raise prober.first_error
-
-
-def _role(prober: Prober, base: Config, origin: Probe, name: str) -> tuple[list[int], str]:
+def _axis(sampler: Sampler, base: Config, origin: Sample, name: str) -> tuple[list[int], str]:
     """Return a constant's values and what it sets, or no values and why it stays as it is."""
 
-    def probe(value: int) -> Probe | None:
-        return prober(space.changed(base, {name: value}))
+    def sample(value: int) -> Sample | None:
+        return sampler(space.changed(base, {name: value}))
 
     value = base.kwargs[name]
-    if larger := probe(2 * value):
+    if larger := sample(2 * value):
         small, large = origin, larger
-    elif value > 1 and (smaller := probe(value // 2)):
+    elif value > 1 and (smaller := sample(value // 2)):
         small, large = smaller, origin
     else:
         return [], "the kernel does not compile with other values"
     grown = list(_grown(small, large))
     if not grown:
         return [], "it is not the size of a tile"
-    moves_grid = name in prober.site.grid_reads(base) or small.reading.grid != large.reading.grid
-    if not moves_grid and (reason := _unstepped(small, large)):
+    moves_grid = name in sampler.site.grid_reads(base) or small.launch.grid != large.launch.grid
+    if not moves_grid and (reason := _why_work_grows(small, large)):
         return [], reason
     (low, high), note = _range(grown)
-    line: dict[int, Probe] = {}
+    sweep: dict[int, Sample] = {}
     for each in (2**power for power in range(low.bit_length() - 1, high.bit_length())):
-        if found := probe(each):
+        if found := sample(each):
             # Past the size of the problem a tile only grows its padding, which a dot may need.
-            if line and _runs(found) == _runs(line[max(line)]) and "dot" not in note:
+            if sweep and _runs(found) == _runs(sweep[max(sweep)]) and "dot" not in note:
                 break
-            line[each] = found
-    if buffer := _sized_buffer([small, large, *line.values()], grown):
+            sweep[each] = found
+    if buffer := _sized_buffer([small, large, *sweep.values()], grown):
         return [], f"it decides the size of `{buffer}`"
-    return sorted({*line, *([value] if name in prober.site.defaults else [])}) or [value], note
+    return sorted({*sweep, *([value] if name in sampler.site.defaults else [])}) or [value], note
 
 
-def _grown(small: Probe, large: Probe) -> Iterator[tuple[Step, int]]:
+def _grown(small: Sample, large: Sample) -> Iterator[tuple[Step, int]]:
     """Yield each dot and access whose tile grows, with the axis, counted from the end."""
-    for place, step in small.work.of("dot", "load", "store", "atomic").items():
-        other = large.work.steps.get(place, step)
+    for location, step in small.work.of("dot", "load", "store", "atomic").items():
+        other = large.work.steps.get(location, step)
         for axis in range(-len(step.shape), 0):
             if other.shape[axis] > step.shape[axis]:
                 yield step, axis
 
 
-def _unstepped(small: Probe, large: Probe) -> str | None:
-    """With the same grid, larger tiles must be made up for by fewer turns of a loop."""
-    before, after = (work.read(each.reading, _MAGNIFIED) for each in (small, large))
-    for place, step in before.of("load", "store", "atomic").items():
-        other = after.steps.get(place, step)
+def _why_work_grows(small: Sample, large: Sample) -> str | None:
+    """With the same grid, a larger tile must come with fewer iterations of some loop."""
+    before, after = (work.read(each.launch, _SIZE_SCALE) for each in (small, large))
+    for location, step in before.of("load", "store", "atomic").items():
+        other = after.steps.get(location, step)
         volumes = [math.prod(each.shape) * each.runs for each in (step, other)]
         if other.shape != step.shape and volumes[1] > 1.5 * volumes[0]:
             what = f"`{step.buffer.name}`" if step.buffer else "memory"
             return (
-                f"it decides how much of {what} is touched, since no loop makes up for it and the "
+                f"it decides how much of {what} is touched, since no loop steps by it and the "
                 "grid's callable does not read it"
             )
     return None
 
 
-def _sized_buffer(probes: list[Probe], grown: list[tuple[Step, int]]) -> str | None:
+def _sized_buffer(samples: list[Sample], grown: list[tuple[Step, int]]) -> str | None:
     """Return a buffer that has an entry for each tile, such as partial sums or a tile's scale."""
     tiled = {step.buffer for step, _ in grown}
     # A tile that does not divide the problem makes any buffer look too small.
-    probes = [
+    samples = [
         each
-        for each in probes
-        if all(each.reading.grid)
+        for each in samples
+        if all(each.launch.grid)
         and not any(reach.overruns for b, reach in each.work.reaches.items() if b in tiled)
-    ] or probes[:1]
-    for buffer in probes[0].work.reaches:
-        reaches = {each.work.reaches[buffer].last for each in probes if buffer in each.work.reaches}
+    ] or samples[:1]
+    for buffer in samples[0].work.reaches:
+        reaches = {
+            each.work.reaches[buffer].last for each in samples if buffer in each.work.reaches
+        }
         if buffer not in tiled and len(reaches) > 1 and max(reaches) >= buffer.extent - 1:
             return buffer.name
-    for place, step in probes[0].work.of("store").items():
-        others = [each.work.steps.get(place, step) for each in probes]
+    for location, step in samples[0].work.of("store").items():
+        others = [each.work.steps.get(location, step) for each in samples]
         if step.buffer and step.buffer not in tiled and len({each.runs for each in others}) > 1:
             return step.buffer.name
     return None
@@ -172,11 +162,11 @@ def _range(grown: list[tuple[Step, int]]) -> tuple[tuple[int, int], str]:
     return _ROW_LENGTHS, note
 
 
-def _runs(probe: Probe) -> list[float]:
-    return [step.runs for step in probe.work.steps.values()]
+def _runs(sample: Sample) -> list[float]:
+    return [step.runs for step in sample.work.steps.values()]
 
 
-def _options(origin: Probe, target: Target) -> dict[str, list[int]]:
+def _options(origin: Sample, target: Target) -> dict[str, list[int]]:
     dots = origin.work.of("dot").values()
     most = target.max_threads_per_block // target.warp_size
     warps = [2, 4, 8] if dots else [each for each in (1, 2, 4, 8, 16, 32) if each <= most]

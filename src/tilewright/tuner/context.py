@@ -1,41 +1,41 @@
-"""What the tunings of one process share: their workers, and what `tilewright tune` asks of them."""
+"""What the tunings of one process share: their workers, and the options of `tilewright tune`."""
 
 import atexit
 import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from tilewright import host
 from tilewright.support.cluster import Cluster
 from tilewright.support.workers import Pool, Service
+from tilewright.targets import Build, Depth, SerializedKernel, Target
 from tilewright.targets.builder import Builder
-from tilewright.tuner import runtime
+from tilewright.tuner.tuning import Tuning
 
-if TYPE_CHECKING:
-    from tilewright.tuner.tuning import Tuning
-
-# Workers take seconds to start, and kernels are often tuned in a row. They also hold memory.
+# Workers take seconds to start, and kernels are often tuned in a row. But they also hold memory.
 _IDLE_SECONDS = 20.0
 _MOST_COMPILERS = 16
 
 
 @dataclass(eq=False, kw_only=True)
-class Session:
-    """With a `shortlist`, each tuning is gone through and kept in `tunings`, finished or not.
+class TuningContext:
+    """The worker pools, which start on demand and stop when idle, and the command's options.
 
-    `again` sets stored trials aside.
+    With a `shortlist`, each tuning compiles that many of its best configs, even if it is stored,
+    and is kept in `tunings`. With `again`, stored trials are ignored.
     """
 
     cluster: Cluster | None = None
     shortlist: int = 0
     again: bool = False
-    tunings: list["Tuning"] = field(default_factory=list)
+    tunings: list[Tuning] = field(default_factory=list)
     services: dict[int, Service] = field(default_factory=dict)
-    """The measuring worker's, by device. A later change of the environment starts no new one."""
+    """The measuring service of each device, kept so that a changed environment reuses it."""
     _builder: Builder | None = None
-    _bench: Pool | None = None
+    _gpu_pool: Pool | None = None
     _timer: threading.Timer | None = None
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -46,14 +46,15 @@ class Session:
         return self._builder
 
     @property
-    def bench(self) -> Pool:
+    def gpu_pool(self) -> Pool:
         """The measuring workers. Each has a GPU to itself."""
-        self._bench = self._bench or (self.cluster.gpu_pool("inputs") if self.cluster else Pool(1))
-        return self._bench
+        if self._gpu_pool is None:
+            self._gpu_pool = self.cluster.gpu_pool("inputs") if self.cluster else Pool(1)
+        return self._gpu_pool
 
     @property
     def has_gpu(self) -> bool:
-        return self.cluster.gpus > 0 if self.cluster else not runtime.is_emulated()
+        return self.cluster.gpus > 0 if self.cluster else host.emulation() is None
 
     @property
     def compilers(self) -> int:
@@ -71,8 +72,8 @@ class Session:
                 raise
             if self._timer:
                 self._timer.cancel()
-            if self._builder or self._bench:
-                self._timer = threading.Timer(_IDLE_SECONDS, self._retire)
+            if self._builder or self._gpu_pool:
+                self._timer = threading.Timer(_IDLE_SECONDS, self._close_if_idle)
                 self._timer.daemon = True
                 self._timer.start()
 
@@ -80,41 +81,45 @@ class Session:
         with self._lock:
             if self._timer:
                 self._timer.cancel()
-            for workers in (self._builder, self._bench):
+            for workers in (self._builder, self._gpu_pool):
                 if workers:
                     workers.close()
-            self._builder = self._bench = self._timer = None
+            self._builder = self._gpu_pool = self._timer = None
             self.services.clear()
 
-    def _retire(self) -> None:
+    def _close_if_idle(self) -> None:
         with self._lock:
             if self._timer is threading.current_thread():
                 self.close()
 
 
-_sessions = [Session()]
+_stack = [TuningContext()]
+_inherited: list[TuningContext] = []
+"""A forked child keeps these alive, since collecting them would delete the workers' folders."""
 
 
-def current() -> Session:
-    return _sessions[-1]
+def current() -> TuningContext:
+    return _stack[-1]
+
+
+def build(kernel: SerializedKernel, target: Target, depth: Depth) -> "Future[Build]":
+    return current().builder.build(kernel, target, depth)
 
 
 @contextlib.contextmanager
-def using(session: Session) -> Iterator[Session]:
-    _sessions.append(session)
+def using(context: TuningContext) -> Iterator[TuningContext]:
+    _stack.append(context)
     try:
-        yield session
+        yield context
     finally:
-        _sessions.remove(session)
-        session.close()
+        _stack.remove(context)
+        context.close()
 
 
 def _leave_workers_to_parent() -> None:
-    _inherited.extend(_sessions)
-    _sessions[:] = [Session()]
+    _inherited.extend(_stack)
+    _stack[:] = [TuningContext()]
 
 
-_inherited: list[Session] = []
-"""A forked child keeps these alive, since collecting them would delete the workers' folders."""
 os.register_at_fork(after_in_child=_leave_workers_to_parent)
-atexit.register(lambda: _sessions[0].close())
+atexit.register(lambda: _stack[0].close())

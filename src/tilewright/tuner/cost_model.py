@@ -1,8 +1,8 @@
 """Predicts each config's time from its steps, with no knowledge of what the kernel is for.
 
-A program keeps four units of its multiprocessor busy (matrix units, shared memory, the issue slots
-and the link to L2), and has a chain of latencies of its own. Programs that are resident together
-share the units and overlap their latencies. Waves of them follow each other, and DRAM bounds all.
+A program uses four resources of its multiprocessor (matrix units, shared memory, issue slots and
+the link to L2), and has a critical path of latencies. Programs that are resident together share the
+resources and overlap their latencies. They run in waves, and DRAM bandwidth bounds the total.
 """
 
 import dataclasses
@@ -13,23 +13,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.targets import Target
-from tilewright.targets.builds import Build
-from tilewright.targets.gpus import real_target
+from tilewright.targets import Build, Target
+from tilewright.tuner.sampling import Column, StepColumns
 from tilewright.tuner.space import Config
-from tilewright.tuner.survey import Column, Spread
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Weights:
-    """Fitted on an H100 by `benchmarks/tuner_fit.py`. Times are in cycles."""
+    """The model's parameters, mostly in cycles. `benchmarks/tuner_fit.py` fits them to an H100."""
 
     launch: float = 11200.0
     program: float = 373.0
     dispatch: float = 19.2
     memory_latency: float = 1220.0
     pipelined_latency: float = 1050.0
-    turn: float = 58.8
+    iteration: float = 58.8
     reduction: float = 65.7
     group_matrix: float = 1.0
     warp_matrix: float = 2.27
@@ -39,11 +37,11 @@ class Weights:
     store_byte: float = 0.0415
     row_bytes: float = 27.4
     dram: float = 1.0
-    float_lane: float = 0.00501
-    integer_lane: float = 0.000998
-    special_lane: float = 0.0885
+    float_element: float = 0.00501
+    integer_element: float = 0.000998
+    special_element: float = 0.0885
     access_byte: float = 0.00346
-    warp_turn: float = 3.04
+    warp_iteration: float = 3.04
     own_issue: float = 0.603
     own_matrix: float = 0.268
     own_l2: float = 0.213
@@ -57,33 +55,39 @@ _SCHEDULERS = 4
 _MOST_REGISTERS = 255
 _BASE_REGISTERS = 28
 _PLAIN_FLOPS = 256
-_UNFIT = 20.0
-"""How much later a config is tried if it is not expected to fit. The compiler has the last word."""
+_OVERSIZE_PENALTY = 20.0
+"""The factor on a config that probably lacks shared memory. Only a compile can exclude it."""
 
 
-class Model:
+class CostModel:
+    """An analytical model of the time of every config in a space."""
+
     def __init__(
-        self, spreads: Sequence[Spread], configs: Sequence[Config], programs: Column, target: Target
+        self,
+        steps: Sequence[StepColumns],
+        configs: Sequence[Config],
+        programs: Column,
+        target: Target,
     ) -> None:
-        self._target = real_target(target.name, target.product, target.multiprocessors)
+        self._target = target
         self._programs = np.maximum(programs, 1)
         self._warps = np.array([max(each.num_warps or 4, 1) for each in configs], float)
         self._stages = np.array([max(each.num_stages or 1, 1) for each in configs], float)
         self._threads = self._warps * target.warp_size
         self._sums: dict[str, Column] = defaultdict(lambda: np.zeros(len(configs)))
-        self._held: dict[Hashable, Column] = defaultdict(lambda: np.zeros(len(configs)))
+        self._live_bytes: dict[Hashable, Column] = defaultdict(lambda: np.zeros(len(configs)))
         self._imbalance = np.ones(len(configs))
-        for spread in spreads:
-            self._add(spread, spread.runs / self._programs)
-        self._add_loops(spreads)
-        self._dram_bytes = _dram_bytes(spreads, len(configs))
-        held = np.max([np.zeros(len(configs)), *self._held.values()], axis=0)
-        self._guessed_registers = _BASE_REGISTERS + held / 4 / self._threads
+        for columns in steps:
+            self._add(columns, columns.runs / self._programs)
+        self._add_loops(steps)
+        self._dram_bytes = _dram_bytes(steps, len(configs))
+        live = np.max([np.zeros(len(configs)), *self._live_bytes.values()], axis=0)
+        self._guessed_registers = _BASE_REGISTERS + live / 4 / self._threads
         self.learn({})
 
     def learn(self, builds: Mapping[int, Build]) -> None:
-        """Take the compiler's figures where they are known, and scale the guesses by them."""
-        # A single warp's instruction reads registers, which stand in for one stage's buffer.
+        """Use the compiler's figures where they are known, and scale the guesses to match."""
+        # A warp-level matrix instruction reads registers, which replace one stage's buffer.
         buffers = np.maximum(self._stages - (self._sums["group matrix"] == 0), 1)
         guess = self._sums["staged"] * buffers + self._sums["unstaged"]
         exact = {at: b.shared_bytes for at, b in builds.items() if b.shared_bytes is not None}
@@ -106,19 +110,19 @@ class Model:
         shared = shared + w.warp_shared_byte * sums["warp shared"]
         l2 = w.l2_byte * (sums["load"] + w.row_bytes * sums["rows"]) + w.store_byte * sums["store"]
         issue = (
-            w.float_lane * sums["float"]
-            + w.integer_lane * sums["integer"]
-            + w.special_lane * sums["special"]
+            w.float_element * sums["float"]
+            + w.integer_element * sums["integer"]
+            + w.special_element * sums["special"]
             + w.access_byte * sums["accessed"]
-            + w.warp_turn * (sums["turns"] + sums["reductions"] + 1) * self._warps
+            + w.warp_iteration * (sums["iterations"] + sums["reductions"] + 1) * self._warps
             + w.dispatch
         )
         alone = np.maximum(1, _SCHEDULERS / self._warps)
-        chain = (
+        latency = (
             w.program
             + w.memory_latency * sums["waits"]
             + w.pipelined_latency * sums["pipelined waits"]
-            + w.turn * sums["turns"]
+            + w.iteration * sums["iterations"]
             + w.reduction * sums["reductions"] * np.log2(2 * self._warps)
             + (w.own_issue * issue + w.own_matrix * matrix) * alone
             + w.own_l2 * l2
@@ -129,21 +133,21 @@ class Model:
         queued = np.ceil(self._programs / target.multiprocessors)
         resident = np.minimum(self._resident(), queued)
         waves, rest = np.divmod(queued, resident)
-        cycles = waves * _soft_max(power, resident * busy, chain)
-        cycles = cycles + (rest > 0) * _soft_max(power, rest * busy, chain)
+        cycles = waves * _soft_max(power, resident * busy, latency)
+        cycles = cycles + (rest > 0) * _soft_max(power, rest * busy, latency)
         cycles = cycles * self._imbalance * (1 + w.spill * np.log1p(self._spill_bytes / 64) ** 2)
         dram = w.dram * self._dram_bytes * target.clock_hertz / target.dram_bytes_per_second
         total: Column = (w.launch + _soft_max(power, cycles, dram)) / target.clock_hertz
         return total
 
-    def matrix_seconds(self, dot: Spread) -> Column:
+    def matrix_seconds(self, dot: StepColumns) -> Column:
         """Return what a dot takes with all of the device's matrix units at their full rate."""
         target = self._target
         rate = target.matrix_flops_per_cycle * target.clock_hertz * target.multiprocessors
-        return dot.lanes * dot.runs * dot.step.item_bytes / rate
+        return dot.elements * dot.runs * dot.step.item_bytes / rate
 
-    def handicaps(self) -> Column:
-        return np.where(self._shared > self._target.shared_bytes_per_block, _UNFIT, 1.0)
+    def penalties(self) -> Column:
+        return np.where(self._shared > self._target.shared_bytes_per_block, _OVERSIZE_PENALTY, 1.0)
 
     def sensitivities(self, weights: Weights | None = None) -> NDArray[np.float64]:
         """Return how the logarithm of each config's time moves with that of each weight."""
@@ -164,35 +168,37 @@ class Model:
         resident: Column = np.clip(np.min(bounds, axis=0), 1, target.max_blocks_per_multiprocessor)
         return resident
 
-    def _add(self, spread: Spread, runs: Column) -> None:
-        step, sums = spread.step, self._sums
-        size = spread.lanes * step.item_bytes * (runs > 0)
-        # A tile with fewer lanes than there are threads is worked on several times over.
-        lanes = np.maximum(spread.lanes, self._threads)
+    def _add(self, columns: StepColumns, runs: Column) -> None:
+        step, sums = columns.step, self._sums
+        size = columns.elements * step.item_bytes * (runs > 0)
+        # A tile with fewer elements than there are threads is computed redundantly.
+        elements = np.maximum(columns.elements, self._threads)
         if step.kind == "dot":
-            self._add_dot(spread, runs)
+            self._add_dot(columns, runs)
         elif step.kind == "carried":
-            self._held[step.scope] += size
+            self._live_bytes[step.scope] += size
         elif step.kind == "reduce":
             sums["reductions"] += runs
-            sums["float"] += runs * lanes
+            sums["float"] += runs * elements
         elif step.kind in ("float", "integer", "special"):
-            sums[step.kind] += runs * lanes
+            sums[step.kind] += runs * elements
         elif step.kind != "loop":
             sums["load" if step.kind == "load" else "store"] += runs * size
-            sums["rows"] += runs * spread.lanes / (spread.shape[-1] if spread.shape else 1)
-            sums["accessed"] += 0 if step.is_copied else runs * lanes * step.item_bytes
+            sums["rows"] += runs * columns.elements / (columns.shape[-1] if columns.shape else 1)
+            sums["accessed"] += 0 if step.uses_descriptor else runs * elements * step.item_bytes
             if step.kind == "load" and not step.feeds_dot:
-                self._held[step.scope] += spread.lanes * max(step.item_bytes, 4) * (runs > 0)
+                self._live_bytes[step.scope] += (
+                    columns.elements * max(step.item_bytes, 4) * (runs > 0)
+                )
             if step.feeds_dot:
                 sums["staged" if step.depth else "unstaged"] += size
 
-    def _add_dot(self, spread: Spread, runs: Column) -> None:
-        step, sums, target, warps = spread.step, self._sums, self._target, self._warps
-        m, n, k = spread.shape[-3:]
-        flops, batch = 2 * spread.lanes * runs, spread.lanes / (m * n * k)
+    def _add_dot(self, columns: StepColumns, runs: Column) -> None:
+        step, sums, target, warps = columns.step, self._sums, self._target, self._warps
+        m, n, k = columns.shape[-3:]
+        flops, batch = 2 * columns.elements * runs, columns.elements / (m * n * k)
         if not step.accumulates:
-            self._held[step.scope] += 4 * batch * m * n * (runs > 0)
+            self._live_bytes[step.scope] += 4 * batch * m * n * (runs > 0)
         if step.element in ("f32", "f64"):
             sums["warp matrix"] += flops / _PLAIN_FLOPS
             return
@@ -208,35 +214,35 @@ class Model:
         sums["warp matrix"] += ~grouped * cycles * idle
         sums["warp shared"] += ~grouped * depth_bytes * (m * warps / down + n * down)
 
-    def _add_loops(self, spreads: Sequence[Spread]) -> None:
-        """The loads of one turn wait together, and a pipeline shares that wait among its stages."""
-        sums, loads = self._sums, [each.step for each in spreads if each.step.kind == "load"]
+    def _add_loops(self, steps: Sequence[StepColumns]) -> None:
+        """An iteration's loads wait together, and pipelining divides that wait among stages."""
+        sums, loads = self._sums, [each.step for each in steps if each.step.kind == "load"]
         sums["waits"] += any(not step.depth for step in loads)
-        loops = [each for each in spreads if each.step.kind == "loop"]
+        loops = [each for each in steps if each.step.kind == "loop"]
         for loop in loops:
-            turns = loop.runs / self._programs
+            iterations = loop.runs / self._programs
             inside = [step for step in loads if step.scope == loop.step.scope]
-            sums["turns"] += turns
+            sums["iterations"] += iterations
             if any(step.feeds_dot for step in inside):
                 piped = self._stages > 1
-                sums["pipelined waits"] += piped * turns / np.maximum(self._stages - 1, 1)
-                sums["waits"] += np.where(piped, turns > 0, turns)
+                sums["pipelined waits"] += piped * iterations / np.maximum(self._stages - 1, 1)
+                sums["waits"] += np.where(piped, iterations > 0, iterations)
             elif inside:
-                sums["waits"] += turns
+                sums["waits"] += iterations
             if loop.step.depth == 1 and any(each.step.depth > 1 for each in loops):
-                # A persistent kernel ends with the programs that drew one more tile.
-                uneven = np.ceil(turns - 1e-6) / np.maximum(turns, 1e-6)
+                # A persistent kernel lasts as long as the programs that get an extra tile.
+                uneven = np.ceil(iterations - 1e-6) / np.maximum(iterations, 1e-6)
                 self._imbalance = np.maximum(self._imbalance, uneven)
 
 
-def _dram_bytes(spreads: Sequence[Spread], count: int) -> Column:
+def _dram_bytes(steps: Sequence[StepColumns], count: int) -> Column:
     """Each byte that is touched comes from DRAM once."""
     touched: dict[Hashable, Column] = defaultdict(lambda: np.zeros(count))
     sizes: dict[Hashable, float] = {}
-    for spread in (each for each in spreads if each.step.kind in ("load", "store", "atomic")):
-        step = spread.step
+    for columns in (each for each in steps if each.step.kind in ("load", "store", "atomic")):
+        step = columns.step
         flow = (step.buffer or step.frame, step.kind == "load")
-        touched[flow] += spread.runs * spread.lanes * step.item_bytes
+        touched[flow] += columns.runs * columns.elements * step.item_bytes
         sizes[flow] = step.buffer.size_bytes if step.buffer else touched[flow].min()
     return sum((np.minimum(touched[flow], size) for flow, size in sizes.items()), np.zeros(count))
 

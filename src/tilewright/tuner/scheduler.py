@@ -1,0 +1,142 @@
+"""Runs a search: compiles the promising configs in parallel, and measures them as they finish."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+
+from tilewright.errors import UsageError
+from tilewright.targets import Build
+from tilewright.tuner import context, trials
+from tilewright.tuner.search import BayesianSearch
+from tilewright.tuner.timers import ConfigTimer, InProcessTimer
+from tilewright.tuner.trials import Trial
+from tilewright.tuner.tuning import Tuning
+
+Recorder = Callable[[str, Trial], None]
+
+_FRONT = 8
+"""Any of this many best proposals is measured once it is compiled, rather than the very best."""
+_SPARE_COMPILES = 1.5
+"""How many compiles for each processor may go unused."""
+_MOST_BUDGETS = 4
+"""How many budgets are spent before giving up on finding any config that works."""
+
+
+class Scheduler:
+    """The queue of one tuning's compiles and trials. `record` is called after each trial."""
+
+    def __init__(self, tuning: Tuning, timer: ConfigTimer, record: Recorder) -> None:
+        self._tuning, self._timer, self._record = tuning, timer, record
+        self._compiling: dict[int, Future[Build]] = {}
+        self._ready: set[int] = set()
+
+    def search(self, search: BayesianSearch, budget: int) -> None:
+        tuning, timer, learnt = self._tuning, self._timer, None
+        while (left := self._left(budget)) > 0 and (untried := self._untried()):
+            if len(untried) <= left:
+                self._try_all(untried)
+                break
+            if learnt != len(tuning.builds):
+                learnt = len(tuning.builds)
+                tuning.model.learn(tuning.builds)
+                search.refresh()
+                tuning.predicted = search.prior
+            if batch := self._next_batch(search, untried, left):
+                self.attempt(batch)
+            else:
+                starting = [] if timer.started.done() else [timer.started]
+                wait([*self._compiling.values(), *starting], return_when=FIRST_COMPLETED)
+            self._collect()
+        self._merge_groups()
+
+    def attempt(self, indices: Sequence[int], timed: bool = True) -> None:
+        tuning = self._tuning
+        self._compile(indices)
+        indices = [at for at in indices if at not in tuning.excluded]
+        results = self._timer.trials(indices, self._representatives(), timed)
+        for at, trial in zip(indices, results, strict=True):
+            if trial.seconds and tuning.predicted is not None:
+                trial = replace(trial, predicted=float(tuning.predicted[at]))
+            tuning.new_trials += 1
+            self._add(tuning.labels[at], trial)
+            if trial.status == "faulted" and isinstance(self._timer, InProcessTimer):
+                raise UsageError(
+                    f"{tuning.name} faulted with {tuning.labels[at]}: {trial.detail}. This process "
+                    "cannot use the GPU any more; the next one will skip that config"
+                )
+
+    def _merge_groups(self) -> None:
+        """Merge agreement groups that two workers or processes started without comparing them."""
+        tuning, leaders = self._tuning, self._representatives()
+        for order, leader in enumerate(leaders[1:], 1):
+            label, groups = tuning.labels[leader], trials.groups(tuning.trials)
+            earlier = [at for at in leaders[:order] if tuning.labels[at] in groups]
+            (again,) = self._timer.trials([leader], earlier, False)
+            if again.group not in (None, label):
+                for member, trial in list(tuning.trials.items()):
+                    if trial.group == label:
+                        self._add(member, replace(trial, group=again.group, detail=None))
+
+    def _next_batch(self, search: BayesianSearch, untried: list[int], left: int) -> list[int]:
+        """Keep the compilers busy, and return the configs to measure now, if there are any."""
+        timings, timer = self._tuning.timings, self._timer
+        if timer.depth == "memory":  # Compiling is then quick, and the order stays repeatable.
+            return search.propose(timings, untried, 1)
+        ready, width = self._untried(self._ready), min(timer.width, left)
+        compilers = context.current().compilers
+        in_flight, spare = len(ready) + len(self._compiling), int(_SPARE_COMPILES * compilers)
+        room = min(compilers - len(self._compiling), left + spare - in_flight)
+        front = max(_FRONT, width)
+        count = max(front, compilers) if timer.started.done() else in_flight + room
+        wanted = search.propose(timings, untried, count if room > 0 else front)
+        self._start([at for at in wanted if not self._is_requested(at)][: max(room, 0)])
+        if not timer.started.done():
+            return []
+        if ready and self._compiling.keys().isdisjoint(wanted[:front]):
+            return search.propose(timings, ready, width)
+        return [at for at in wanted[:front] if at in self._ready][:width]
+
+    def _try_all(self, indices: list[int]) -> None:
+        self._compile(indices)
+        fitting = self._tuning.ranked(self._untried(self._ready))
+        for start in range(0, len(fitting), self._timer.width):
+            self.attempt(fitting[start : start + self._timer.width])
+
+    def _add(self, label: str, trial: Trial) -> None:
+        self._tuning.trials[label] = trial
+        self._record(label, trial)
+
+    def _representatives(self) -> list[int]:
+        tuning = self._tuning
+        leaders = [tuning.indices[group] for group in trials.groups(tuning.trials)]
+        self._compile(leaders)
+        return [at for at in leaders if at in self._ready]
+
+    def _left(self, budget: int) -> int:
+        spent = len(self._tuning.trials)
+        if self._tuning.timings or spent < budget:
+            return budget - spent
+        return min(_MOST_BUDGETS * budget - spent, 1)
+
+    def _untried(self, among: set[int] | None = None) -> list[int]:
+        tuning = self._tuning
+        indices = tuning.admitted if among is None else sorted(among)
+        return [at for at in indices if tuning.labels[at] not in tuning.trials]
+
+    def _is_requested(self, at: int) -> bool:
+        return at in self._ready or at in self._compiling
+
+    def _start(self, indices: Sequence[int]) -> None:
+        for at in indices:
+            if not self._is_requested(at):
+                self._compiling[at] = self._tuning.compile(at, self._timer.depth)
+
+    def _compile(self, indices: Sequence[int]) -> None:
+        self._start(indices)
+        wait([self._compiling[at] for at in indices if at in self._compiling])
+        self._collect()
+
+    def _collect(self) -> None:
+        for at in [at for at, build in self._compiling.items() if build.done()]:
+            if self._tuning.admit(at, self._compiling.pop(at).result()):
+                self._ready.add(at)
