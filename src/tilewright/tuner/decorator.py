@@ -11,8 +11,7 @@ from tilewright import host
 from tilewright.compat import arguments, jit
 from tilewright.errors import UsageError
 from tilewright.support import frames
-from tilewright.targets import Target
-from tilewright.targets.gpus import real_target
+from tilewright.targets import Target, real_target
 from tilewright.tuner import context, space
 from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.constraints import Constraint

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -142,15 +143,15 @@ class Tuning:
         try:
             named = self.site.arguments(self.configs[at])
         except Exception as error:
-            return _failed(Failure(stage="options", message=_raised("a hook", error)))
+            return _done(Build(failure=Failure(stage="options", message=_raised("a hook", error))))
         for name in (name for name, value in named.items() if is_descriptor(value)):
             for each in descriptors.findings_for_host(named[name], "", (), tma=self.target.has_tma):
-                message = f"`{name}`: {each.message}"
-                return _failed(Failure(stage="options", kind="descriptor", message=message))
+                failure = Failure(stage="options", message=f"`{name}`: {each.message}")
+                return _done(Build(failure=replace(failure, kind="descriptor")))
         try:
             kernel = self.site.serialize(named)
         except Exception as error:  # Serializing calls the arguments' own methods.
-            return _failed(Failure(stage="transit", message=_raised("serializing", error)))
+            return _done(Build.unknown(_raised("serializing", error)))
         return self._build(kernel, self.target, depth)
 
     def admit(self, at: int, build: Build) -> bool:
@@ -224,7 +225,7 @@ def _raised(what: str, error: Exception) -> str:
     return f"{what} raised {type(error).__name__}: {error}"
 
 
-def _failed(failure: Failure) -> "Future[Build]":
-    failed: Future[Build] = Future()
-    failed.set_result(Build(failure=failure))
-    return failed
+def _done(build: Build) -> "Future[Build]":
+    future: Future[Build] = Future()
+    future.set_result(build)
+    return future

@@ -6,7 +6,6 @@ from tilewright.checks.descriptors.findings import (
     findings_for_launch,
     findings_for_uses,
     is_used_in,
-    tensors_of,
     values_of,
 )
 from tilewright.checks.descriptors.refusals import explain
@@ -22,6 +21,5 @@ __all__ = [
     "findings_for_uses",
     "is_used_in",
     "of_block",
-    "tensors_of",
     "values_of",
 ]

@@ -21,10 +21,6 @@ def values_of(launch: Launch, address_modulus: int = ALIGNMENT_BYTES) -> list[Ar
     return [_value(argument, address_modulus) for argument in launch.arguments]
 
 
-def tensors_of(launch: Launch) -> list[Tensor]:
-    return launch.tensors
-
-
 def findings_for_host(
     descriptor: Any, kernel: str, frames: tuple[Frame, ...], *, tma: bool = True
 ) -> tuple[Finding, ...]:
