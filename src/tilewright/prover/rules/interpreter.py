@@ -1,5 +1,6 @@
 """Executes a kernel for a program of unknown id, and lists its accesses and overflow conditions."""
 
+import time
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
@@ -51,6 +52,7 @@ class SymbolicExecution:
         self.written = written
         self.trusted: set[int] = set()
         self._deadline, self._frames = deadline, symbolic.frames
+        self._next_check = 0.0
         self._indices: dict[tuple[int, int], Term] = {}
         self._root = Scope(self, Facts(symbolic.facts))
         self.ids = tuple(
@@ -78,16 +80,19 @@ class SymbolicExecution:
 
     def run(self, scope: Scope, block: ir.Block, arguments: Sequence[Tile]) -> ir.Op:
         self.check_deadline()
-        values = scope.values
-        values.update(zip(block.arguments, arguments, strict=True))
+        values, own = scope.values, scope.values.maps[0]
+        own.update(zip(block.arguments, arguments, strict=True))
         for op in block.ops[:-1]:
             made = _rule(op)(scope, op, *(values[operand] for operand in op.operands))
-            values.update(zip(op.results, [made] if isinstance(made, Tile) else made, strict=True))
+            own.update(zip(op.results, [made] if isinstance(made, Tile) else made, strict=True))
         return block.terminator
 
     def check_deadline(self) -> None:
-        if clock() > self._deadline:
-            raise SolverTimeout
+        """The CPU clock is slow to read, and cannot run faster than the wall clock."""
+        if (now := time.monotonic()) >= self._next_check:
+            if (left := self._deadline - clock()) < 0:
+                raise SolverTimeout
+            self._next_check = now + left
 
     def _parts(self, argument: SymbolicArgument, kind: ir.Type) -> Iterator[Element]:
         """Yield the scalars that a parameter is flattened to."""
