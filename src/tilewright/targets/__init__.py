@@ -7,16 +7,18 @@ needed in a worker, which also runs this file.
 from tilewright.targets.builds import Build, Depth, Dot, Failure, Intrinsic
 from tilewright.targets.gpus import ARCHITECTURES, Target, real_target, target
 from tilewright.targets.refusals import Refusal, refusal_in
-from tilewright.targets.serialized import FunctionItem, SerializedKernel
+from tilewright.targets.serialized import ClassItem, FunctionItem, ModuleItem, SerializedKernel
 
 __all__ = [
     "ARCHITECTURES",
     "Build",
+    "ClassItem",
     "Depth",
     "Dot",
     "Failure",
     "FunctionItem",
     "Intrinsic",
+    "ModuleItem",
     "Refusal",
     "SerializedKernel",
     "Target",

@@ -62,7 +62,7 @@ class Dot:
 class Failure:
     """Why there is no binary. `triton.autotune` skips a config with a `skippable` failure."""
 
-    stage: Literal["transit", "options", "front end", "back end"]
+    stage: Literal["serialization", "options", "front end", "back end"]
     message: str
     frames: tuple[Frame, ...] = ()
     details: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Failure:
     @property
     def inconclusive(self) -> bool:
         """Whether the compiler never got the whole kernel, so that nothing is known of it."""
-        return self.stage == "transit"
+        return self.stage == "serialization"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,4 +101,4 @@ class Build:
     @classmethod
     def unknown(cls, reason: str) -> "Build":
         """Return the build of a kernel that did not reach the compiler."""
-        return cls(failure=Failure(stage="transit", message=reason))
+        return cls(failure=Failure(stage="serialization", message=reason))

@@ -2,10 +2,10 @@
 
 Bytecode and Triton's own objects differ between interpreters, so functions are sent as source. Each
 function, class and module is an item in a table, and other values are pickles that refer to items
-by their index.
+by their index. The table has None for a definition whose source cannot be read.
 
-The tuning store's keys hash the `repr` of the items. Any change to these classes' names or fields,
-to the pickles in them, or to the order of the table loses users their stored tunings.
+The tuning store's keys hash the items. Any change to their values, the pickles included, or to the
+order of the table loses users their stored tunings.
 """
 
 import base64
