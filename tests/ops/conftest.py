@@ -10,14 +10,14 @@ import tilewright
 
 @pytest.fixture
 def checked():
-    """An emulated GPU, on which no kernel may have a finding."""
+    """The report of a check on an emulated GPU. The test fails if a kernel has a finding."""
     with tilewright.check(compile=False) as report:
         yield report
     assert not report.findings and not report.unchecked, str(report)
 
 
 @pytest.fixture
-def gpu(request):
+def real_or_emulated_gpu(request):
     torch.manual_seed(0)
     if not torch.cuda.is_available():
         request.getfixturevalue("checked")

@@ -18,7 +18,7 @@ def test_the_back_end_follows_the_emulated_gpu(calls, target, label):
     assert calls() == [f"TILEWRIGHT_{label} RECIPROCAL"] * 2
 
 
-def test_iluvatar_is_detected_although_it_answers_as_cuda(monkeypatch):
+def test_iluvatar_is_detected_although_it_reports_a_cuda_version(monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", "10.2")
     assert backends._detected.__wrapped__().name == "nvidia"
     monkeypatch.setattr(torch, "corex", True, raising=False)
@@ -30,7 +30,7 @@ def test_a_named_back_end_has_its_overrides_above_the_generic_operators(
 ):
     monkeypatch.setenv("TILEWRIGHT_BACKEND", "iluvatar")
     x = twos(2)
-    assert "backends.iluvatar.reciprocal" in ops.reciprocal_.source(x)
+    assert "library.iluvatar.reciprocal" in ops.reciprocal_.source(x)
     assert "library.arithmetic.neg" in ops.neg.source(x)
     with tilewright.enable(include=["reciprocal", "neg"]):
         assert x.reciprocal_().neg().tolist() == [-0.5, -0.5]
@@ -93,7 +93,7 @@ def test_an_override_module_serves_all_forms_on_its_back_end(
 @pytest.mark.parametrize(
     ("name", "parameters", "words"),
     [
-        ("negate", "x", "negate is not named as an operator"),
+        ("negate", "x", "negate does not have the name of an operator"),
         ("neg", "x, y", r"neg must take \(x\)"),
         ("neg", "x y", "cannot be loaded: SyntaxError"),
     ],

@@ -20,7 +20,7 @@ def test_there_are_80_operators_with_in_place_and_out_forms():
     assert sum(has_out(getattr(ops, name[:-1])) for name in in_place) >= 80
 
 
-def test_all_three_forms_are_taken_until_the_block_ends(gpu, calls):
+def test_all_three_forms_are_taken_until_the_block_ends(real_or_emulated_gpu, calls):
     x = torch.tensor([2.0, 4.0], device="cuda")
     with tilewright.enable():
         results = x.reciprocal(), x.clone().reciprocal_(), torch.reciprocal(x, out=x.clone())
@@ -40,7 +40,7 @@ def test_all_three_forms_are_taken_until_the_block_ends(gpu, calls):
         ({"include": []}, []),
     ],
 )
-def test_include_and_exclude_choose_the_operators(gpu, calls, options, taken):
+def test_include_and_exclude_choose_the_operators(real_or_emulated_gpu, calls, options, taken):
     x = torch.ones(2, device="cuda")
     with tilewright.enable(**options):
         x.neg().neg_().exp()
@@ -52,7 +52,7 @@ def test_a_misspelt_name_is_an_error():
         tilewright.enable(exclude=["add", "reciprocl"])
 
 
-def test_the_newest_switch_counts_and_the_older_one_returns(gpu, calls):
+def test_the_newest_switch_applies_and_the_older_one_returns(real_or_emulated_gpu, calls):
     x = torch.ones(2, device="cuda")
     outer = tilewright.enable(include="neg")
     with tilewright.enable(include="exp"):
@@ -80,7 +80,7 @@ UNCOVERED = {
 
 
 @pytest.mark.parametrize("call", UNCOVERED.values(), ids=UNCOVERED)
-def test_what_is_not_covered_is_left_to_pytorch(gpu, calls, call):
+def test_what_is_not_covered_is_left_to_pytorch(real_or_emulated_gpu, calls, call):
     x = torch.tensor([1.25, 2.0], device="cuda")
     with tilewright.enable(include=["add", "mul", "round", "exp"]):
         result = call(x)
@@ -98,18 +98,18 @@ WRONG = {
 
 
 @pytest.mark.parametrize("call", WRONG.values(), ids=WRONG)
-def test_errors_stay_those_of_pytorch(gpu, call):
+def test_errors_stay_those_of_pytorch(real_or_emulated_gpu, call):
     x = torch.tensor([1, 2, 3], device="cuda")
     with pytest.raises(RuntimeError) as expected:
         call(x.cpu())
     with tilewright.enable(include=["add", "sub", "pow", "clamp"]):
-        x.pow(1), x.to(torch.int8).clamp(max=127)  # Their plans must not be taken for the others.
+        x.pow(1), x.to(torch.int8).clamp(max=127)  # The wrong calls must miss their fast paths.
         with pytest.raises(RuntimeError) as raised:
             call(x)
     assert str(raised.value) == str(expected.value)
 
 
-def test_a_direct_call_is_left_to_pytorch_on_the_cpu_and_for_autograd(gpu):
+def test_a_direct_call_is_left_to_pytorch_on_the_cpu_and_for_autograd(real_or_emulated_gpu):
     assert ops.add(torch.ones(1), 2, alpha=3).item() == 7
     x = torch.tensor([2.0], device="cuda", requires_grad=True)
     ops.reciprocal(x).backward()
@@ -129,7 +129,7 @@ def test_every_operator_can_be_left_to_pytorch_with_its_own_keywords():
         torch.testing.assert_close(operator(*inputs, **named), expected, equal_nan=True)
 
 
-def test_a_model_trains_to_the_same_weights(gpu, calls):
+def test_a_model_trains_to_the_same_weights(real_or_emulated_gpu, calls):
     def trained(model):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
         for _ in range(2):
@@ -147,7 +147,7 @@ def test_a_model_trains_to_the_same_weights(gpu, calls):
     torch.testing.assert_close(actual, expected)
 
 
-def test_a_cuda_graph_replays_the_kernels(gpu, calls):
+def test_a_cuda_graph_replays_the_kernels(real_or_emulated_gpu, calls):
     x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
     with tilewright.enable(include="neg"), torch.cuda.graph(graph):
         y = x.neg().neg().neg()

@@ -41,7 +41,7 @@ def test_torch_compile_traces_a_whole_graph_under_enable(backend):
     torch.testing.assert_close(actual, expected)
 
 
-def test_torch_compile_drops_no_gradient_in_silence():
+def test_torch_compile_never_drops_a_gradient_silently():
     compiled = torch.compile(lambda x: scaled_sum(x, x, 2) + x, backend="aot_eager")
     with pytest.raises(RuntimeError, match="scaled_sum has no derivative"):
         compiled(torch.ones(4, device="cuda", requires_grad=True)).sum().backward()

@@ -1,10 +1,10 @@
-"""The quick part of the sweep over PyTorch's OpInfos, whose import changes PyTorch's settings."""
+"""The quick OpInfo sweep, in a subprocess since importing OpInfos changes PyTorch's settings."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-SWEEP = Path(__file__).parents[2] / "benchmarks" / "ops_opinfo.py"
+SWEEP = Path(__file__).with_name("opinfo_sweep.py")
 
 
 def test_every_operator_agrees_with_pytorch_on_a_sample_and_its_variations():

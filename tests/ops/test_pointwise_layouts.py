@@ -36,15 +36,15 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("make", LAYOUTS.values(), ids=LAYOUTS)
-def test_every_layout_gives_the_values_and_strides_of_pytorch(gpu, make):
-    for _ in range(2):  # The second call takes the remembered plan.
+def test_every_layout_gives_the_values_and_strides_of_pytorch(real_or_emulated_gpu, make):
+    for _ in range(2):  # The second call takes the fast path.
         x, y = make()
         result = blend(x, y)
         assert torch.equal(result, 3 * x - y)
         assert result.stride() == (x - y).stride()
 
 
-def test_a_remembered_plan_is_not_taken_for_an_unaligned_tensor(gpu):
+def test_a_fast_path_is_not_taken_for_an_unaligned_tensor(real_or_emulated_gpu):
     memory = numbers(8200)
     for start in (0, 1, 4):
         x = memory[start : start + 8192]
@@ -67,12 +67,12 @@ def test_the_output_layout_is_that_of_pytorch_for_random_operands():
         shape = rng.choices([0, 1, 2, 3], weights=[1, 6, 9, 9], k=rng.randrange(5))
         x = random_view(rng, shape)
         y = x if rng.random() < 0.3 else random_view(rng, shape)
-        views = [outputs.view_of(x), outputs.view_of(y)]
+        views = [outputs.geometry_of(x), outputs.geometry_of(y)]
         full = layout.broadcast([view.shape for view in views])
-        assert (full, layout.output_strides(full, views)) == outputs.view_of(x + y), views
+        assert (full, layout.output_strides(full, views)) == outputs.geometry_of(x + y), views
 
 
-def test_axes_merge_where_every_operand_allows(gpu):
+def test_axes_merge_where_every_operand_allows(real_or_emulated_gpu):
     x = numbers(8, 16, 8, 16)
     permuted = x.permute(2, 0, 3, 1)
     assert "size1" not in blend.source(permuted, permuted)
@@ -94,17 +94,20 @@ def test_axes_merge_where_every_operand_allows(gpu):
 )
 def test_the_tile_follows_the_layout(sizes, input_strides, blocks):
     chosen = Tiling(tile_bytes=4096, row_bytes=1024, transposed_elements=4096)
-    tiles = tiling.cut(sizes, [input_strides, (sizes[1], 1)], 4, chosen, 2**31 - 1)
-    assert tiles.form.blocks == blocks
+    tiles = tiling.tile_grid(sizes, [input_strides, (sizes[1], 1)], 4, chosen, 2**31 - 1)
+    assert tiles.scheme.blocks == blocks
 
 
-@pytest.mark.parametrize(("size", "wide"), [(2**31, False), (2**31 + 1, True)])
-def test_indices_widen_when_an_offset_would_pass_int32(size, wide):
-    assert tiling.cut((size,), [(1,), (1,)], 1, Tiling(), 2**31 - 1).form.wide is wide
+@pytest.mark.parametrize(("size", "int64"), [(2**31, False), (2**31 + 1, True)])
+def test_indices_widen_when_an_offset_would_pass_int32(size, int64):
+    assert (
+        tiling.tile_grid((size,), [(1,), (1,)], 1, Tiling(), 2**31 - 1).scheme.int64_indices
+        is int64
+    )
 
 
 @pytest.mark.parametrize("columns", [5, 5000])
-def test_offsets_beyond_int32_reach_the_right_elements(gpu, columns):
+def test_offsets_beyond_int32_reach_the_right_elements(real_or_emulated_gpu, columns):
     memory = torch.empty(2**31 + 2**14, dtype=torch.int8, device="cuda")  # Mostly never touched.
     x = memory.as_strided((3, columns), (2**30 + 7, 1))
     values = torch.randint(-30, 30, (3, columns), dtype=torch.int8, device="cuda")
@@ -118,14 +121,14 @@ def test_an_empty_tensor_launches_nothing(checked):
     assert checked.launches == 0
 
 
-def test_a_given_tiling_is_used(gpu):
+def test_a_given_tiling_is_used(real_or_emulated_gpu):
     narrow = tilewright.pointwise(tiling=Tiling(tile_bytes=512, warps=2))(blend.formula.body)
     x = numbers(5000)
     assert "tl.arange(0, 128)" in narrow.source(x, x)
     assert torch.equal(narrow(x, x), 2 * x)
 
 
-def test_a_call_is_planned_once_for_all_that_are_like_it(gpu, monkeypatch):
+def test_a_call_is_planned_once_for_all_that_are_like_it(real_or_emulated_gpu, monkeypatch):
     planned, make = [], plan.make
     monkeypatch.setattr(plan, "make", lambda *args: planned.append(1) or make(*args))
     x = numbers(77)
@@ -134,7 +137,7 @@ def test_a_call_is_planned_once_for_all_that_are_like_it(gpu, monkeypatch):
     assert torch.equal(results[0], 3 * x - 0.5) and results[2].isnan().all()
 
 
-def test_a_remembered_plan_keeps_no_tensor_alive(gpu):
+def test_a_fast_path_keeps_no_tensor_alive(real_or_emulated_gpu):
     x = numbers(78)
     alive = weakref.ref(x), weakref.ref(blend(x, 1))
     del x

@@ -3,7 +3,7 @@ import torch
 
 import tilewright
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = pytest.mark.usefixtures("real_or_emulated_gpu")
 
 
 @tilewright.pointwise
@@ -78,7 +78,7 @@ def test_a_wrong_output_raises_the_error_of_pytorch_and_writes_nothing(make):
     assert torch.equal(out, before)
 
 
-def test_a_remembered_plan_still_sees_an_overlap():
+def test_a_fast_path_still_sees_an_overlap():
     x = counting(32)
     add(x[:8], 1, out=x[8:16])
     add(x[8:16], 1, out=x[:8])
@@ -95,7 +95,7 @@ def test_autograd_notices_that_a_saved_tensor_was_overwritten():
         loss.backward()
 
 
-def test_a_gradient_is_never_dropped_in_silence():
+def test_a_gradient_is_never_silently_dropped():
     weight = counting(3).requires_grad_()
     result = add(weight, 1)
     assert result.tolist() == [1, 2, 3]

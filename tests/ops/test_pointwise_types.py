@@ -9,9 +9,9 @@ import triton.language as tl
 import tilewright
 from tilewright.errors import UsageError
 from tilewright.ops import dtypes, promotion
-from tilewright.ops.promotion import Input, Weight
+from tilewright.ops.promotion import Priority, RuntimeInput
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = pytest.mark.usefixtures("real_or_emulated_gpu")
 
 
 @tilewright.pointwise
@@ -34,12 +34,14 @@ def assert_same(actual, expected):
 
 
 def test_the_common_dtype_is_that_of_pytorch_for_every_pair():
-    examples = [(Input(torch.bool, Weight.NUMBER, False), True)]
-    examples += [(Input(torch.int64, Weight.NUMBER, False), 2)]
-    examples += [(Input(torch.float32, Weight.NUMBER, False), 2.5)]
+    examples = [(RuntimeInput(torch.bool, Priority.NUMBER, False), True)]
+    examples += [(RuntimeInput(torch.int64, Priority.NUMBER, False), 2)]
+    examples += [(RuntimeInput(torch.float32, Priority.NUMBER, False), 2.5)]
     for dtype in dtypes.ALL:
-        examples.append((Input(dtype, Weight.DIMENSIONED, True), torch.ones(1, dtype=dtype)))
-        examples.append((Input(dtype, Weight.ZERO_DIM, True), torch.ones((), dtype=dtype)))
+        examples.append(
+            (RuntimeInput(dtype, Priority.DIMENSIONED, True), torch.ones(1, dtype=dtype))
+        )
+        examples.append((RuntimeInput(dtype, Priority.ZERO_DIM, True), torch.ones((), dtype=dtype)))
     for (first, x), (second, y) in itertools.product(examples, repeat=2):
         assert promotion.common_dtype((first, second), (0, 1)) == torch.result_type(x, y)
 
@@ -58,7 +60,7 @@ def test_tensors_are_promoted_as_in_pytorch(left, right):
     assert_same(add(x, y), x + y)
 
 
-def test_numbers_and_0_dim_tensors_weigh_less():
+def test_numbers_and_0_dim_tensors_have_a_lower_priority():
     x = of(torch.int8, 1, 127)
     for y in (1, 1.5, np.float32(0.5), torch.tensor(3), torch.tensor(5)):
         assert_same(add(x, y), x + (y.item() if isinstance(y, np.generic) else y))
@@ -172,7 +174,7 @@ def test_a_wrong_call_names_its_cause(make, error, words):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"promotion_methods": "FLOAT"}, "no kind of promotion"),
+        ({"promotion_methods": "FLOAT"}, "not a kind of promotion"),
         ({"promotion_methods": [(0, 2, "DEFAULT")]}, "positions from 0 to 1"),
         ({"promotion_methods": [(0, "DEFAULT"), (1, "DEFAULT")]}, "returns 1 value"),
         ({"is_tensor": [True]}, "a bool for each"),

@@ -5,7 +5,7 @@ are for Tilewright's other packages, and are not public.
 """
 
 from tilewright.ops import backends
-from tilewright.ops.aten import Operator as _Operator
+from tilewright.ops.aten import AtenOperator as _AtenOperator
 from tilewright.ops.backends import Backend
 from tilewright.ops.decorator import Pointwise
 from tilewright.ops.library import OPERATORS
@@ -16,6 +16,6 @@ __all__.extend(OPERATORS)
 globals().update(OPERATORS)
 
 
-def __getattr__(name: str) -> _Operator:
+def __getattr__(name: str) -> _AtenOperator:
     """Tells type checkers that the operators exist. At run time only unknown names get here."""
     raise AttributeError(f"tilewright.ops has no operator {name!r}")

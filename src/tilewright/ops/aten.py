@@ -1,36 +1,36 @@
-"""An operator of the library: a formula that stands for one of ATen's, where it covers a call."""
+"""The library's operators: formulas that implement ATen's, and fall back to PyTorch."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
+from tilewright.compat.guards import needs_autograd
 from tilewright.errors import UsageError
-from tilewright.ops import dispatch, dtypes, formula, overrides
+from tilewright.ops import dispatch, overrides
 from tilewright.ops.backends import Backend
-from tilewright.ops.definition import Definition
-from tilewright.ops.errors import Refusal
-from tilewright.ops.formula import Formula, Promotion
+from tilewright.ops.definition import OperatorDefinition
+from tilewright.ops.errors import RejectedCall
+from tilewright.ops.formula import Formula, jit
 from tilewright.ops.operands import Operands
-from tilewright.ops.runner import Runner, log
-from tilewright.ops.tensor_tests import needs_autograd
+from tilewright.ops.runner import FormulaRunner, log
 
-OPERATORS: dict[str, "Operator"] = {}
+OPERATORS: dict[str, "AtenOperator"] = {}
 """Every operator by name, and its in-place form if ATen has one. The library fills this."""
 
 
-class Operator:
-    """Call it as its namesake in `torch.ops.aten`. PyTorch runs what the kernels do not cover."""
+class AtenOperator:
+    """An operator with the name and the arguments of one in `torch.ops.aten`."""
 
-    def __init__(self, name: str, definition: Definition) -> None:
+    def __init__(self, name: str, formula: Formula, definition: OperatorDefinition) -> None:
         self.__name__, self.__doc__ = name, f"`torch.ops.aten.{name}` as a Triton kernel."
-        self.formula, self.parameters = definition.formula, definition.formula.parameters
-        self._definition, self._stock = definition, dispatch.binding(name)
+        self.formula, self.parameters = formula, formula.parameters
+        self._definition, self._binding = definition, dispatch.binding(name)
         self._in_place = name.endswith("_")
-        self._tails = self.parameters.tails
-        self._runner = Runner(name, self.parameters, self._choose)
+        self._trailing_defaults = self.parameters.trailing_defaults
+        self._runner = FormulaRunner(name, self.parameters, self._choose)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_compiling():
@@ -38,20 +38,20 @@ class Operator:
             if inputs and not needs_autograd(inputs + outs):
                 try:
                     result = self._runner.run(inputs, outs)
-                except Refusal as refusal:
-                    log.debug("%s is left to PyTorch: %s", self.__name__, refusal)
+                except RejectedCall as reason:
+                    log.debug("%s is left to PyTorch: %s", self.__name__, reason)
                 else:
                     if outs:
                         increment_version(outs)
                     return result
-        return self._in_pytorch(args, kwargs)
+        return self._fall_back(args, kwargs)
 
     def source(self, /, *args: Any, out: Any = None, **kwargs: Any) -> str:
         """Return the source of the kernel that this call would launch, or "" if there is none."""
         outs = args[:1] if self._in_place else () if out is None else (out,)
         return self._runner.source(self.parameters.bind(args, kwargs), outs)
 
-    def kernels(self) -> Iterator[tuple[dispatch.Overload, dispatch.Kernel]]:
+    def kernels(self) -> Iterator[tuple[dispatch.AtenOverload, dispatch.PythonKernel]]:
         """Yield a kernel for each of ATen's overloads whose arguments the formula has."""
         for overload in dispatch.overloads(self.__name__):
             if len(overload.inputs) <= len(self.parameters.names):
@@ -64,15 +64,16 @@ class Operator:
         found = overrides.find(backend)
         for name, override in found.items():
             _check_override(name, override)
-        return self._definition.choose(operands, found.get(self.parameters.function))
+        formula = found.get(self.parameters.function, self.formula)
+        return self._definition.apply(formula, self.parameters, operands)
 
-    def _kernel(self, out_keyword: str) -> dispatch.Kernel:
+    def _kernel(self, out_keyword: str) -> dispatch.PythonKernel:
         def kernel(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             inputs, outs = self._bind(args, kwargs, out_keyword)
             try:
                 return self._runner.run(inputs, outs) if inputs else NotImplemented
-            except Refusal as refusal:
-                log.debug("%s is left to PyTorch: %s", self.__name__, refusal)
+            except RejectedCall as reason:
+                log.debug("%s is left to PyTorch: %s", self.__name__, reason)
                 return NotImplemented
 
         return kernel
@@ -81,7 +82,7 @@ class Operator:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], out_keyword: str
     ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return the inputs and the outputs; no inputs if the arguments are not the formula's."""
-        if not kwargs and (tail := self._tails.get(len(args))) is not None:
+        if not kwargs and (tail := self._trailing_defaults.get(len(args))) is not None:
             args, out = args + tail, None
         else:
             kwargs = dict(kwargs)
@@ -92,56 +93,34 @@ class Operator:
                 return (), ()
         return args, args[:1] if self._in_place else () if out is None else (out,)
 
-    def _in_pytorch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _fall_back(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (out := kwargs.pop("out", None)) is not None:
             kwargs["grad_input" if self.__name__.endswith("_backward") else "out"] = out
         elif not is_compiling():
-            return self._stock(*args, **kwargs)
+            return self._binding(*args, **kwargs)
         return getattr(torch.ops.aten, self.__name__)(*args, **kwargs)
 
 
 def _check_override(name: str, override: Formula) -> None:
     if name not in OPERATORS or name.endswith("_"):
         raise UsageError(
-            f"the override {name} is not named as an operator of tilewright.ops. One function"
-            " serves all forms, and a helper's name must start with `_`"
+            f"the override {name} does not have the name of an operator of tilewright.ops. The"
+            " in-place form uses the same override, and a helper's name must start with `_`"
         )
     wanted = OPERATORS[name].parameters.names
     if len(override.parameters.names) != len(wanted):
         raise UsageError(f"the override {name} must take ({', '.join(wanted)})")
 
 
-def aten(
-    takes: Collection[torch.dtype] = dtypes.ALL,
-    promotion: Promotion | Callable[..., Promotion] = Promotion.DEFAULT,
-    *,
-    operands: Sequence[int] | None = None,
-    mixes: bool | None = None,
-    unless: Callable[..., Any] | None = None,
-) -> Callable[[Callable[..., Any]], Any]:
-    """Add a scalar function to the library, as the ATen operator of the same name and arguments.
+class aten(OperatorDefinition):
+    """A decorator that adds a scalar function to the library, as the ATen operator of its name.
 
-    The `operands`, by default the parameters without a default, decide the common dtype, which
-    must be one that it `takes`. Their tensors and the output may differ in dtype if it `mixes`,
-    as by default it does with several operands. Calls for which `unless` holds are left to PyTorch.
-    The function stays a Triton function, for other formulas to call.
+    It returns a Triton function, which other formulas may call.
     """
 
-    def add(function: Callable[..., Any]) -> Any:
-        made = Formula(formula.jit(function))
-        parameters = made.parameters
-        deciding = tuple(operands or range(len(parameters.names) - len(parameters.defaults)))
-        definition = Definition(
-            formula=made,
-            takes=takes,
-            promotion=promotion,
-            operands=deciding,
-            mixes=len(deciding) > 1 if mixes is None else mixes,
-            unless=unless,
-        )
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        formula = Formula(jit(function))
         for name in (function.__name__, f"{function.__name__}_"):
             if hasattr(torch.ops.aten, name):
-                OPERATORS[name] = Operator(name, definition)
-        return made.body
-
-    return add
+                OPERATORS[name] = AtenOperator(name, formula, self)
+        return formula.body

@@ -7,20 +7,20 @@ from typing import Any, overload
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
+from tilewright.compat.guards import needs_autograd
 from tilewright.errors import UsageError
-from tilewright.ops import formula, tracing
+from tilewright.ops import custom_op, formula
 from tilewright.ops.backends import Backend
-from tilewright.ops.errors import Unsupported
+from tilewright.ops.errors import UnsupportedCall
 from tilewright.ops.formula import Formula
 from tilewright.ops.operands import Operands
-from tilewright.ops.promotion import Input, Weight
-from tilewright.ops.runner import Runner
-from tilewright.ops.tensor_tests import needs_autograd
+from tilewright.ops.promotion import Priority, RuntimeInput
+from tilewright.ops.runner import FormulaRunner
 from tilewright.ops.tiling import Tiling
 
 
 class Pointwise:
-    """Call it as the scalar function, with tensors for any of its inputs. It also takes `out=`."""
+    """An operator that takes a scalar function's arguments, any of them as tensors, and `out=`."""
 
     def __init__(self, formula: Formula, is_tensor: Sequence[bool] | None) -> None:
         functools.update_wrapper(self, formula.body.fn)
@@ -28,17 +28,17 @@ class Pointwise:
         self._is_tensor = is_tensor
         self._parameters = parameters = formula.parameters
         self._count = len(parameters.names)
-        self._runner = Runner(parameters.function, parameters, self._choose)
-        self._traced_as = tracing.register(formula, self._runner)
+        self._runner = FormulaRunner(parameters.function, parameters, self._choose)
+        self._name_in_graphs = custom_op.register(formula, self._runner)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outs: tuple[Any, ...] = ()
         if kwargs or len(args) != self._count:
             args, outs = self._bind(args, kwargs)
         if is_compiling():
-            return tracing.call(self._traced_as, args, outs)
+            return custom_op.call(self._name_in_graphs, args, outs)
         if needs_autograd(args + outs):
-            return self._record(args, outs)
+            return self._run_under_autograd(args, outs)
         if not outs:
             return self._runner.run(args)
         results = self._runner.run(args, outs)
@@ -67,19 +67,19 @@ class Pointwise:
     def _choose(self, operands: Operands, backend: Backend) -> Formula:
         declared = zip(self._parameters.names, operands.inputs, self._is_tensor or (), strict=False)
         for name, each, wanted in declared:
-            if wanted != (isinstance(each, Input) and each.weight is not Weight.NUMBER):
+            if wanted != (isinstance(each, RuntimeInput) and each.priority is not Priority.NUMBER):
                 must = "must" if wanted else "must not"
-                raise Unsupported(f"{self._parameters.function}'s `{name}` {must} be a tensor")
+                raise UnsupportedCall(f"{self._parameters.function}'s `{name}` {must} be a tensor")
         return self.formula
 
-    def _record(self, args: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+    def _run_under_autograd(self, args: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
         name = self._parameters.function
         if outs:
             raise RuntimeError(
                 f"{name}(): functions with out=... arguments don't support automatic"
                 " differentiation, but one of the arguments requires grad."
             )
-        return tracing.WithoutDerivative.apply(name, self._runner, *args)  # type: ignore[no-untyped-call]
+        return custom_op.WithoutDerivative.apply(name, self._runner, *args)  # type: ignore[no-untyped-call]
 
 
 @overload

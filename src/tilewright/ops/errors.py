@@ -1,13 +1,13 @@
-"""Why a call was turned down. Nothing has been written when one of these is raised."""
+"""Why the kernels do not take a call. Nothing has been written when one of these is raised."""
 
 
-class Refusal(Exception):
-    """The library hands such a call to PyTorch, which runs it or raises its own error."""
+class RejectedCall(Exception):
+    """A call that the library passes to PyTorch, which runs it or raises its own error."""
 
 
-class Unsupported(Refusal, TypeError):
-    """An argument is of a kind, of a dtype or on a device that the kernels do not take."""
+class UnsupportedCall(RejectedCall, TypeError):
+    """A call with an argument whose type, dtype or device the kernels do not take."""
 
 
-class Mismatch(Refusal, RuntimeError):
-    """The arguments do not fit together. PyTorch raises the same type with the same words."""
+class InvalidCall(RejectedCall, RuntimeError):
+    """A call whose arguments do not fit together. The message is the same as PyTorch's."""

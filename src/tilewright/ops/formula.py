@@ -13,7 +13,7 @@ import triton
 from tilewright.errors import UsageError
 from tilewright.ops.tiling import Tiling
 
-OUT_KEYWORD = re.compile(r"out(\d*)")
+_OUT_KEYWORD = re.compile(r"out\d*")
 
 
 class Promotion(enum.Enum):
@@ -27,8 +27,8 @@ class Promotion(enum.Enum):
     COMPLEX_TO_FLOAT = DEFAULT  # They differ on complex inputs only, which no kernel takes.
 
 
-class Rule(NamedTuple):
-    """The inputs, by position, whose dtypes decide a result's."""
+class PromotionRule(NamedTuple):
+    """The positions of the inputs that decide a result's dtype, and the kind of promotion."""
 
     inputs: tuple[int, ...]
     promotion: Promotion
@@ -49,9 +49,9 @@ class Parameters:
         found, name = inspect.signature(function).parameters.values(), function.__name__
         if not found or any(each.kind is not each.POSITIONAL_OR_KEYWORD for each in found):
             raise UsageError(f"{name} needs one or more plain parameters, without `*` or `/`")
-        if taken := [each.name for each in found if OUT_KEYWORD.fullmatch(each.name)]:
+        if taken := [each.name for each in found if _OUT_KEYWORD.fullmatch(each.name)]:
             raise UsageError(
-                f"{name} has a parameter `{taken[0]}`, but that keyword is an output's"
+                f"{name} has a parameter `{taken[0]}`, but that keyword names an output"
             )
         return Parameters(
             function=name,
@@ -63,13 +63,13 @@ class Parameters:
         )
 
     @functools.cached_property
-    def tails(self) -> dict[int, tuple[Any, ...]]:
+    def trailing_defaults(self) -> dict[int, tuple[Any, ...]]:
         """The defaults that complete a call, by the number of its positional arguments."""
         required, defaults = len(self.names) - len(self.defaults), tuple(self.defaults.values())
         return {required + given: defaults[given:] for given in range(len(defaults) + 1)}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Return a value for each parameter. This uses `kwargs` up."""
+        """Return a value for each parameter. This empties `kwargs`."""
         if len(args) > len(self.names):
             raise TypeError(
                 f"{self.function}() takes {len(self.names)} inputs, but {len(args)} were given"
@@ -88,13 +88,14 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Formula:
-    """`rules` has one for each result, or one for them all; with none, the body decides.
+    """A scalar jit function, `body`, with its options.
 
-    `results` is their number, where there is no need to ask the body.
+    `rules` has one rule for each result, or one for them all. With none, the dtypes are inferred
+    from the body. `results` is the number of results, if that is known without compiling the body.
     """
 
     body: Any
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[PromotionRule, ...] = ()
     tiling: Tiling | None = None
     results: int | None = None
 
@@ -103,7 +104,7 @@ class Formula:
         return Parameters.of(self.body.fn)
 
     def __hash__(self) -> int:
-        # Hashing a jit function fixes its globals, which may not all be defined yet.
+        # Hashing a jit function captures its globals, which may not all be defined yet.
         return hash((id(self.body), self.rules, self.tiling))
 
 
@@ -122,18 +123,18 @@ def jit(function: Callable[..., Any]) -> Any:
         raise UsageError(f"Triton needs the source of {plain.__name__}: put it in a file") from None
 
 
-def parse_rules(methods: str | Sequence[Any] | None, count: int) -> tuple[Rule, ...]:
+def parse_rules(methods: str | Sequence[Any] | None, count: int) -> tuple[PromotionRule, ...]:
     """Read `promotion_methods` for a function of `count` parameters."""
     if methods is None:
         return ()
     if isinstance(methods, str):
-        return (Rule(tuple(range(count)), _promotion(methods)),)
+        return (PromotionRule(tuple(range(count)), _promotion(methods)),)
     if not isinstance(methods, list | tuple) or not methods:
         raise UsageError(f"promotion_methods must be a kind or a list of tuples, not {methods!r}")
     return tuple(_rule(method, count) for method in methods)
 
 
-def _rule(method: Any, count: int) -> Rule:
+def _rule(method: Any, count: int) -> PromotionRule:
     *inputs, kind = method if isinstance(method, list | tuple) and method else [method]
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
         inputs = list(inputs[0])
@@ -142,11 +143,11 @@ def _rule(method: Any, count: int) -> Rule:
             f"each of promotion_methods is input positions from 0 to {count - 1} and then a kind,"
             f" like (0, 'DEFAULT'), not {method!r}"
         )
-    return Rule(tuple(inputs), _promotion(kind))
+    return PromotionRule(tuple(inputs), _promotion(kind))
 
 
 def _promotion(kind: Any) -> Promotion:
     if not isinstance(kind, str) or kind not in Promotion.__members__:
         known = ", ".join(Promotion.__members__)
-        raise UsageError(f"{kind!r} is no kind of promotion: choose from {known}")
+        raise UsageError(f"{kind!r} is not a kind of promotion: choose from {known}")
     return Promotion[kind]

@@ -1,4 +1,4 @@
-"""Shapes and strides: broadcasting, PyTorch's choice of output layout, and merging of axes.
+"""Shapes and strides: broadcasting, PyTorch's choice of output layout, and coalescing of axes.
 
 Sizes may be symbols, under the prover. They are only compared, added and multiplied.
 """
@@ -6,27 +6,27 @@ Sizes may be symbols, under the prover. They are only compared, added and multip
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.ops.errors import Mismatch
+from tilewright.ops.errors import InvalidCall
 
 Sizes = tuple[int, ...]
 
 _CHANNELS_LAST = (1, 3, 2, 0)
 
 
-class View(NamedTuple):
-    """How a tensor lies in memory. Strides count elements."""
+class TensorGeometry(NamedTuple):
+    """A tensor's shape and strides. Strides count elements."""
 
     shape: Sizes
     strides: Sizes
 
-    def spread(self, shape: Sizes) -> Sizes:
-        """Return the strides of this view when it is broadcast to `shape`."""
+    def broadcast_strides(self, shape: Sizes) -> Sizes:
+        """Return the strides that this tensor has when it is broadcast to `shape`."""
         missing = len(shape) - len(self.shape)
         own = zip(self.shape, self.strides, shape[missing:], strict=True)
         return (0,) * missing + tuple(stride if size == full else 0 for size, stride, full in own)
 
     def slowest_first(self) -> list[int]:
-        """Return the axes that are longer than 1, by falling stride."""
+        """Return the axes that are longer than 1, by decreasing stride."""
         axes = [axis for axis, size in enumerate(self.shape) if size != 1]
         return sorted(axes, key=self.strides.__getitem__, reverse=True)
 
@@ -43,7 +43,7 @@ class View(NamedTuple):
 
 
 def same(first: Sizes, second: Sizes) -> bool:
-    """Compare lengths first, so that the prover is not asked about sizes in vain."""
+    """Compare ranks first: under the prover, a comparison of sizes may split the proof."""
     return len(first) == len(second) and first == second
 
 
@@ -55,38 +55,41 @@ def broadcast(shapes: Sequence[Sizes]) -> Sizes:
             if result[axis] == 1:
                 result[axis] = size
             elif size != result[axis] and size != 1:
-                raise Mismatch(
+                raise InvalidCall(
                     f"The size of tensor a ({result[axis]}) must match the size of tensor b"
                     f" ({size}) at non-singleton dimension {axis}"
                 )
     return tuple(result)
 
 
-def output_strides(shape: Sizes, operands: Sequence[View]) -> Sizes:
-    """Return the strides that PyTorch gives the result. A number counts as a view of rank 0."""
+def output_strides(shape: Sizes, operands: Sequence[TensorGeometry]) -> Sizes:
+    """Return the strides that PyTorch gives the result. A number counts as a 0-dim tensor."""
     row_major = list(reversed(range(len(shape))))
     contiguous = _packed(tuple(1 if size == 0 else size for size in shape), row_major)
-    if all(same(view.shape, shape) for view in operands):
-        if all(view.is_packed(row_major) for view in operands):
+    if all(same(each.shape, shape) for each in operands):
+        if all(each.is_packed(row_major) for each in operands):
             return contiguous
-        if len(shape) == 4 and all(view.is_packed(_CHANNELS_LAST) for view in operands):
+        if len(shape) == 4 and all(each.is_packed(_CHANNELS_LAST) for each in operands):
             return _packed(shape, _CHANNELS_LAST)
         first = operands[0]
-        if first.is_dense() and all(view.strides == first.strides for view in operands):
+        if first.is_dense() and all(each.strides == first.strides for each in operands):
             return first.strides
-    order = _voted_order(shape, [view.spread(shape) for view in operands])
+    order = _axis_order(shape, [each.broadcast_strides(shape) for each in operands])
     return contiguous if order == row_major else _packed(shape, order)
 
 
-def merged(shape: Sizes, leader: View, strides: Sequence[Sizes]) -> tuple[Sizes, list[Sizes]]:
-    """Put the axes in `leader`'s order, slowest first, and join those that all operands can.
+def coalesce(
+    output: TensorGeometry, tensors: Sequence[TensorGeometry]
+) -> tuple[Sizes, list[Sizes]]:
+    """Sort the axes as in `output`, slowest first, and merge those contiguous in all `tensors`.
 
-    Returns the new sizes, of which there is at least one, and each operand's strides.
+    Returns the new sizes, of which there is at least one, and each tensor's strides.
     """
+    strides = [each.broadcast_strides(output.shape) for each in tensors]
     sizes: list[int] = []
     steps: list[list[int]] = []
-    for axis in leader.slowest_first():
-        size, inner = shape[axis], [each[axis] for each in strides]
+    for axis in output.slowest_first():
+        size, inner = output.shape[axis], [each[axis] for each in strides]
         if steps and all(a == b * size for a, b in zip(steps[-1], inner, strict=True)):
             sizes[-1], steps[-1] = sizes[-1] * size, inner
         else:
@@ -104,8 +107,8 @@ def _packed(shape: Sizes, fastest_first: Sequence[int]) -> Sizes:
     return tuple(strides)
 
 
-def _voted_order(shape: Sizes, strides: Sequence[Sizes]) -> list[int]:
-    """Sort the axes, fastest first. The first operand that has a view on a pair decides it."""
+def _axis_order(shape: Sizes, strides: Sequence[Sizes]) -> list[int]:
+    """Sort the axes, fastest first. The first operand that orders a pair of axes decides."""
 
     def is_slower(a: int, b: int) -> bool | None:
         for each in strides:
@@ -122,10 +125,10 @@ def _voted_order(shape: Sizes, strides: Sequence[Sizes]) -> list[int]:
     for start in range(1, len(order)):
         moving = start
         for other in reversed(range(start)):
-            verdict = is_slower(order[other], order[moving])
-            if verdict:
+            slower = is_slower(order[other], order[moving])
+            if slower:
                 order[other], order[moving] = order[moving], order[other]
                 moving = other
-            elif verdict is False:
+            elif slower is False:
                 break
     return order

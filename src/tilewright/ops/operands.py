@@ -1,4 +1,4 @@
-"""Check the arguments of a call, and separate what they are from what they hold."""
+"""Check the arguments of a call, and separate their types from their values."""
 
 import numbers
 from collections.abc import Sequence
@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from tilewright.ops import tensor_tests
+from tilewright.compat.guards import is_addressable
 from tilewright.ops.backends import Backend
-from tilewright.ops.errors import Mismatch, Unsupported
+from tilewright.ops.errors import InvalidCall, UnsupportedCall
 from tilewright.ops.formula import Parameters
-from tilewright.ops.promotion import Constant, Input, Inputs, Weight
+from tilewright.ops.promotion import Constexpr, Inputs, Priority, RuntimeInput
 
 _INT64 = range(-(2**63), 2**63)
 
 
 @dataclass(frozen=True, slots=True)
 class Operands:
-    """`values` are as the kernel takes them: a 0-dim tensor on the CPU has become a number."""
+    """A call's arguments. In `values`, a 0-dim tensor on the CPU has become a number."""
 
     inputs: Inputs
     values: tuple[Any, ...]
@@ -33,7 +33,7 @@ class Operands:
 def gather(
     parameters: Parameters, args: Sequence[Any], outs: Sequence[Any], backend: Backend
 ) -> Operands:
-    inputs: list[Input | Constant] = []
+    inputs: list[RuntimeInput | Constexpr] = []
     values, devices = [], []
     for at, (name, value) in enumerate(zip(parameters.names, args, strict=True)):
         what = f"{parameters.function}'s `{name}`"
@@ -41,15 +41,15 @@ def gather(
             inputs.append(_constant(what, value))
         elif isinstance(value, torch.Tensor):
             _check_tensor(what, value, backend)
-            weight = Weight.DIMENSIONED if value.dim() else Weight.ZERO_DIM
+            priority = Priority.DIMENSIONED if value.dim() else Priority.ZERO_DIM
             device = value.device
-            hosted = weight is Weight.ZERO_DIM and device.type == "cpu" != backend.device
-            inputs.append(Input(value.dtype, weight, loaded=not hosted))
-            devices += [] if hosted else [device]
-            value = value.item() if hosted else value.resolve_neg() if value.is_neg() else value
+            on_cpu = priority is Priority.ZERO_DIM and device.type == "cpu" != backend.device
+            inputs.append(RuntimeInput(value.dtype, priority, loaded=not on_cpu))
+            devices += [] if on_cpu else [device]
+            value = value.item() if on_cpu else value.resolve_neg() if value.is_neg() else value
         else:
             value, dtype = _number(what, value)
-            inputs.append(Input(dtype, Weight.NUMBER, loaded=False))
+            inputs.append(RuntimeInput(dtype, Priority.NUMBER, loaded=False))
         values.append(value)
     for out in outs:
         if out is not None:
@@ -59,10 +59,10 @@ def gather(
     return Operands(tuple(inputs), tuple(values), tuple(outs), device)
 
 
-def _constant(what: str, value: Any) -> Constant:
+def _constant(what: str, value: Any) -> Constexpr:
     if isinstance(value, torch.Tensor) or type(value).__hash__ is None:
-        raise Unsupported(f"{what} is a constexpr, so it cannot be a {type(value).__name__}")
-    return Constant(value, type(value))
+        raise UnsupportedCall(f"{what} is a constexpr, so it cannot be a {type(value).__name__}")
+    return Constexpr(value, type(value))
 
 
 def _number(what: str, value: Any) -> tuple[Any, torch.dtype]:
@@ -74,37 +74,37 @@ def _number(what: str, value: Any) -> tuple[Any, torch.dtype]:
         return value, torch.get_default_dtype()
     if isinstance(value, numbers.Integral):
         if int(value) not in _INT64:
-            raise Unsupported(f"{what} is {value}, which does not fit in an int64")
+            raise UnsupportedCall(f"{what} is {value}, which does not fit in an int64")
         return int(value), torch.int64
     if isinstance(value, numbers.Real):
         return float(value), torch.get_default_dtype()
-    raise Unsupported(f"{what} must be a tensor or a real number, not a {type(value).__name__}")
+    raise UnsupportedCall(f"{what} must be a tensor or a real number, not a {type(value).__name__}")
 
 
 def _check_tensor(what: str, tensor: torch.Tensor, backend: Backend) -> None:
     if tensor.dtype not in backend.dtypes:
-        raise Unsupported(f"{what} is {tensor.dtype}, which the {backend.name} back end lacks")
-    if not tensor_tests.is_ordinary(tensor):
-        raise Unsupported(f"{what} is not a strided tensor with memory of its own")
+        raise UnsupportedCall(f"{what} is {tensor.dtype}, which the {backend.name} back end lacks")
+    if not is_addressable(tensor):
+        raise UnsupportedCall(f"{what} is not a strided tensor with memory of its own")
 
 
 def _check_out(what: str, out: Any, backend: Backend) -> None:
     if not isinstance(out, torch.Tensor):
-        raise Unsupported(f"{what} must be a tensor, not a {type(out).__name__}")
+        raise UnsupportedCall(f"{what} must be a tensor, not a {type(out).__name__}")
     _check_tensor(what, out, backend)
     if out.is_neg():
-        raise Unsupported(f"{what} is a negated view")
+        raise UnsupportedCall(f"{what} is a negated view")
 
 
 def _one_device(function: str, devices: Sequence[torch.device], backend: Backend) -> torch.device:
     if others := [device for device in devices if device != devices[0]]:
-        raise Mismatch(
+        raise InvalidCall(
             "Expected all tensors to be on the same device, but found at least two devices,"
             f" {devices[0]} and {others[0]}!"
         )
     if not devices or devices[0].type != backend.device:
         found = f"its tensors are on {devices[0]}" if devices else "it got none"
-        raise Unsupported(
+        raise UnsupportedCall(
             f"{function} needs a tensor on a {backend.device} device, but {found}."
             " tilewright.check() provides such a device without a GPU"
         )

@@ -1,4 +1,4 @@
-"""PyTorch's rules for a tensor that is given to be written: its dtype, shape and overlaps."""
+"""PyTorch's rules for an `out=` or in-place tensor: its dtype, shape and overlaps."""
 
 import itertools
 import warnings
@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import torch
 
 from tilewright.ops import dtypes, layout
-from tilewright.ops.errors import Mismatch
-from tilewright.ops.layout import Sizes, View
+from tilewright.ops.errors import InvalidCall
+from tilewright.ops.layout import Sizes, TensorGeometry
 
-_CURE = "Please clone() the tensor before performing the operation."
+_ADVICE = "Please clone() the tensor before performing the operation."
 
 
-class Hazard(NamedTuple):
-    """Two dense operands, by position, that must not overlap, unless they `may_coincide` and do.
+class OverlapCheck(NamedTuple):
+    """A check that an output and another operand, both given by position, do not overlap.
 
-    They overlap if the output starts less than `out_bytes` before the other, or less than
-    `other_bytes` after it. Like PyTorch, we pass no judgement on tensors with gaps.
+    With `may_coincide`, they may be exactly the same memory. As in PyTorch, only dense tensors are
+    checked. `fails` takes the output's address minus the other's.
     """
 
     out: int
@@ -27,14 +27,14 @@ class Hazard(NamedTuple):
     other_bytes: int
     may_coincide: bool
 
-    def strikes(self, lead_bytes: int) -> bool:
-        return -self.out_bytes < lead_bytes < self.other_bytes and not (
-            self.may_coincide and lead_bytes == 0
+    def fails(self, offset_bytes: int) -> bool:
+        return -self.out_bytes < offset_bytes < self.other_bytes and not (
+            self.may_coincide and offset_bytes == 0
         )
 
 
-def view_of(tensor: torch.Tensor) -> View:
-    return View(tuple(tensor.shape), tuple(tensor.stride()))
+def geometry_of(tensor: torch.Tensor) -> TensorGeometry:
+    return TensorGeometry(tuple(tensor.shape), tuple(tensor.stride()))
 
 
 def check(results: Sequence[tuple[Any, torch.dtype]], shape: Sizes, inputs: Sequence[Any]) -> None:
@@ -49,51 +49,53 @@ def check(results: Sequence[tuple[Any, torch.dtype]], shape: Sizes, inputs: Sequ
 
 
 def _check_alone(out: torch.Tensor, dtype: torch.dtype, shape: Sizes, *, is_input: bool) -> None:
-    view = view_of(out)
-    if any(stride == 0 and size > 1 for size, stride in zip(*view, strict=True)) and out.numel():
-        raise Mismatch(
+    sizes, strides = geometry_of(out)
+    is_expanded = any(stride == 0 and size > 1 for size, stride in zip(sizes, strides, strict=True))
+    if is_expanded and out.numel():
+        raise InvalidCall(
             "unsupported operation: more than one element of the written-to tensor refers to a"
-            f" single memory location. {_CURE}"
+            f" single memory location. {_ADVICE}"
         )
-    if is_input and not layout.same(view.shape, shape):
-        raise Mismatch(
-            f"output with shape {list(view.shape)} doesn't match the broadcast shape {list(shape)}"
+    if is_input and not layout.same(sizes, shape):
+        raise InvalidCall(
+            f"output with shape {list(sizes)} doesn't match the broadcast shape {list(shape)}"
         )
     if not torch.can_cast(dtype, out.dtype):
-        result, wanted = dtypes.SCALAR_TYPE_NAMES[dtype], dtypes.SCALAR_TYPE_NAMES[out.dtype]
-        raise Mismatch(f"result type {result} can't be cast to the desired output type {wanted}")
+        result, wanted = dtypes.ATEN_NAMES[dtype], dtypes.ATEN_NAMES[out.dtype]
+        raise InvalidCall(f"result type {result} can't be cast to the desired output type {wanted}")
 
 
-def hazards(operands: Sequence[object], first_out: int) -> Iterator[Hazard]:
+def overlap_checks(operands: Sequence[object], first_out: int) -> Iterator[OverlapCheck]:
     dense = {
         at: each
         for at, each in enumerate(operands)
-        if isinstance(each, torch.Tensor) and each.numel() and view_of(each).is_dense()
+        if isinstance(each, torch.Tensor) and each.numel() and geometry_of(each).is_dense()
     }
     for (other_at, other), (at, out) in itertools.combinations(dense.items(), 2):
         if at >= first_out:
             out_bytes, other_bytes = out.numel() * out.itemsize, other.numel() * other.itemsize
-            alike = out_bytes == other_bytes and layout.same(out.stride(), other.stride())
-            yield Hazard(at, other_at, out_bytes, other_bytes, other_at < first_out and bool(alike))
+            same_layout = out_bytes == other_bytes and layout.same(out.stride(), other.stride())
+            may_coincide = other_at < first_out and bool(same_layout)
+            yield OverlapCheck(at, other_at, out_bytes, other_bytes, may_coincide)
 
 
 def _check_overlap(out: torch.Tensor, other: torch.Tensor, *, other_is_input: bool) -> None:
     if out.untyped_storage() is not other.untyped_storage():
         return
-    lead: Any = out.storage_offset() * out.itemsize - other.storage_offset() * other.itemsize
-    if any(hazard.strikes(lead) for hazard in hazards([other, out], int(other_is_input))):
-        raise Mismatch(
+    offset: Any = out.storage_offset() * out.itemsize - other.storage_offset() * other.itemsize
+    if any(overlap.fails(offset) for overlap in overlap_checks([other, out], int(other_is_input))):
+        raise InvalidCall(
             "unsupported operation: some elements of the input tensor and the written-to tensor"
-            f" refer to a single memory location. {_CURE}"
+            f" refer to a single memory location. {_ADVICE}"
         )
 
 
-def resize(out: torch.Tensor, view: View) -> None:
+def resize(out: torch.Tensor, geometry: TensorGeometry) -> None:
     if out.numel():
         warnings.warn(
             "An output with one or more elements was resized since it had shape"
             f" {list(out.shape)}, which does not match the required output shape"
-            f" {list(view.shape)}. Resize it to zero elements first, with t.resize_(0).",
+            f" {list(geometry.shape)}. Resize it to zero elements first, with t.resize_(0).",
             stacklevel=6,
         )
-    out.resize_(view.shape).as_strided_(*view)
+    out.resize_(geometry.shape).as_strided_(*geometry)

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,14 @@ _VARIABLE = "TILEWRIGHT_OVERRIDES"
 
 
 def find(backend: Backend) -> Mapping[str, Formula]:
-    """Return the overrides by name: those of the environment, and the back end's beneath them."""
+    """Return the overrides by name. Those in `TILEWRIGHT_OVERRIDES` replace the back end's."""
     return _load(backend, os.environ.get(_VARIABLE, ""))
 
 
 @functools.cache
 def _load(backend: Backend, places: str) -> dict[str, Formula]:
-    scopes = []
-    if backend.overrides:
-        scopes.append(_run(backend.overrides, lambda name: vars(importlib.import_module(name))))
-    scopes += [_run(str(file), _run_file) for file in _files(places)]
+    modules: list[str | Path] = [backend.overrides] if backend.overrides else []
+    scopes = [_globals_of(module) for module in [*modules, *_files(places)]]
     return {
         name: value.formula
         for scope in scopes
@@ -42,14 +40,13 @@ def _files(places: str) -> Iterator[Path]:
         yield from sorted(place.absolute().glob("*.py")) if place.is_dir() else [place.absolute()]
 
 
-def _run_file(file: str) -> Mapping[str, Any]:
-    scope = {"__name__": Path(file).stem, "__file__": file}
-    exec(compile(Path(file).read_bytes(), file, "exec"), scope)
-    return scope
-
-
-def _run(place: str, run: Callable[[str], Mapping[str, Any]]) -> Mapping[str, Any]:
+def _globals_of(module: str | Path) -> Mapping[str, Any]:
+    """Import a module by its name, or run a file."""
     try:
-        return run(place)
+        if isinstance(module, str):
+            return vars(importlib.import_module(module))
+        scope = {"__name__": module.stem, "__file__": str(module)}
+        exec(compile(module.read_bytes(), module, "exec"), scope)
     except Exception as error:
-        raise UsageError(f"the overrides in {place} cannot be loaded: {error!r}") from None
+        raise UsageError(f"the overrides in {module} cannot be loaded: {error!r}") from None
+    return scope

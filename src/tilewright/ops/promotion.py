@@ -2,98 +2,109 @@
 
 import enum
 import functools
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from tilewright.compat.return_types import InferredCall, Placeholder, infer
 from tilewright.errors import UsageError
-from tilewright.ops import dtypes, result_types
-from tilewright.ops.errors import Unsupported
-from tilewright.ops.formula import Formula, Promotion, Rule
+from tilewright.ops import dtypes
+from tilewright.ops.errors import UnsupportedCall
+from tilewright.ops.formula import Formula, Promotion, PromotionRule
 
 Casts = tuple[torch.dtype, ...]
 """The dtypes that a value is converted to, one after the other."""
 
 _WIDENED = {torch.bool: torch.int8, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+_BOOL_ADDITION = re.compile(r"arith\.addi .* : (?:tensor<\d+x)?i1\b")
 _BY_TRITON_NAME = {name: dtype for dtype, name in dtypes.TRITON_NAMES.items()}
 
 
-class Weight(enum.IntEnum):
-    """A lighter input counts only if it is of a higher category (bool, integer, float)."""
+class Priority(enum.IntEnum):
+    """An input's rank in promotion. A later one counts only if its dtype's category is higher."""
 
     DIMENSIONED = enum.auto()
     ZERO_DIM = enum.auto()
     NUMBER = enum.auto()
 
 
-class Input(NamedTuple):
+class RuntimeInput(NamedTuple):
     """An argument without its value. It is `loaded` from the device, or else passed by value."""
 
     dtype: torch.dtype
-    weight: Weight
+    priority: Priority
     loaded: bool
 
 
-class Constant(NamedTuple):
+class Constexpr(NamedTuple):
     """An argument that is known when the kernel is compiled. `kind` tells 1 from 1.0 and True."""
 
     value: Any
     kind: type
+    loaded: bool = False
 
 
-Inputs = tuple[Input | Constant, ...]
+Inputs = tuple[RuntimeInput | Constexpr, ...]
 
 
-class Types(NamedTuple):
+class CallDtypes(NamedTuple):
+    """The casts of each input, and the dtype of each result."""
+
     casts: tuple[Casts, ...]
     results: tuple[torch.dtype, ...]
 
 
+def runtime_inputs(inputs: Inputs, positions: Iterable[int]) -> list[RuntimeInput]:
+    return [each for at in positions if isinstance(each := inputs[at], RuntimeInput)]
+
+
 def common_dtype(inputs: Inputs, positions: Sequence[int]) -> torch.dtype:
     """Return what `torch.result_type` would, for any number of inputs."""
-    voters = [each for at in positions if isinstance(each := inputs[at], Input)]
-    common = None
-    for weight in Weight:
-        if tier := [each.dtype for each in voters if each.weight is weight]:
-            dtype = functools.reduce(torch.promote_types, tier)
+    deciding, common = runtime_inputs(inputs, positions), None
+    for priority in Priority:
+        if group := [each.dtype for each in deciding if each.priority is priority]:
+            dtype = functools.reduce(torch.promote_types, group)
             if common is None or _category(dtype) > _category(common):
                 common = dtype
     if common is None:
-        raise Unsupported("the inputs that decide the result's dtype are all constants")
+        raise UnsupportedCall("the inputs that decide the result's dtype are all constants")
     return common
 
 
 @functools.lru_cache(maxsize=4096)
-def decide(formula: Formula, inputs: Inputs, default: torch.dtype) -> Types:
+def decide(formula: Formula, inputs: Inputs, default: torch.dtype) -> CallDtypes:
     """`default` is PyTorch's default dtype, which integers are promoted to."""
     if not formula.rules:
-        return _as_the_body_says(formula, inputs, default)
+        return _inferred_from_body(formula, inputs, default)
     types = _by_rules(formula.rules, inputs, default)
     if formula.results is not None and (torch.bool,) not in types.casts:
         return types
-    if (probed := _probe(formula, inputs, types.casts)) is None:
+    if (inferred := _infer(formula, inputs, types.casts)) is None:
         return types  # The launch will report why the body does not compile.
-    count = len(probed.results)
+    count = len(inferred.dtypes)
     if len(formula.rules) not in (1, count):
         raise UsageError(
             f"{formula.body.__name__} returns {count} value(s), but promotion_methods has"
             f" {len(formula.rules)} entries"
         )
-    casts = _counting(types.casts) if probed.adds_bools else types.casts
-    return Types(casts, types.results * (count // len(formula.rules)))
+    casts = _bools_as_int8(types.casts) if _BOOL_ADDITION.search(inferred.ir) else types.casts
+    return CallDtypes(casts, types.results * (count // len(formula.rules)))
 
 
-def _by_rules(rules: Sequence[Rule], inputs: Inputs, default: torch.dtype) -> Types:
+def _by_rules(rules: Sequence[PromotionRule], inputs: Inputs, default: torch.dtype) -> CallDtypes:
     commons = [_promoted(rule, inputs, default) for rule in rules]
     widens = any(rule.promotion is not Promotion.NO_OPMATH for rule in rules)
     # PyTorch rounds a number to the tensors' dtype for a comparison, but not for arithmetic.
     rounds_numbers = all(rule.promotion is Promotion.ALWAYS_BOOL for rule in rules)
 
-    def casts(at: int, each: Input) -> Casts:
-        ruling = [dtype for rule, dtype in zip(rules, commons, strict=True) if at in rule.inputs]
-        if ruling:
-            dtype = functools.reduce(torch.promote_types, ruling)
+    def casts(at: int, each: RuntimeInput | Constexpr) -> Casts:
+        if isinstance(each, Constexpr):
+            return ()
+        promoted = [dtype for rule, dtype in zip(rules, commons, strict=True) if at in rule.inputs]
+        if promoted:
+            dtype = functools.reduce(torch.promote_types, promoted)
         elif (
             each.loaded or each.dtype is torch.bool or _category(each.dtype) > _category(commons[0])
         ):
@@ -104,16 +115,14 @@ def _by_rules(rules: Sequence[Rule], inputs: Inputs, default: torch.dtype) -> Ty
             return (dtype,)
         return (dtype, torch.float32) if each.loaded or rounds_numbers else (torch.float32,)
 
-    return Types(
-        tuple(casts(at, each) if isinstance(each, Input) else () for at, each in enumerate(inputs)),
-        tuple(
-            torch.bool if rule.promotion is Promotion.ALWAYS_BOOL else dtype
-            for rule, dtype in zip(rules, commons, strict=True)
-        ),
+    results = tuple(
+        torch.bool if rule.promotion is Promotion.ALWAYS_BOOL else dtype
+        for rule, dtype in zip(rules, commons, strict=True)
     )
+    return CallDtypes(tuple(casts(at, each) for at, each in enumerate(inputs)), results)
 
 
-def _promoted(rule: Rule, inputs: Inputs, default: torch.dtype) -> torch.dtype:
+def _promoted(rule: PromotionRule, inputs: Inputs, default: torch.dtype) -> torch.dtype:
     common = common_dtype(inputs, rule.inputs)
     if rule.promotion is Promotion.INT_TO_FLOAT and not common.is_floating_point:
         return default
@@ -122,43 +131,44 @@ def _promoted(rule: Rule, inputs: Inputs, default: torch.dtype) -> torch.dtype:
     return common
 
 
-def _as_the_body_says(formula: Formula, inputs: Inputs, default: torch.dtype) -> Types:
+def _inferred_from_body(formula: Formula, inputs: Inputs, default: torch.dtype) -> CallDtypes:
     """Give each result the dtype that the same expression would have on PyTorch's tensors."""
     attempts = list(dict.fromkeys(_attempts(inputs, default)))
     for casts, (common,) in attempts:
-        probed = _probe(formula, inputs, casts)
-        if probed is None or probed.adds_bools:
+        inferred = _infer(formula, inputs, casts)
+        if inferred is None or _BOOL_ADDITION.search(inferred.ir):
             continue
-        if unknown := set(probed.results) - set(_BY_TRITON_NAME):
-            raise Unsupported(
-                f"{formula.body.__name__} returns {min(unknown)}, which is no dtype here"
+        if unknown := set(inferred.dtypes) - set(_BY_TRITON_NAME):
+            raise UnsupportedCall(
+                f"{formula.body.__name__} returns {min(unknown)}, which is not a supported dtype"
             )
-        returned = [_BY_TRITON_NAME[name] for name in probed.results]
+        returned = [_BY_TRITON_NAME[name] for name in inferred.dtypes]
         if not common.is_floating_point and torch.float32 in returned and default is torch.float64:
             continue  # The integers must arrive as float64.
-        return Types(casts, tuple(_narrowed(each, common, casts, default) for each in returned))
+        results = tuple(_narrowed(each, common, casts, default) for each in returned)
+        return CallDtypes(casts, results)
     return attempts[0]  # The launch will report why the body does not compile.
 
 
-def _attempts(inputs: Inputs, default: torch.dtype) -> Iterator[Types]:
-    """Yield the ways to present the inputs to a body, in the order in which they are tried."""
+def _attempts(inputs: Inputs, default: torch.dtype) -> Iterator[CallDtypes]:
+    """Yield the ways to cast the inputs. The first with which the body compiles is used."""
     everything = tuple(range(len(inputs)))
-    plain = _by_rules([Rule(everything, Promotion.DEFAULT)], inputs, default)
+    plain = _by_rules([PromotionRule(everything, Promotion.DEFAULT)], inputs, default)
 
-    def keeping(kept: Collection[torch.dtype]) -> Types:
+    def keeping(kept: Collection[torch.dtype]) -> CallDtypes:
         casts = (
-            (each.dtype,) if isinstance(each, Input) and each.dtype in kept else promoted
+            (each.dtype,) if isinstance(each, RuntimeInput) and each.dtype in kept else promoted
             for each, promoted in zip(inputs, plain.casts, strict=True)
         )
-        return Types(tuple(casts), plain.results)
+        return CallDtypes(tuple(casts), plain.results)
 
     yield keeping({torch.bool})
-    yield Types(_counting(plain.casts), plain.results)
-    yield _by_rules([Rule(everything, Promotion.INT_TO_FLOAT)], inputs, default)
-    yield keeping(dtypes.BITS)
+    yield CallDtypes(_bools_as_int8(plain.casts), plain.results)
+    yield _by_rules([PromotionRule(everything, Promotion.INT_TO_FLOAT)], inputs, default)
+    yield keeping(dtypes.INTEGRAL)
 
 
-def _counting(casts: Sequence[Casts]) -> tuple[Casts, ...]:
+def _bools_as_int8(casts: Sequence[Casts]) -> tuple[Casts, ...]:
     """Triton's True + True wraps to False. As bytes they add up, and the sum is stored as True."""
     return tuple((*each, torch.int8) if each[-1:] == (torch.bool,) else each for each in casts)
 
@@ -172,18 +182,19 @@ def _narrowed(
     return default if returned is torch.float32 and not common.is_floating_point else returned
 
 
-def _probe(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> result_types.Probed | None:
+def _infer(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> InferredCall | None:
     arguments = [
-        result_types.Value(dtypes.TRITON_NAMES[steps[-1]], each.loaded)
-        if isinstance(each, Input)
+        Placeholder(dtypes.TRITON_NAMES[steps[-1]], each.loaded)
+        if isinstance(each, RuntimeInput)
         else each.value
         for each, steps in zip(inputs, casts, strict=True)
     ]
-    probed = result_types.probe(formula.body, arguments)
-    if probed is not None and not probed.results:
+    inferred = infer(formula.body, arguments)
+    if inferred is not None and not inferred.dtypes:
         raise UsageError(f"{formula.body.__name__} returns nothing")
-    return probed
+    return inferred
 
 
 def _category(dtype: torch.dtype) -> int:
+    """Order bools, integers and floats."""
     return 2 if dtype.is_floating_point else int(dtype is not torch.bool)

@@ -4,16 +4,18 @@ import difflib
 import threading
 from collections.abc import Iterable
 
+from torch.library import Library
+
+from tilewright.compat import dispatcher
 from tilewright.errors import UsageError
-from tilewright.ops import backends
-from tilewright.ops.dispatch import Replacements
+from tilewright.ops import backends, dispatch
 from tilewright.ops.library import OPERATORS
 
 
 class Enabled:
-    """In force from its making until `disable()` or the end of its `with`. The newest one counts.
+    """A set of replaced `operators`, active until `disable()` or the end of its `with` block.
 
-    `operators` names what it replaces.
+    If several are active, only the newest applies.
     """
 
     def __init__(self, operators: tuple[str, ...]) -> None:
@@ -40,7 +42,7 @@ class Enabled:
 
 _lock = threading.Lock()
 _stack: list[Enabled] = []
-_registered: list[Replacements] = []
+_libraries: list[Library] = []
 
 
 def enable(
@@ -69,10 +71,10 @@ def _forms(option: str, names: str | Iterable[str] | None) -> set[str]:
 
 
 def _register_newest() -> None:
-    while _registered:
-        _registered.pop().remove()
+    while _libraries:
+        dispatcher.unregister(_libraries.pop())
     for newest in _stack[-1:]:
-        _registered.append(Replacements(newest._dispatch_key))
+        _libraries.append(library := Library("aten", "IMPL"))  # type: ignore[no-untyped-call]
         for name in newest.operators:
             for overload, kernel in OPERATORS[name].kernels():
-                _registered[0].add(overload, kernel)
+                dispatch.replace_kernel(library, newest._dispatch_key, overload, kernel)

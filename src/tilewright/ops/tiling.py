@@ -10,10 +10,10 @@ from tilewright.ops.layout import Sizes
 _INT32_LIMIT = 2**31
 _REGISTER_BYTES = 4
 _TRITON_DIVISOR = 16
-"""Triton makes wide accesses under a mask only if it knows that this divides the size."""
+"""Triton vectorizes a masked access only if it knows that this divides the size."""
 
 # Below this size a launch takes the same time whatever the tiling, so all layouts of an operator
-# share two kernels that assume nothing, and few are compiled.
+# share two unspecialized kernels, and few are compiled.
 _SMALL_ELEMENTS = 4096
 _SMALL_FLAT, _SMALL_STRIDED, _SMALL_WARPS = (256,), (1, 4, 4, 16), 4
 
@@ -44,37 +44,37 @@ class Tiling:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Form:
-    """All that a kernel's source depends on, besides its formula and dtypes.
+class TileScheme:
+    """How a kernel indexes its tiles.
 
     `blocks` is the tile's extent on each axis. `strides` has 0, 1 or None (an argument) for each
-    tensor and axis. `ragged` adds a branch without masks for whole tiles, `wide` makes indices
-    64 bits wide, and `looping` gives each program several tiles.
+    tensor and axis. `specialized` lets Triton specialize on the arguments. `unmasked_branch` adds a
+    branch without masks for whole tiles, and `grid_stride` a loop over several tiles per program.
     """
 
     blocks: Sizes
     strides: tuple[tuple[int | None, ...], ...]
     warps: int
-    specialized: bool = True
-    ragged: bool = False
-    wide: bool = False
-    looping: bool = False
+    specialized: bool
+    unmasked_branch: bool
+    int64_indices: bool
+    grid_stride: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Tiles:
-    """A form, with the grid and the integer arguments that go with it."""
+class TileGrid:
+    """A scheme, with the grid and the integer arguments that go with it."""
 
-    form: Form
+    scheme: TileScheme
     programs: int
     integers: tuple[int, ...]
 
 
-def cut(
+def tile_grid(
     sizes: Sizes, strides: Sequence[Sizes], item_bytes: int, tiling: Tiling, max_programs: int
-) -> Tiles:
-    """Tile a space of merged axes, whose last is the output's fastest."""
-    wide = any(_reach(sizes, each) >= _INT32_LIMIT for each in strides)
+) -> TileGrid:
+    """Tile a space of coalesced axes, whose last is the output's fastest."""
+    needs_int64 = any(_largest_offset(sizes, each) >= _INT32_LIMIT for each in strides)
     small = math.prod(sizes) <= _SMALL_ELEMENTS
     flat = len(sizes) == 1 and all(each[0] == 1 for each in strides)
     blocks: Sizes
@@ -82,8 +82,8 @@ def cut(
     if small and flat:
         blocks, warps, known = _SMALL_FLAT, _SMALL_WARPS, [(1,)] * len(strides)
     elif small:
-        spare = max(len(_SMALL_STRIDED) - len(sizes), 0)
-        sizes, strides = (1,) * spare + sizes, [(0,) * spare + each for each in strides]
+        padding = max(len(_SMALL_STRIDED) - len(sizes), 0)
+        sizes, strides = (1,) * padding + sizes, [(0,) * padding + each for each in strides]
         blocks = (1,) * (len(sizes) - len(_SMALL_STRIDED)) + _SMALL_STRIDED
         warps, known = _SMALL_WARPS, [(None,) * len(sizes)] * len(strides)
     else:
@@ -93,14 +93,14 @@ def cut(
     count = math.prod(
         (size + block - 1) // block for size, block in zip(sizes, blocks, strict=True)
     )
-    form = Form(
+    scheme = TileScheme(
         blocks=blocks,
         strides=tuple(known),
         warps=warps,
         specialized=not small,
-        ragged=bool(len(sizes) == 1 and not small and sizes[0] % _TRITON_DIVISOR != 0),
-        wide=wide,
-        looping=bool(count > max_programs),
+        unmasked_branch=bool(len(sizes) == 1 and not small and sizes[0] % _TRITON_DIVISOR != 0),
+        int64_indices=needs_int64,
+        grid_stride=bool(count > max_programs),
     )
     passed = (
         stride
@@ -108,12 +108,12 @@ def cut(
         for stride, constant in zip(each, constants, strict=True)
         if constant is None
     )
-    if form.looping:
-        return Tiles(form, max_programs, (*sizes, *passed, count))
-    return Tiles(form, count, (*sizes, *passed))
+    if scheme.grid_stride:
+        return TileGrid(scheme, max_programs, (*sizes, *passed, count))
+    return TileGrid(scheme, count, (*sizes, *passed))
 
 
-def _reach(sizes: Sizes, strides: Sizes) -> int:
+def _largest_offset(sizes: Sizes, strides: Sizes) -> int:
     return sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
 
 
@@ -125,9 +125,9 @@ def _blocks(
     sizes: Sizes, strides: Sequence[Sizes], item_bytes: int, tiling: Tiling
 ) -> tuple[Sizes, int]:
     inner = len(sizes) - 1
-    crossing = {_fastest_axis(each) for each in strides if each[inner] != 0} - {inner}
+    transposed = {_fastest_axis(each) for each in strides if each[inner] != 0} - {inner}
     elements = tiling.tile_bytes // item_bytes
-    if crossing:
+    if transposed:
         elements = tiling.transposed_elements // max(item_bytes // _REGISTER_BYTES, 1)
     blocks = [1] * len(sizes)
 
@@ -140,15 +140,15 @@ def _blocks(
                 blocks[axis] *= 2
                 growing.append(axis)
 
-    if crossing:
-        grow([inner, *sorted(crossing)], elements)
+    if transposed:
+        grow([inner, *sorted(transposed)], elements)
     else:
         grow([inner], tiling.row_bytes // item_bytes)
     for axis in [*reversed(range(inner)), inner]:
         grow([axis], elements)
-    return tuple(blocks), tiling.transposed_warps if crossing else tiling.warps
+    return tuple(blocks), tiling.transposed_warps if transposed else tiling.warps
 
 
 def _fastest_axis(strides: Sizes) -> int:
-    moving = [axis for axis in reversed(range(len(strides))) if strides[axis] != 0]
-    return min(moving, key=strides.__getitem__)
+    strided = [axis for axis in reversed(range(len(strides))) if strides[axis] != 0]
+    return min(strided, key=strides.__getitem__)

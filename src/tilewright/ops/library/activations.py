@@ -86,17 +86,17 @@ def softshrink(x: tensor, lambd: tensor = 0.5) -> tensor:
     return tl.where(tl.abs(x) <= lambd, 0, tl.where(x > 0, x - lambd, x + lambd))
 
 
-@aten(NUMBERS, Promotion.NO_OPMATH, operands=[0])
+@aten(NUMBERS, Promotion.NO_OPMATH, operands=(0,))
 def threshold(x: tensor, threshold: tensor, value: tensor) -> tensor:
     return tl.where(x <= threshold, value, x)
 
 
-@aten(FLOATS, Promotion.NO_OPMATH, operands=(0, 1), mixes=False)
+@aten(FLOATS, Promotion.NO_OPMATH, operands=(0, 1), mixed_dtypes=False)
 def threshold_backward(grad_output: tensor, x: tensor, threshold: tensor) -> tensor:
     return tl.where(x <= threshold, 0, grad_output)
 
 
-@aten(FLOATS, mixes=False, unless=_is_unknown_gelu)
+@aten(FLOATS, mixed_dtypes=False, unless=_is_unknown_gelu)
 def gelu_backward(grad_output: tensor, x: tensor, approximate: tl.constexpr = "none") -> tensor:
     if approximate == "tanh":
         curve = libdevice.tanh((x + x * x * x * _GELU_CUBIC) * _SQRT_2_BY_PI)
@@ -106,17 +106,17 @@ def gelu_backward(grad_output: tensor, x: tensor, approximate: tl.constexpr = "n
     return grad_output * 0.5 * (1 + curve + x * steepness * _SQRT_2_BY_PI)
 
 
-@aten(FLOATS, mixes=False)
+@aten(FLOATS, mixed_dtypes=False)
 def silu_backward(grad_output: tensor, x: tensor) -> tensor:
     gate = sigmoid(x)
     return grad_output * gate * (1 + x * (1 - gate))
 
 
-@aten(FLOATS, mixes=False)
+@aten(FLOATS, mixed_dtypes=False)
 def sigmoid_backward(grad_output: tensor, output: tensor) -> tensor:
     return grad_output * (1 - output) * output
 
 
-@aten(FLOATS, mixes=False)
+@aten(FLOATS, mixed_dtypes=False)
 def tanh_backward(grad_output: tensor, output: tensor) -> tensor:
     return grad_output * (1 - output * output)

@@ -69,7 +69,7 @@ def floor_divide(x: tensor, other: tensor) -> tensor:
     rest = fmod(x, other)
     borrow = ((rest != 0) & ((rest < 0) != (other < 0))).to(x.dtype)
     if x.dtype.is_floating():
-        # As in Python: x - rest is a multiple of `other`, so this is an integer but for rounding.
+        # As in Python: x - rest is a multiple of `other`, so this is an integer up to rounding.
         whole, plain = libdevice.nearbyint(divide(x - rest, other) - borrow), divide(x, other)
         result = tl.where(other == 0, plain, libdevice.copysign(whole, plain))
     else:
@@ -109,7 +109,7 @@ def _integer_power(x: tensor, exponent: tensor) -> tensor:
 
 @jit
 def _power_by_number(x: tensor, exponent: tensor) -> tensor:
-    """All lanes take the same branch, and the common exponents avoid the slow general one."""
+    """The exponent is a scalar, so no warp diverges. Common exponents avoid the slow `pow`."""
     if exponent == 2:
         power = x * x
     elif exponent == 3:
@@ -138,7 +138,7 @@ def pow(x: tensor, exponent: tensor) -> tensor:
     return power
 
 
-@aten(FLOATS, mixes=False)
+@aten(FLOATS, mixed_dtypes=False)
 def lerp(x: tensor, end: tensor, weight: tensor) -> tensor:
     span = end - x
     return tl.where(tl.abs(weight) < 0.5, x + weight * span, end - span * (1 - weight))

@@ -1,4 +1,4 @@
-"""What several formulas need."""
+"""Helpers that several formulas share."""
 
 from typing import Any
 

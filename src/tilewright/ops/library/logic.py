@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from tilewright.ops.aten import aten
-from tilewright.ops.dtypes import ALL, BITS, INTEGERS
+from tilewright.ops.dtypes import ALL, INTEGERS, INTEGRAL
 from tilewright.ops.formula import Promotion
 from tilewright.ops.library.common import INFINITY, bits, dtype_of
 
@@ -67,7 +67,7 @@ def signbit(x: tensor) -> tensor:
     return (bits(x) if x.dtype.is_floating() else x) < 0
 
 
-@aten(ALL, Promotion.ALWAYS_BOOL, mixes=True)
+@aten(ALL, Promotion.ALWAYS_BOOL, mixed_dtypes=True)
 def logical_not(x: tensor) -> tensor:
     return x == 0
 
@@ -91,29 +91,29 @@ def logical_xor(x: tensor, other: tensor) -> tensor:
     ALL,
     Promotion.NO_OPMATH,
     operands=(1, 2),
-    mixes=False,
+    mixed_dtypes=False,
     unless=lambda condition, x, other: dtype_of(condition) is not torch.bool,
 )
 def where(condition: tensor, x: tensor, other: tensor) -> tensor:
     return tl.where(condition, x, other)
 
 
-@aten(BITS)
+@aten(INTEGRAL)
 def bitwise_not(x: tensor) -> tensor:
     return x == 0 if x.dtype.is_bool() else ~x
 
 
-@aten(BITS)
+@aten(INTEGRAL)
 def bitwise_and(x: tensor, other: tensor) -> tensor:
     return x & other
 
 
-@aten(BITS)
+@aten(INTEGRAL)
 def bitwise_or(x: tensor, other: tensor) -> tensor:
     return x | other
 
 
-@aten(BITS)
+@aten(INTEGRAL)
 def bitwise_xor(x: tensor, other: tensor) -> tensor:
     return x ^ other
 

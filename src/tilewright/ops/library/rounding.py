@@ -50,7 +50,7 @@ def copysign(x: tensor, other: tensor) -> tensor:
     return libdevice.copysign(x, other)
 
 
-@aten(mixes=False)
+@aten(mixed_dtypes=False)
 def heaviside(x: tensor, values: tensor) -> tensor:
     return tl.where(x == 0, values, (x > 0).to(x.dtype))
 
@@ -61,7 +61,8 @@ def nan_to_num(
 ) -> tensor:
     result = x
     if x.dtype.is_floating():
-        extreme = (bits(x) - 1).to(x.dtype, bitcast=True)  # Next to infinity lies the largest.
+        # The bit pattern just below an infinity's is the finite value of largest magnitude.
+        extreme = (bits(x) - 1).to(x.dtype, bitcast=True)
         result = tl.where(x == INFINITY, extreme if posinf is None else posinf, result)
         result = tl.where(x == -INFINITY, extreme if neginf is None else neginf, result)
         result = tl.where(x != x, tl.zeros_like(x) if nan is None else nan, result)
@@ -88,17 +89,17 @@ def fmin(x: tensor, other: tensor) -> tensor:
     return tl.minimum(x, other)
 
 
-@aten(NUMBERS, mixes=False)
+@aten(NUMBERS, mixed_dtypes=False)
 def clamp_min(x: tensor, min: tensor) -> tensor:
     return maximum(x, min)
 
 
-@aten(NUMBERS, mixes=False)
+@aten(NUMBERS, mixed_dtypes=False)
 def clamp_max(x: tensor, max: tensor) -> tensor:
     return minimum(x, max)
 
 
-@aten(NUMBERS, operands=(0, 1, 2), mixes=False, unless=lambda x, min, max: min is max is None)
+@aten(NUMBERS, operands=(0, 1, 2), mixed_dtypes=False, unless=lambda x, lo, hi: lo is hi is None)
 def clamp(x: tensor, min: tensor = None, max: tensor = None) -> tensor:
     raised = x if min is None else maximum(x, min)
     return raised if max is None else minimum(raised, max)

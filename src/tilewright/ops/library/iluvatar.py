@@ -7,5 +7,5 @@ from tilewright.ops.decorator import pointwise
 
 @pointwise
 def reciprocal(x: tensor) -> tensor:
-    """Plain division asks less of the vendor's compiler than a correctly rounded one."""
+    """Uses `/`, so that the vendor's compiler need not support `tl.div_rn`."""
     return 1.0 / x

@@ -1,4 +1,4 @@
-"""How autograd and `torch.compile` see a pointwise function: as an opaque operator."""
+"""How autograd and `torch.compile` see a pointwise function: as an opaque custom operator."""
 
 import hashlib
 import itertools
@@ -7,20 +7,20 @@ from typing import Any, NoReturn
 
 import torch
 
+from tilewright.compat.dispatcher import hidden_from_dynamo
 from tilewright.ops import backends
 from tilewright.ops.formula import Formula
-from tilewright.ops.runner import Runner
-from tilewright.ops.tensor_tests import hidden_from_dynamo
+from tilewright.ops.runner import FormulaRunner
 
 _OPERATOR = "tilewright::pointwise"
-_runners: dict[str, Runner] = {}
+_runners: dict[str, FormulaRunner] = {}
 
 
 class WithoutDerivative(torch.autograd.Function):
-    """Lets the forward pass run, and fails a backward pass that would otherwise be wrong."""
+    """An autograd function whose backward pass raises, so that no gradient is silently wrong."""
 
     @staticmethod
-    def forward(context: Any, name: str, runner: Runner, *args: Any) -> Any:
+    def forward(context: Any, name: str, runner: FormulaRunner, *args: Any) -> Any:
         context.function = name
         return runner.run(args)
 
@@ -32,7 +32,7 @@ class WithoutDerivative(torch.autograd.Function):
         )
 
 
-def register(formula: Formula, runner: Runner) -> str:
+def register(formula: Formula, runner: FormulaRunner) -> str:
     """Return the runner's name in graphs. Those are cached on disk, so it depends on the source."""
     digest = hashlib.sha256(repr((formula.body.src, formula.rules)).encode()).hexdigest()[:16]
     name = f"{formula.body.__name__}-{digest}-{len(_runners)}"
@@ -44,9 +44,9 @@ def call(name: str, args: Sequence[Any], outs: Sequence[Any]) -> Any:
     """Put a call in the graph that is being traced. `kinds` tells in which list each input is."""
     tensors = [each for each in args if _kind(each) == "t"]
     numbers = [each for each in args if _kind(each) == "n"]
-    words = [each for each in args if _kind(each) == "w"]
+    strings = [each for each in args if _kind(each) == "s"]
     kinds = "".join([_kind(each) for each in args])
-    results = list(torch.ops.tilewright.pointwise(name, kinds, tensors, numbers, words))
+    results = list(torch.ops.tilewright.pointwise(name, kinds, tensors, numbers, strings))
     for at, out in enumerate(outs):
         if out is not None:
             if out.shape != results[at].shape:
@@ -57,7 +57,7 @@ def call(name: str, args: Sequence[Any], outs: Sequence[Any]) -> Any:
 
 def _kind(value: Any) -> str:
     if isinstance(value, str):
-        return "w"
+        return "s"
     if isinstance(value, (int, float)):
         return "n"
     if isinstance(value, torch.Tensor):
@@ -67,32 +67,31 @@ def _kind(value: Any) -> str:
     raise TypeError(f"torch.compile cannot pass a {type(value).__name__} to a pointwise function")
 
 
-def _arguments(kinds: str, *columns: Sequence[Any]) -> tuple[Any, ...]:
-    sources = dict(zip("tnw-", [*map(iter, columns), itertools.repeat(None)], strict=True))
+def _arguments(kinds: str, *lists: Sequence[Any]) -> tuple[Any, ...]:
+    sources = dict(zip("tns-", [*map(iter, lists), itertools.repeat(None)], strict=True))
     return tuple(next(sources[kind]) for kind in kinds)
 
 
 @hidden_from_dynamo
-def _run(name: str, kinds: str, *columns: Sequence[Any]) -> list[torch.Tensor]:
-    results = _runners[name].run(_arguments(kinds, *columns))
+def _run(name: str, kinds: str, *lists: Sequence[Any]) -> list[torch.Tensor]:
+    results = _runners[name].run(_arguments(kinds, *lists))
     return list(results) if isinstance(results, tuple) else [results]
 
 
-def _shapes(name: str, kinds: str, *columns: Sequence[Any]) -> list[torch.Tensor]:
-    plan = _runners[name].plan(_arguments(kinds, *columns), (), backends.current())
-    return [
-        torch.empty_strided(*view, dtype=dtype, device=plan.operands.device)
-        for view, dtype in zip(plan.views, plan.stored, strict=True)
-    ]
+def _run_fake(name: str, kinds: str, *lists: Sequence[Any]) -> list[torch.Tensor]:
+    return _runners[name].plan(_arguments(kinds, *lists), (), backends.current()).prepare_outputs()
 
 
-def _note_function(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+def _save_function_name(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.function = inputs[0].partition("-")[0]
 
 
 torch.library.define(
-    _OPERATOR, "(str name, str kinds, Tensor[] tensors, Scalar[] numbers, str[] words) -> Tensor[]"
+    _OPERATOR,
+    "(str name, str kinds, Tensor[] tensors, Scalar[] numbers, str[] strings) -> Tensor[]",
 )
 torch.library.impl(_OPERATOR, "default", _run)
-torch.library.register_fake(_OPERATOR, _shapes)
-torch.library.register_autograd(_OPERATOR, WithoutDerivative.backward, setup_context=_note_function)
+torch.library.register_fake(_OPERATOR, _run_fake)
+torch.library.register_autograd(
+    _OPERATOR, WithoutDerivative.backward, setup_context=_save_function_name
+)

@@ -1,0 +1,36 @@
+"""PyTorch's dispatcher: which kernels an operator has, and Python kernels in their place."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+from torch._C._dynamo import eval_frame
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+CPU_KEYS = DispatchKeySet(DispatchKey.CPU)
+nn_bindings: Any = torch._C._nn
+
+
+def has_own_kernels(op: Any) -> bool:
+    """False for an overload that only decomposes into others, or exists only in TorchScript."""
+    has = op.has_kernel_for_dispatch_key
+    return torch._C._dispatch_has_kernel(op.name()) and (
+        has(DispatchKey.CPU) or not has(DispatchKey.CompositeImplicitAutograd)
+    )
+
+
+def unregister(library: Any) -> None:
+    """Remove all that was registered through a `torch.library.Library`."""
+    library._destroy()
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keep `torch.compile` from tracing a function that the dispatcher calls, and its callees.
+
+    `torch.compiler.disable` would import Dynamo, which takes seconds, and slow every call.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
