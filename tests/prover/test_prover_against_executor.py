@@ -199,6 +199,7 @@ RULE_CASES = {
     "carried wrap": "k = 0\n    for a in range(n):\n        k += 2**29 - 1 + S\n    tl.load(x + i, mask=i < k, volatile=True)",
     "call": "tl.store(apart(out, p + S) + i, p)",
     "descriptor": "d = tl.make_tensor_descriptor(out, [n + S, 16], [16, 1], [2, 16])\n    d.store([2 * p, 0], tl.zeros((2, 16), tl.float32))",
+    "descriptor from below zero": "d = tl.make_tensor_descriptor(out - 16 * S, [n, 16], [16, 1], [2, 16])\n    d.store([2 * p - 3, 0], tl.zeros((2, 16), tl.float32))",
     "block pointer": "b = tl.make_block_ptr(x, (64 + S,), (1,), (0,), (32,), (0,))\n    for a in range(n):\n        tl.store(out + p, tl.sum(tl.load(b, boundary_check=(0,))))\n        b = tl.advance(b, (32,))",
 }  # fmt: skip
 
@@ -215,8 +216,8 @@ def test_a_rule_is_exact_on_both_sides_of_the_boundary(name, tmp_path):
     )
     kernel, both = runpy.run_path(str(path))["kernel"], Both()
     with host.emulate(tilewright.target("sm_90"), both):
-        for slip in (0, 1):
-            kernel[(4,)](torch.randn(64, device="cuda"), torch.zeros(64, device="cuda"), 4, slip)
+        for mistake in (0, 1):
+            kernel[(4,)](torch.randn(64, device="cuda"), torch.zeros(64, device="cuda"), 4, mistake)
     assert [(cleared, bool(faults)) for cleared, faults in both.results] == [
         (True, False),
         (False, True),

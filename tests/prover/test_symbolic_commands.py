@@ -95,7 +95,7 @@ def test_addresses_may_come_from_an_earlier_kernel(project, symbolic, first, fou
     assert symbolic(project("chain.py", HEAD, script))[1] == found
 
 
-def test_a_waiting_launch_sees_its_inputs_as_they_were_and_autograd_sees_its_results(
+def test_a_deferred_launch_sees_its_inputs_as_they_were_and_autograd_sees_its_results(
     project, symbolic
 ):
     script = """

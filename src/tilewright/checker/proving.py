@@ -7,7 +7,7 @@ from tilewright.checker.failure import error_text
 from tilewright.checker.pipeline import Check, Checker
 from tilewright.finding import NOTHING, Frame, Kind, Outcome, Unchecked
 from tilewright.launch import Launch
-from tilewright.prover.shapes.proof import Proof, prove_call
+from tilewright.prover.proof import Proof, prove_call
 from tilewright.prover.tracing import callers
 from tilewright.report import Report
 

@@ -47,7 +47,7 @@ class Decide:
     def run(self, launch: Launch) -> None:
         decision = self.decider.decide(launch, self._deferred.fetch)
         self._checker.add(Outcome(findings=decision.findings))
-        if decision.doubt:
+        if decision.undecided_reason:
             self._deferred.flush()
             self._execute.run(launch)
         elif launch.trial:  # Its effects would be undone.
@@ -82,18 +82,21 @@ class DecideOnGpu:
         fetch = functools.partial(real_gpu.fetch, launch)
         try:
             decision = self._decider.decide(launch, fetch)
-            ran = bool(decision.doubt) and self._run_copy(launch, decision, fetch)
+            ran = bool(decision.undecided_reason) and self._run_copy(launch, decision, fetch)
         except Exception as error:
-            decision, ran = Decision(doubt=error_text(error), lasting=False), False
+            decision, ran = (
+                Decision(undecided_reason=error_text(error), depends_on_data=True),
+                False,
+            )
         self._report_now(decision.findings)
-        if decision.doubt and not ran:
-            name = launch.kernel.name
-            self._checker.skip(Unchecked(kernel=name, reason=decision.doubt, frames=launch.frames))
-        self._watcher.depends_on_data = ran or not decision.lasting
+        if decision.undecided_reason and not ran:
+            name, reason = launch.kernel.name, decision.undecided_reason
+            self._checker.skip(Unchecked(kernel=name, reason=reason, frames=launch.frames))
+        self._watcher.depends_on_data = ran or decision.depends_on_data
 
     def _run_copy(self, launch: Launch, decision: Decision, fetch: Fetch) -> bool:
         """Give a kernel's first undecided launch to the executor. More would slow the script."""
-        if decision.opaque or launch.kernel in self._copied:
+        if decision.may_reach_other_memory or launch.kernel in self._copied:
             return False
         self._copied.add(launch.kernel)
         findings = self._decider.run_copy(launch, fetch)

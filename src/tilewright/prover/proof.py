@@ -95,7 +95,7 @@ def _prove(tracer: Tracer, max_elements: int, seconds: float) -> Proof:
     kernels = tuple(dict.fromkeys((*kernels, *search.kernels)))
     proof = Proof(function=tracer.name, verdict="unknown", kernels=kernels)
     findings, counterexample = search.findings, search.counterexample
-    if not counterexample and example.returned_blanks:
+    if not counterexample and example.returned_uninitialized:
         whole = ShapeSpace(tracer.inputs, {**needed, **optional_ties}, max_elements)
         findings, counterexample = coverage.find_unwritten(tracer, whole, example, deadline)
     if counterexample:

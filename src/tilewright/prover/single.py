@@ -28,17 +28,13 @@ _MAX_CACHED = 4096
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """The prover's answer for one launch.
-
-    With no `findings` and no `doubt` (the reason why it is undecided), the launch is free of the
-    prover's kinds of fault. A `lasting` decision holds whatever the tensors contain. An `opaque`
-    kernel may reach memory that is not among its arguments.
-    """
+    """The prover's answer for one launch. With no `findings` and no `undecided_reason`, the
+    launch is free of out-of-bounds accesses, index overflows and races."""
 
     findings: tuple[Finding, ...] = ()
-    doubt: str | None = None
-    lasting: bool = True
-    opaque: bool = False
+    undecided_reason: str | None = None
+    depends_on_data: bool = False
+    may_reach_other_memory: bool = False
 
 
 class Decider:
@@ -58,9 +54,9 @@ class Decider:
         before, decision = self._known.get(symbolic, ({}, None))
         if decision and all(memory.fits(view, was) for view, was in before.items()):
             return decision
-        if before and not (decision and (decision.findings or decision.doubt)):
+        if before and not (decision and (decision.findings or decision.undecided_reason)):
             decision = self._attempt(symbolic, memory.widened(before), deadline, replays=False)
-            if not decision.doubt:
+            if not decision.undecided_reason:
                 return decision
         return self._attempt(symbolic, memory, deadline, replays=True)
 
@@ -76,16 +72,16 @@ class Decider:
         self, symbolic: SymbolicLaunch, memory: "_Memory", deadline: float, *, replays: bool
     ) -> Decision:
         findings: list[Finding] = []
-        doubt, opaque = None, False
+        reason, unfollowed = None, False
         try:
             if witnesses := list(_witnesses(symbolic, memory, deadline)):
                 findings = memory.confirm(witnesses) if replays else []
-                doubt = None if findings else f"the prover cannot rule out {witnesses[0].vc}"
+                reason = None if findings else f"the prover cannot rule out {witnesses[0].vc}"
         except (Undecidable, RecursionError) as error:
-            doubt, opaque = f"the prover cannot follow it: {error}", True
+            reason, unfollowed = f"the prover cannot follow it: {error}", True
         except SolverTimeout:
-            doubt = f"the prover had no answer in {self._seconds:g} s"
-        decision = Decision(tuple(findings), doubt, lasting=not memory.used, opaque=opaque)
+            reason = f"the prover had no answer in {self._seconds:g} s"
+        decision = Decision(tuple(findings), reason, bool(memory.used), unfollowed)
         if len(self._known) >= _MAX_CACHED:
             self._known.clear()
         self._known[symbolic] = (memory.used, decision)
@@ -143,8 +139,7 @@ class _Memory:
 
     def __init__(self, launch: Launch, fetch: Fetch) -> None:
         self._launch, self._fetch = launch, fetch
-        given = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
-        self._tensors = {each.name: each for each in given if isinstance(each, Tensor)}
+        self._tensors = {each.name: each for each in launch.tensors}
         self._storages = {each.storage.address: each.storage for each in self._tensors.values()}
         self.size_bytes = sum(storage.size_bytes for storage in self._storages.values())
         self._seen: dict[tuple[SymbolicTensor, bool], ValueSummary | None] = {}

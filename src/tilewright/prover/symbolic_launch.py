@@ -84,8 +84,7 @@ class SymbolicLaunch:
 
 
 def of_launch(launch: Launch) -> SymbolicLaunch:
-    tensors = (each.base if isinstance(each, Descriptor) else each for each in launch.arguments)
-    storages = {each.storage.address: each.storage for each in tensors if isinstance(each, Tensor)}
+    storages = {tensor.storage.address: tensor.storage for tensor in launch.tensors}
     blocks: dict[int, tuple[int, int]] = {}
     start = end = 0
     for address, storage in sorted(storages.items()):  # Distinct storages may share memory.

@@ -40,7 +40,7 @@ class DecideOnly:
     def run(self, launch: Launch) -> None:
         try:
             decision = Decider(_DECIDING_SECONDS).decide(launch, _no_contents)
-            findings, doubt = decision.findings, decision.doubt
+            findings, doubt = decision.findings, decision.undecided_reason
         except _NeedsContents:
             findings, doubt = (), "its addresses depend on the contents of a tensor"
         doubts = (Unchecked(kernel=launch.kernel.name, reason=doubt),) if doubt else ()

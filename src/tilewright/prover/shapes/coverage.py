@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.finding import Finding
-from tilewright.launch import Tensor, WriteMap
+from tilewright.launch import WriteMap
 from tilewright.prover import replay
 from tilewright.prover.algebra import at_most, less, negate
 from tilewright.prover.shapes import cases
@@ -20,8 +20,8 @@ from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, SolverTimeout, smallest, solve
 from tilewright.prover.terms import Undecidable, term
 from tilewright.prover.tracing.trace import (
+    CompileFailure,
     Expression,
-    Refused,
     Trace,
     TracedDescriptor,
     TracedTensor,
@@ -55,7 +55,7 @@ def _edge_cases(space: ShapeSpace, example: Trace, deadline: float) -> Iterator[
     sizes = {size: value for size, value in pairs if size.low > 0}
     guards = list(map(space.term, example.guards))
     constants = [it for launch in example.launches for it in cases.choices(space, launch)]
-    constants += map(space.term, example.pinned)
+    constants += map(space.term, example.specialized)
     larger = [less(value, size) for size, value in sizes.items() if size not in constants]
     plans = [(extra, _MAX_ELEMENTS) for extra in ([], guards, [*guards, *larger])]
     extents = {it for launch in example.launches for it in launch.grid if not isinstance(it, int)}
@@ -89,14 +89,18 @@ def _unwritten(
     for traced in trace.launches:
         given = (it.base if isinstance(it, TracedDescriptor) else it for it in traced.arguments)
         tensors = (it for it in given if isinstance(it, TracedTensor))
-        outputs = {it.name: it.blank for it in tensors if it.blank in trace.returned_blanks}
+        outputs = {
+            it.name: it.uninitialized
+            for it in tensors
+            if it.uninitialized in trace.returned_uninitialized
+        }
         if not outputs:
             continue
         try:
             symbolic = cases.specialize(space, traced, (), model).rewritten(
                 lambda it: term(model[it])
             )
-        except Refused:
+        except CompileFailure:
             return None
         if any(view.elements.low > most for view in symbolic.views()):
             return None
@@ -111,8 +115,8 @@ def _unwritten(
         launch = launch_of(symbolic, storages)
         if replay.faults(launch, None):
             return None
-        for tensor in (getattr(each, "base", each) for each in launch.arguments):
-            if isinstance(tensor, Tensor) and (output := outputs.get(tensor.name)) is not None:
+        for tensor in launch.tensors:
+            if (output := outputs.get(tensor.name)) is not None:
                 last[output] = Finding(
                     kind="uninitialized",
                     severity="error",

@@ -11,7 +11,7 @@ from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import SolverTimeout, clock, smallest
 from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import Undecidable, variable
-from tilewright.prover.tracing.trace import Refused, Trace
+from tilewright.prover.tracing.trace import CompileFailure, Trace
 from tilewright.prover.verification import VerificationCondition
 
 _SEARCH_LIMIT = 2**40
@@ -35,7 +35,7 @@ def note(proved: ShapeSpace, trace: Trace) -> str:
                 place = f"({symbolic.kernel.name}, {vc.place})"
             if size < 1.01 * largest.low:
                 break
-    except (SolverTimeout, Refused, Undecidable):
+    except (SolverTimeout, CompileFailure, Undecidable):
         exact = False
     if place:
         when = "at about" if exact else "at or before"

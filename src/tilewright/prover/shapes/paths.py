@@ -13,11 +13,11 @@ from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads, is_read
 from tilewright.prover.solver import Model, smallest, solve
 from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import TRUE, Atom, Term, atoms
-from tilewright.prover.tracing.trace import Refused, Trace, TracedLaunch, Untraceable
+from tilewright.prover.tracing.trace import CompileFailure, Trace, TracedLaunch, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
 
 _SMALL_SIZES = (64, 2**16)
-_MAX_REFUSALS_SHOWN = 3
+_MAX_FAILURES_SHOWN = 3
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class PathExplorer:
         self.limits = ConstantLimits(space)
         self.built: dict[str, None] = {}
         self._done: dict[Hashable, list[tuple[list[int], Kernel]]] = {}
-        self.refused: dict[str, dict[str, None]] = {}
+        self.failed: dict[str, dict[str, None]] = {}
         self._tracer, self._space, self._constraints = tracer, space, constraints
         self._rejections: dict[str, None] = {}
         self._first: tuple[Term, ...] = ()
@@ -65,8 +65,8 @@ class PathExplorer:
         """Try a few other values of what `every_case` had to hold fixed."""
         space, tried = self._space, []
         for value, number in list(self.limits.fixed.items()):
-            pins = {atom for fixed in self.limits.fixed for atom in atoms([fixed])}
-            same_path = [it for it in self._first if not _pins(it, pins)]
+            fixed_atoms = {atom for fixed in self.limits.fixed for atom in atoms([fixed])}
+            same_path = [it for it in self._first if not _fixes(it, fixed_atoms)]
             lower, higher = less(value, number), less(number, value)
             huge = less(space.limit * 3 // 4, value)
             for extra in (
@@ -88,13 +88,13 @@ class PathExplorer:
         facts = [*self._space.facts, *self._guards(trace)]
         for number, launch in enumerate(trace.launches):
             model = self._space.model(values)
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(CompileFailure):
                 yield KernelCase(cases.specialize(self._space, launch, facts, model), number)
 
     def describe(self) -> Iterator[str]:
         yield from self._rejections
-        for kernel, constants in self.refused.items():
-            shown = sorted(constants, key=lambda text: (len(text), text))[:_MAX_REFUSALS_SHOWN]
+        for kernel, constants in self.failed.items():
+            shown = sorted(constants, key=lambda text: (len(text), text))[:_MAX_FAILURES_SHOWN]
             others = f" and {more} more" if (more := len(constants) - len(shown)) else ""
             yield f"{kernel} compiles, which it does not with {'; '.join(shown)}{others}"
         yield from self.limits.describe()
@@ -123,7 +123,7 @@ class PathExplorer:
         values = space.values(model)
         trace = self._tracer.run(space.layouts, values, symbolic=True)
         guards = self._guards(trace)
-        self.limits.admit(map(space.term, trace.pinned))
+        self.limits.admit(map(space.term, trace.specialized))
         if trace.error:
             plain = self._tracer.run(space.layouts, values, symbolic=False)
             if plain.error is None or len(plain.launches) != len(trace.launches):
@@ -152,8 +152,8 @@ class PathExplorer:
                 values = [each[choice] for choice in choices]
                 try:
                     symbolic = cases.specialize(space, launch, [*self._domain(), *relevant], each)
-                except Refused as refusal:
-                    self._note(launch, choices, each, refusal)
+                except CompileFailure as failure:
+                    self._note(launch, choices, each, failure)
                     continue
                 self.built[launch.name] = None
                 case = KernelCase(
@@ -172,23 +172,25 @@ class PathExplorer:
             seen.append(any_of(differ(choice, model[choice]) for choice in choices))
             model = solve([*self._domain(), *guards, *seen], self.deadline)
 
-    def _note(self, launch: TracedLaunch, choices: list[Term], at: Model, refusal: Refused) -> None:
+    def _note(
+        self, launch: TracedLaunch, choices: list[Term], at: Model, failure: CompileFailure
+    ) -> None:
         if not self.limits.cap(choices, at) or launch.name not in self.built:
             pairs = zip(launch.choices, choices, strict=True)
             constants = (f"{name}={at[it]}" for (name, _), it in pairs if it.high > 1)
-            self.refused.setdefault(launch.name, {})[", ".join(constants) or str(refusal)] = None
+            self.failed.setdefault(launch.name, {})[", ".join(constants) or str(failure)] = None
 
 
 def _kernel(launch: TracedLaunch, values: Sequence[int]) -> Kernel | None:
     try:
         return launch.specialize(values)[0]
-    except Refused:
+    except CompileFailure:
         return None
 
 
-def _pins(guard: Term, pinned: set[Atom]) -> bool:
+def _fixes(guard: Term, fixed: set[Atom]) -> bool:
     atom = guard.atom
     if atom is None or atom.kind != "zero":
         return False
     factors = [monomial for monomial in atom.operands[0].parts if monomial]
-    return len(factors) == 1 and set(factors[0]) <= pinned
+    return len(factors) == 1 and set(factors[0]) <= fixed

@@ -23,7 +23,7 @@ from tilewright.prover.symbolic_launch import (
     SymbolicTensor,
 )
 from tilewright.prover.terms import Term, Undecidable, atoms, term
-from tilewright.prover.tracing.trace import Expression, Input, Refused
+from tilewright.prover.tracing.trace import CompileFailure, Expression, Input
 from tilewright.prover.tracing.tracer import Tracer
 from tilewright.prover.verification import Witness
 
@@ -63,8 +63,8 @@ def reproduce(
         raise Undecidable("the function does not get that far at those sizes")
     try:
         symbolic = cases.specialize(space, launches[fault.launch], (), model)
-    except Refused as refusal:
-        raise Undecidable(f"the kernel does not compile at those sizes: {refusal}") from None
+    except CompileFailure as failure:
+        raise Undecidable(f"the kernel does not compile at those sizes: {failure}") from None
 
     scratch, views = replay.ScratchMemory(), {view.name: view for view in symbolic.views()}
     blocks: dict[int, tuple[Storage, replay.Bytes]] = {}

@@ -71,8 +71,8 @@ class CounterexampleSearch:
             self._undecided("".join(["the time ran out", *what]))
         except (Undecidable, Untraceable) as error:
             self._undecided(f"the function cannot be followed: {error}")
-        for kernel in self._paths.refused.keys() - self._paths.built.keys():
-            self._undecided(f"{kernel} does not compile: {next(iter(self._paths.refused[kernel]))}")
+        for kernel in self._paths.failed.keys() - self._paths.built.keys():
+            self._undecided(f"{kernel} does not compile: {next(iter(self._paths.failed[kernel]))}")
 
     def sample(self) -> None:
         """Look beyond the proof's range. Only a fault that is confirmed counts there."""

@@ -17,7 +17,7 @@ from tilewright.prover.shapes.index_tensors import IndexAssumptions
 from tilewright.prover.shapes.space import ShapeSpace, Size, Ties, describe
 from tilewright.prover.solver import SolverTimeout, clock
 from tilewright.prover.terms import Undecidable
-from tilewright.prover.tracing.trace import Expression, Input, Refused, Trace, TracedTensor
+from tilewright.prover.tracing.trace import CompileFailure, Expression, Input, Trace, TracedTensor
 
 _MAX_MATCHINGS = 12
 _TEST_SECONDS = 1.0
@@ -161,7 +161,7 @@ class TieSearch:
                     assumptions.witness(symbolic, each, (), deadline) for each in open_conditions
                 ):
                     return False
-            except (Refused, Undecidable):
+            except (CompileFailure, Undecidable):
                 continue
             except SolverTimeout:
                 return False

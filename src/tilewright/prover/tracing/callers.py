@@ -32,7 +32,7 @@ class Caller:
 
 
 class _Entry:
-    """A frame's trace function, which only keeps the arguments from before they are rebound."""
+    """A frame's trace function, which keeps the arguments that the frame was entered with."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.arguments = arguments
@@ -78,7 +78,7 @@ def find(launch: Launch, known: set[Hashable]) -> Caller | None:
     with unwatched():
         caller = _called(frame)
         leaves = pytree.tree_leaves((caller.args, caller.kwargs)) if caller else []
-        key = (caller.place if caller else place, *map(_form, leaves))
+        key = (caller.place if caller else place, *map(_signature, leaves))
         if key in known:
             return None
         known.add(key)
@@ -104,7 +104,7 @@ def _called(frame: types.FrameType) -> Caller | None:
     return Caller(Frame(code.co_filename, code.co_firstlineno), function, tuple(args), kwargs)
 
 
-def _form(value: object) -> Hashable:
+def _signature(value: object) -> Hashable:
     """Calls that differ only in sizes and numbers share a proof."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.dim(), value.is_contiguous()

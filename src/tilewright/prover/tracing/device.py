@@ -26,58 +26,62 @@ from tilewright.host.device import (
     replaced_by,
     wrap_custom_functions,
 )
-from tilewright.prover.tracing.sizes import SYMBOLIC, Sizes
+from tilewright.prover.tracing.sizes import SYMBOLIC, ConcolicShapeEnv
 from tilewright.support import frames
 from tilewright.support.patches import Patches
 
 frames.mark_as_wrapper(__name__)
 
-_ANSWERS: dict[Any, Any] = {
+_CUDA_ATTRIBUTES: dict[Any, Any] = {
     Tensor.device.__get__: CUDA,
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.get_device: 0,
     Tensor.record_stream: None,
 }
-_stock_length = len
-_QUESTIONS = {Tensor.__bool__, Tensor.equal, torch.equal, Tensor.allclose, torch.allclose}
+_builtin_len = len
+_PREDICATES = {Tensor.__bool__, Tensor.equal, torch.equal, Tensor.allclose, torch.allclose}
 _READS = {Tensor.item, Tensor.__int__, Tensor.__index__}
 
 
 class FakeDevice(TorchFunctionMode):
-    def __init__(self, sizes: Sizes) -> None:
+    """A mode that replaces real tensors by fake ones, and their contents by fresh symbols."""
+
+    def __init__(self, sizes: ConcolicShapeEnv) -> None:
         super().__init__()
         self.sizes = sizes
         self.fakes = FakeMode(shape_env=sizes, allow_non_fake_inputs=True)
         self.fakes.cache_enabled = False
         self.captured: dict[int, tuple[Tensor, Tensor]] = {}
-        self.blanks: dict[int, tuple[int, Tensor]] = {}
+        self._empty: dict[int, tuple[int, Tensor]] = {}
         self._storages: dict[Any, Tensor] = {}
 
     def fake(self, tensor: Tensor) -> Tensor:
-        """Stand in for a real tensor that the function reached, so that it stays as it is."""
+        """Return a fake for a real tensor that the function captured, so that it is not changed."""
         if isinstance(tensor, FakeTensor):
             return tensor
         if id(tensor) not in self.captured:
             with unwatched(), torch.no_grad():
                 with modes.without_dispatch_modes():
-                    storage, place = tensor.untyped_storage(), tensor.storage_offset()
+                    storage, offset = tensor.untyped_storage(), tensor.storage_offset()
                     key = (storage_key(tensor), tensor.dtype)
                 if key not in self._storages:
                     items = storage.nbytes() // tensor.element_size()
                     self._storages[key] = torch.empty(items, dtype=tensor.dtype, device=CPU)
-                made = self._storages[key].as_strided(tensor.shape, tensor.stride(), place).detach()
+                made = (
+                    self._storages[key].as_strided(tensor.shape, tensor.stride(), offset).detach()
+                )
                 self.captured[id(tensor)] = (tensor, made.requires_grad_(tensor.requires_grad))
         return self.captured[id(tensor)][1]
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in _ANSWERS and not is_fake_machinery(frames.module_of(sys._getframe(1))):
-            return _ANSWERS[func]
+        if func in _CUDA_ATTRIBUTES and not is_fake_machinery(frames.module_of(sys._getframe(1))):
+            return _CUDA_ATTRIBUTES[func]
         args, kwargs = pytree.tree_map_only(Tensor, self.fake, (args, kwargs or {}))
         assert kwargs is not None
-        if func in _QUESTIONS:
+        if func in _PREDICATES:
             return bool(self.sizes.read() != 0)
         if func in _READS and not args[0].is_floating_point():
             value = self.sizes.read()
@@ -90,12 +94,12 @@ class FakeDevice(TorchFunctionMode):
             kwargs["device"] = CPU
         result = func(*args, **kwargs)
         if getattr(func, "__name__", "") in EMPTY:
-            self.blanks[storage_key(result)] = (len(self.blanks), result)
+            self._empty[storage_key(result)] = (len(self._empty), result)
         return result
 
-    def blank(self, tensor: Tensor) -> int | None:
-        """Return the number of a tensor's storage, if that was made with no values."""
-        return self.blanks.get(storage_key(tensor), (None,))[0]
+    def uninitialized(self, tensor: Tensor) -> int | None:
+        """Return the number of a tensor's storage, if that came from `torch.empty` or the like."""
+        return self._empty.get(storage_key(tensor), (None,))[0]
 
 
 def _is_torch(frame: FrameType) -> bool:
@@ -109,29 +113,29 @@ def install(patches: Patches, device: FakeDevice) -> None:
     patches.enter_context(replaced_by(device))
     wrap_custom_functions(patches, lambda it: device.fake(it) if isinstance(it, Tensor) else it)
 
-    def power_of_two(stock: Callable[..., Any], helper: Any, *args: Any, **kwargs: Any) -> Any:
+    def power_of_two(original: Callable[..., Any], helper: Any, *args: Any, **kwargs: Any) -> Any:
         if helper is triton.next_power_of_2 and args and isinstance(args[0], torch.SymInt):
             return device.sizes.power_of_two(args[0])
-        return stock(helper, *args, **kwargs)
+        return original(helper, *args, **kwargs)
 
-    def square_root(stock: Callable[[Any], Any], value: Any) -> Any:
-        return torch.sym_sqrt(value) if isinstance(value, SYMBOLIC) else stock(value)
+    def square_root(original: Callable[[Any], Any], value: Any) -> Any:
+        return torch.sym_sqrt(value) if isinstance(value, SYMBOLIC) else original(value)
 
-    def hashed(stock: Callable[[Any], int], value: torch.SymInt) -> int:
-        """A size that is a user's key is pinned. PyTorch relies on the refusal."""
-        return stock(value) if _is_torch(sys._getframe(2)) else hash(int(value))
+    def hashed(original: Callable[[Any], int], value: torch.SymInt) -> int:
+        """Specialize a size that user code hashes. PyTorch relies on that raising an error."""
+        return original(value) if _is_torch(sys._getframe(2)) else hash(int(value))
 
     def length(value: Any, /) -> Any:
-        """Python's own `len` insists on a plain number, which would pin the size."""
+        """Python's own `len` must return an `int`, which would specialize the size."""
         if type(value) is FakeTensor and not _is_torch(sys._getframe(1)) and value.dim():
             return value.shape[0]
-        return _stock_length(value)
+        return _builtin_len(value)
 
-    def place(tensor: FakeTensor) -> Any:
-        return stock_place(tensor) if _is_torch(sys._getframe(1)) else CUDA
+    def device_of(tensor: FakeTensor) -> Any:
+        return original_device(tensor) if _is_torch(sys._getframe(1)) else CUDA
 
-    stock_place = vars(FakeTensor)["device"].fget
-    patches.set(FakeTensor, "device", property(place))
+    original_device = vars(FakeTensor)["device"].fget
+    patches.set(FakeTensor, "device", property(device_of))
     patches.set(builtins, "len", length)
     patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
     patches.wrap(math, "sqrt", square_root)

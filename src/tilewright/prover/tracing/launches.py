@@ -15,8 +15,8 @@ from tilewright.launch import Kernel
 from tilewright.prover.tracing.device import FakeDevice
 from tilewright.prover.tracing.sizes import SYMBOLIC
 from tilewright.prover.tracing.trace import (
+    CompileFailure,
     Expression,
-    Refused,
     SymbolicLayout,
     TracedArgument,
     TracedDescriptor,
@@ -30,12 +30,12 @@ from tilewright.support.patches import Patches
 # Neither is 1 or a multiple of 16, so Triton builds the kernel that is right for any value.
 _ANY_INT32, _ANY_INT64 = 3, 2**32 + 3
 _INT32 = 2**31
-_MOST_LAUNCHES = 1000
+_MAX_LAUNCHES = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class _Pointer:
-    """All that Triton asks of a tensor when it specializes."""
+    """A stand-in for a tensor, with all that Triton reads when it specializes."""
 
     dtype: Any
 
@@ -45,18 +45,18 @@ class _Pointer:
 
 @dataclass(frozen=True, slots=True)
 class _Value:
-    """An argument: what to show Triton once the choices are made, and what the IR is given."""
+    """An argument: what Triton specializes on, given the choices, and what the IR is passed."""
 
-    shown: Callable[[Sequence[int]], Any]
+    for_triton: Callable[[Sequence[int]], Any]
     passed: tuple[TracedArgument, ...] = ()
 
 
-class Recorder:
-    """`sources` has the number and the dtype of each of the function's inputs, by its storage."""
+class LaunchRecorder:
+    """Records launches. `sources` maps each input's storage to its number and its dtype."""
 
     def __init__(self, device: FakeDevice, sources: dict[int, tuple[int, Any]]) -> None:
         self.launches: list[TracedLaunch] = []
-        self._device, self._plain, self._sources = device, device.sizes.plain, sources
+        self._device, self._expression, self._sources = device, device.sizes.expression, sources
         self._storages: dict[int, tuple[int, Any]] = {}
 
     def install(self, patches: Patches) -> None:
@@ -70,8 +70,8 @@ class Recorder:
             raise Untraceable("it compiles a kernel ahead of its launch (`warmup`)")
         if function.is_gluon():
             raise Untraceable("it launches a Gluon kernel")
-        if len(self.launches) >= _MOST_LAUNCHES:
-            raise Untraceable(f"it makes more than {_MOST_LAUNCHES} launches")
+        if len(self.launches) >= _MAX_LAUNCHES:
+            raise Untraceable(f"it makes more than {_MAX_LAUNCHES} launches")
         options = {key: kwargs.pop(key) for key in list(kwargs) if key not in function.arg_names}
         options = {key: int(it) if isinstance(it, SYMBOLIC) else it for key, it in options.items()}
         bound = function.signature.bind(*args, **kwargs)
@@ -87,13 +87,15 @@ class Recorder:
             }
 
         def specialize(chosen: Sequence[int]) -> tuple[Kernel, tuple[TracedArgument, ...]]:
-            shown = arguments.map_leaves(
-                lambda name, _: values[name].shown(chosen), bound.arguments
+            for_triton = arguments.map_leaves(
+                lambda name, _: values[name].for_triton(chosen), bound.arguments
             )
             try:
-                found, _ = runtime.specialize(function, (), shown | options)
+                found, _ = runtime.specialize(function, (), for_triton | options)
             except Exception as error:
-                raise (Refused if finding_of(error) else Untraceable)(_last_line(error)) from error
+                raise (CompileFailure if finding_of(error) else Untraceable)(
+                    _last_line(error)
+                ) from error
             assert found.checked is not None
             passed = (values[each.name].passed or (0,) for each in arguments.parameters(found.src))
             return found.checked, tuple(itertools.chain.from_iterable(passed))
@@ -101,7 +103,7 @@ class Recorder:
         launch = TracedLaunch(
             name=function.__name__,
             frames=user_stack(),
-            grid=(*map(self._plain, grid), 1, 1)[:3],
+            grid=(*map(self._expression, grid), 1, 1)[:3],
             arguments=tuple(it for value in values.values() for it in value.passed),
             choices=tuple(choices),
             specialize=specialize,
@@ -121,16 +123,18 @@ class Recorder:
             return _Value(lambda _: number, (None,))
         if not isinstance(value, SYMBOLIC):
             return _Value(lambda _: value, (int(value),) if isinstance(value, int) else ())
-        plain, at = self._plain(value), len(choices)
+        expression, at = self._expression(value), len(choices)
         if is_constant or isinstance(value, torch.SymBool):
             convert = int if isinstance(value, torch.SymInt) else bool
-            choices.append((name, plain))
-            return _Value(lambda chosen: convert(chosen[at]), (plain,))
-        choices.append((name, ("or", ("<", plain, -_INT32), (">=", plain, _INT32))))
-        return _Value(lambda chosen: _ANY_INT64 if chosen[at] else _ANY_INT32, (plain,))
+            choices.append((name, expression))
+            return _Value(lambda chosen: convert(chosen[at]), (expression,))
+        choices.append((name, ("or", ("<", expression, -_INT32), (">=", expression, _INT32))))
+        return _Value(lambda chosen: _ANY_INT64 if chosen[at] else _ANY_INT32, (expression,))
 
     def _layout(self, shape: Sequence[Any], strides: Sequence[Any]) -> SymbolicLayout:
-        return SymbolicLayout(tuple(map(self._plain, shape)), tuple(map(self._plain, strides)))
+        return SymbolicLayout(
+            tuple(map(self._expression, shape)), tuple(map(self._expression, strides))
+        )
 
     def _tensor(self, name: str, value: Any) -> TracedTensor:
         real = arguments.tensor_of(value)
@@ -147,21 +151,23 @@ class Recorder:
             item_bytes=tensor.element_size(),
             layout=self._layout(tensor.shape, tensor.stride()),
             storage=number,
-            start_bytes=("*", self._plain(tensor.storage_offset()), tensor.element_size()),
-            storage_bytes=self._plain(storage.nbytes()),
+            start_bytes=("*", self._expression(tensor.storage_offset()), tensor.element_size()),
+            storage_bytes=self._expression(storage.nbytes()),
             source=source if dtype == value.dtype and not version(tensor) else None,
-            blank=self._device.blank(tensor),
+            uninitialized=self._device.uninitialized(tensor),
             captured=key in captured,
         )
 
     def _descriptor(self, name: str, value: Any) -> _Value:
-        layout, shown = self._layout(value.shape, value.strides), copy.copy(value)
-        shown.base, shown.block_shape = (
+        layout, for_triton = self._layout(value.shape, value.strides), copy.copy(value)
+        for_triton.base, for_triton.block_shape = (
             _Pointer(value.base.dtype),
             list(map(int, value.block_shape)),
         )
-        traced = TracedDescriptor(self._tensor(name, value.base), layout, tuple(shown.block_shape))
-        return _Value(lambda _: shown, (traced, *layout.shape, *layout.strides))
+        traced = TracedDescriptor(
+            self._tensor(name, value.base), layout, tuple(for_triton.block_shape)
+        )
+        return _Value(lambda _: for_triton, (traced, *layout.shape, *layout.strides))
 
 
 def _run_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> None:

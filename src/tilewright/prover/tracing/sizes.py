@@ -1,4 +1,4 @@
-"""SymInts that note each question asked of them, and their translation to plain expressions."""
+"""Symbolic sizes that record a guard at each comparison, as a plain `Expression`."""
 
 import math
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from tilewright.compat.fake import ShapeEnv, new_symint
 from tilewright.prover.tracing.trace import READ_PREFIX, Expression, Untraceable
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_MOST_READS = 64
-_MOST_GUARDS = 20_000
+_MAX_READS = 64
+_MAX_GUARDS = 20_000
 _OPERATORS = {
     "Add": "+",
     "Mul": "*",
@@ -34,14 +34,14 @@ _OPERATORS = {
 }
 
 
-class _Unknown(Exception):
+class _Untranslatable(Exception):
     """An expression is not integer arithmetic."""
 
 
-class Sizes(ShapeEnv):
-    """Answers each question as it is for `values`, and keeps the answer as a guard.
+class ConcolicShapeEnv(ShapeEnv):
+    """A `ShapeEnv` that evaluates each condition at `values`, and records it as a guard.
 
-    PyTorch's own reasoning is left out: it is slow, and it takes no size to be 1. Unless
+    PyTorch's own reasoning is bypassed: it is slow, and it assumes that no size is 1. Unless
     `symbolic`, the sizes are plain numbers.
     """
 
@@ -53,8 +53,8 @@ class Sizes(ShapeEnv):
         self._hints: dict[Any, Any] = {}
         self._reads = 0
         self.last_read: str | None = None
-        self.asked: dict[Expression, None] = {}
-        self.pinned: dict[Expression, None] = {}
+        self.conditions: dict[Expression, None] = {}
+        self.specialized: dict[Expression, None] = {}
 
     def build(self, expression: Expression) -> Any:
         """Return a sum or a product of the input's sizes."""
@@ -68,45 +68,45 @@ class Sizes(ShapeEnv):
         return self._made[expression]
 
     def power_of_two(self, value: Any) -> Any:
-        """Return `triton.next_power_of_2(value)`, whose shifts no solver would see through."""
+        """Return `triton.next_power_of_2(value)` as a symbol. Its shifts would defeat z3."""
         if not value > 0:
             return 0
         hint = 1 << (value.node.hint - 1).bit_length()
-        return self._new(("power", self.plain(value)), hint, positive=True)
+        return self._new(("power", self.expression(value)), hint, positive=True)
 
     def read(self) -> Any:
-        """Return a number from a tensor's contents, which may be any."""
+        """Return a fresh symbol for a number that is read from a tensor's contents."""
         self._reads += 1
-        if self._reads > _MOST_READS:
-            raise Untraceable(f"it reads more than {_MOST_READS} numbers out of tensors")
+        if self._reads > _MAX_READS:
+            raise Untraceable(f"it reads more than {_MAX_READS} numbers out of tensors")
         name = self.last_read = f"{READ_PREFIX}{self._reads}"
         return self._new(name, self._values.get(name, 1), positive=False)
 
-    def plain(self, value: Any) -> Expression:
-        """Translate a number. One that is not integer arithmetic is pinned to what it is now."""
+    def expression(self, value: Any) -> Expression:
+        """Translate a number. If it is not integer arithmetic, specialize its symbols."""
         if not isinstance(value, SYMBOLIC):
             return int(value)
         try:
             return self._translate(value.node.expr)
-        except _Unknown:
-            return int(self._pin_symbols(value.node.expr))
+        except _Untranslatable:
+            return int(self._specialize_symbols(value.node.expr))
 
     def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
         symbols = orig_expr.free_symbols
         if not symbols <= self._hints.keys():  # It depends on data, as a count of nonzeros does.
             return super().evaluate_expr(orig_expr, hint, *args, **kwargs)
-        if len(self.asked) > _MOST_GUARDS:
+        if len(self.conditions) > _MAX_GUARDS:
             raise Untraceable("it branches on its sizes too many times")
         answer = orig_expr.xreplace(self._hints) if hint is None else sympy.sympify(hint)
         try:
-            asked = self._translate(orig_expr)
-        except _Unknown:
-            self._pin_symbols(orig_expr)
+            condition = self._translate(orig_expr)
+        except _Untranslatable:
+            self._specialize_symbols(orig_expr)
             return answer
         if answer is sympy.true or answer is sympy.false or isinstance(answer, bool):
-            self.asked[asked if answer else ("not", asked)] = None
+            self.conditions[condition if answer else ("not", condition)] = None
         elif symbols:
-            self._pin(asked, int(answer))
+            self._specialize_to(condition, int(answer))
         return answer
 
     def _new(self, meaning: Expression, hint: int, *, positive: bool) -> Any:
@@ -117,15 +117,15 @@ class Sizes(ShapeEnv):
         self._meanings[symbol], self._hints[symbol] = meaning, sympy.Integer(hint)
         return new_symint(self, symbol, hint)
 
-    def _pin(self, expression: Expression, value: int) -> None:
-        self.asked["==", expression, value] = None
-        self.pinned[expression] = None
+    def _specialize_to(self, expression: Expression, value: int) -> None:
+        self.conditions["==", expression, value] = None
+        self.specialized[expression] = None
 
-    def _pin_symbols(self, expression: Any) -> Any:
+    def _specialize_symbols(self, expression: Any) -> Any:
         if not expression.free_symbols <= self._hints.keys():
-            raise Untraceable("a size that depends on a tensor's contents decides its course")
+            raise Untraceable("a size that depends on a tensor's contents decides a branch")
         for symbol in sorted(expression.free_symbols, key=str):
-            self._pin(self._meanings[symbol], int(self._hints[symbol]))
+            self._specialize_to(self._meanings[symbol], int(self._hints[symbol]))
         return expression.xreplace(self._hints)
 
     def _translate(self, node: Any) -> Expression:
@@ -141,4 +141,4 @@ class Sizes(ShapeEnv):
         if kind in ("CeilToInt", "FloorToInt") and type(operands[0]).__name__ == "IntTrueDiv":
             top, bottom = map(self._translate, operands[0].args)
             return ("//", ("+", top, bottom, -1) if kind == "CeilToInt" else top, bottom)
-        raise _Unknown
+        raise _Untranslatable

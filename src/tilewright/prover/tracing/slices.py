@@ -1,11 +1,10 @@
-"""Makes a function out of a launch that is in none, from the assignments that it depends on.
+"""Wraps a launch that is in no function of tensors: its backward slice becomes the function.
 
 In `n = 1000; x = torch.randn(n); kernel[(cdiv(n, 128),)](x, n)`, the size `n` becomes the
 parameter, and the other two lines become the body.
 """
 
 import ast
-import linecache
 import types
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from tilewright.launch import Launch
+from tilewright.support import syntax
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -24,16 +24,15 @@ def slice_launch(
 ) -> tuple[Callable[..., Any], tuple[()], dict[str, Any], tuple[str, ...]]:
     """Return the function, its arguments, and the names of those that are sizes."""
     file, line = frame.f_code.co_filename, frame.f_lineno
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        raise LookupError("its source cannot be read") from None
+    tree = syntax.tree(file)
+    if not tree.body:
+        raise LookupError("its source cannot be read")
     scope, call = _find(tree, line, tree)
     values = frame.f_globals | dict(frame.f_locals)
     sizes = {size for tensor in launch.tensors for size in tensor.shape}
     sliced = _Slice(scope, values, sizes)
     for name in _read(call):
-        sliced.need(name)
+        sliced.add(name)
 
     name = f"launch_on_line_{line}"
     module = ast.parse(f"def {name}({', '.join(sliced.parameters)}): pass")
@@ -61,19 +60,19 @@ class _Slice:
             target.id: statement
             for node in nodes
             if isinstance(node, ast.Assign)
-            for statement in _taken_apart(node)
+            for statement in _unpacked(node)
             for target in ast.walk(statement.targets[0])
             if isinstance(target, ast.Name)
             and isinstance(target.ctx, ast.Store)
             and stores[target.id] == 1
         }
 
-    def need(self, name: str) -> bool:
-        """Provide for a name, and say whether it varies. If not, it keeps its value."""
+    def add(self, name: str) -> bool:
+        """Add a name to the slice, and return whether it varies. If not, it keeps its value."""
         if name not in self._varies:
             self._varies[name] = False
             value, statement = self._values.get(name), self._assignments.get(name)
-            if statement and [read for read in _read(statement.value) if self.need(read)]:
+            if statement and [read for read in _read(statement.value) if self.add(read)]:
                 self._varies[name] = True
                 self.statements += [statement] * (statement not in self.statements)
             elif isinstance(value, torch.Tensor) or (type(value) is int and value in self._sizes):
@@ -103,7 +102,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def _taken_apart(statement: ast.Assign) -> list[ast.Assign]:
+def _unpacked(statement: ast.Assign) -> list[ast.Assign]:
     """Turn `a, b = 1, 2` into two assignments."""
     match statement.targets, statement.value:
         case [ast.Tuple(targets)], ast.Tuple(values) if len(targets) == len(values):

@@ -17,7 +17,7 @@ READ_PREFIX = "value "
 
 
 class Untraceable(BaseException):
-    """The function cannot run on symbolic sizes. No `except Exception` of its own may hide that."""
+    """The function cannot run on symbolic sizes. Its own `except Exception` must not catch this."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,10 +47,10 @@ class SymbolicLayout:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TracedTensor:
-    """A kernel's argument. `source` numbers the `Input` whose values it holds, if any.
+    """A tensor argument of a kernel. `source` numbers the `Input` whose values it holds, if any.
 
-    A `captured` tensor is a real one that the function reached without being given it. `blank`
-    numbers a storage that the function made with `torch.empty` or one of its relatives.
+    A `captured` tensor is a real one that the function uses but was not given, such as a weight.
+    `uninitialized` numbers its storage, if that came from `torch.empty` or the like.
     """
 
     name: str
@@ -62,7 +62,7 @@ class TracedTensor:
     storage_bytes: Expression
     source: int | None
     captured: bool
-    blank: int | None
+    uninitialized: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class TracedLaunch:
 
     The choices are the constants that depend on sizes, and whether an integer needs 64 bits.
     `specialize` takes their values, and gives the kernel with an argument for each parameter of
-    its IR. It raises `Refused` if Triton would. `arguments` has them all, constants too.
+    its IR. It raises `CompileFailure` if Triton would. `arguments` has them all, constants too.
     """
 
     name: str
@@ -93,22 +93,22 @@ class TracedLaunch:
     specialize: Callable[[Sequence[int]], tuple[Kernel, tuple[TracedArgument, ...]]]
 
 
-class Refused(Exception):
+class CompileFailure(Exception):
     """The kernel does not compile with these constants."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trace:
-    """One way through the function, which it takes for all sizes that pass the `guards`.
+    """One path through the function, which it takes for all sizes that pass the `guards`.
 
-    It needed each of `pinned` as a plain number. `error` is what it raised, after `launches`.
-    It returns the whole of each of `returned_blanks`, to which only kernels have written.
+    Each of `specialized` was needed as a plain number. `error` is what it raised, after `launches`.
+    `returned_uninitialized` are the storages that it returns whole, and that only kernels wrote.
     """
 
     launches: tuple[TracedLaunch, ...]
     guards: tuple[Expression, ...]
-    pinned: tuple[Expression, ...]
+    specialized: tuple[Expression, ...]
     error: str | None = None
     raised_at: Frame | None = None
     last_read: str | None = None
-    returned_blanks: tuple[int, ...] = ()
+    returned_uninitialized: tuple[int, ...] = ()

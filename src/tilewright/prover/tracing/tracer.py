@@ -1,4 +1,4 @@
-"""Runs one function again and again, on fake tensors of the sizes that it is told."""
+"""Runs a function repeatedly, on fake tensors of given sizes."""
 
 import contextlib
 import inspect
@@ -18,8 +18,8 @@ from tilewright.errors import UsageError
 from tilewright.finding import Frame, Unchecked
 from tilewright.host.device import CPU
 from tilewright.prover.tracing import device
-from tilewright.prover.tracing.launches import Recorder
-from tilewright.prover.tracing.sizes import Sizes
+from tilewright.prover.tracing.launches import LaunchRecorder
+from tilewright.prover.tracing.sizes import ConcolicShapeEnv
 from tilewright.prover.tracing.trace import Input, SymbolicLayout, Trace, Untraceable
 from tilewright.support.patches import Patches
 
@@ -36,7 +36,7 @@ class _Source(str):
 
 
 class _NoLaunches:
-    """The observer during a trace. Only what bypasses the `Recorder` reaches it."""
+    """The observer during a trace. Only what bypasses the `LaunchRecorder` reaches it."""
 
     def launch(self, launch: object) -> None:
         raise Untraceable("it launches a kernel that was compiled beforehand")
@@ -52,7 +52,7 @@ class _NoLaunches:
 
 
 class Tracer:
-    """`inputs` lists the tensors and integers among the arguments. One passed twice is one."""
+    """A function and its examples. `inputs` lists its distinct tensor and integer arguments."""
 
     def __init__(
         self,
@@ -84,14 +84,14 @@ class Tracer:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Provide the GPU that runs and kernels need: that of the check in progress, or sm_90."""
+        """Emulate a GPU for the runs: that of the check in progress, or sm_90."""
         with host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches()):
             yield
 
     def run(
         self, layouts: Sequence[SymbolicLayout], values: Mapping[str, int], *, symbolic: bool
     ) -> Trace:
-        sizes = Sizes(values, symbolic=symbolic)
+        sizes = ConcolicShapeEnv(values, symbolic=symbolic)
         fakes = device.FakeDevice(sizes)
         error, raised_at = None, None
         returned: tuple[int, ...] = ()
@@ -102,11 +102,13 @@ class Tracer:
             with unwatched():
                 made = list(map(lambda *pair: _fake(sizes, *pair), self.inputs, layouts))
                 tensors = ((n, it) for n, it in enumerate(made) if isinstance(it, torch.Tensor))
-                recorder = Recorder(fakes, {storage_key(it): (n, it.dtype) for n, it in tensors})
+                recorder = LaunchRecorder(
+                    fakes, {storage_key(it): (n, it.dtype) for n, it in tensors}
+                )
             recorder.install(patches)
             args, kwargs = self._arguments(made)
             try:
-                returned = _returned_blanks(fakes, self._function(*args, **kwargs))
+                returned = _returned_uninitialized(fakes, self._function(*args, **kwargs))
             except Exception as raised:
                 error, raised_at = _summary(raised)
                 if "DataDependent" in type(raised).__name__:
@@ -115,12 +117,12 @@ class Tracer:
                     raise Untraceable(f"fake tensors cannot do what it asks: {error}") from None
         return Trace(
             launches=tuple(recorder.launches),
-            guards=tuple(sizes.asked),
-            pinned=tuple(sizes.pinned),
+            guards=tuple(sizes.conditions),
+            specialized=tuple(sizes.specialized),
             error=error,
             raised_at=raised_at,
             last_read=sizes.last_read,
-            returned_blanks=returned,
+            returned_uninitialized=returned,
         )
 
     def call(self, sources: Sequence[str]) -> str:
@@ -186,7 +188,7 @@ def _describe(name: str, tensor: torch.Tensor) -> Input:
         )
 
 
-def _fake(sizes: Sizes, example: Input, layout: SymbolicLayout) -> Any:
+def _fake(sizes: ConcolicShapeEnv, example: Input, layout: SymbolicLayout) -> Any:
     shape, strides = list(map(sizes.build, layout.shape)), list(map(sizes.build, layout.strides))
     if example.dtype is None:
         return shape[0]
@@ -194,16 +196,19 @@ def _fake(sizes: Sizes, example: Input, layout: SymbolicLayout) -> Any:
     return made.requires_grad_(example.requires_grad)
 
 
-def _returned_blanks(fakes: device.FakeDevice, result: object) -> tuple[int, ...]:
+def _returned_uninitialized(fakes: device.FakeDevice, result: object) -> tuple[int, ...]:
     """A tensor's version counts what PyTorch writes to it, and not what kernels do."""
     found = []
     with unwatched():
         for tensor in pytree.tree_leaves(result):
-            if isinstance(tensor, FakeTensor) and (blank := fakes.blank(tensor)) is not None:
+            if (
+                isinstance(tensor, FakeTensor)
+                and (number := fakes.uninitialized(tensor)) is not None
+            ):
                 sizes = (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
                 own, whole = (getattr(getattr(it, "node", None), "hint", it) for it in sizes)
                 if own == whole and version(tensor) == 0:
-                    found.append(blank)
+                    found.append(number)
     return tuple(found)
 
 
