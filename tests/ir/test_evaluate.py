@@ -22,7 +22,7 @@ def sure_stores(module, *arguments):
         [
             tuple(each and each.in_program(index) for each in visit.operands)
             for visit in visits
-            if visit.context.surely_runs(index)
+            if visit.state.surely_runs(index)
         ]
         for index in range(4)
     ]
@@ -174,8 +174,8 @@ def triangle(out, n, SQUARES):
 def test_an_estimate_counts_iterations_and_extrapolates_to_the_last(parse_kernel, squares):
     module = parse_kernel(triangle, "*i32", "i32", "i32")
     first, last = evaluate.estimate(module, [0, 10, squares], (3, 1, 1), is_store)
-    assert first.context.runs.tolist() == [0, 10, 20]
-    assert (first.context.is_repeat, last.context.is_repeat) == (False, True)
+    assert first.state.runs.tolist() == [0, 10, 20]
+    assert (first.state.is_repeat, last.state.is_repeat) == (False, True)
     pointer = last.op.named(last.operands).ptr
     assert pointer.base == 0 and pointer.values[1:].tolist() == [4 * 79, 4 * 159]
-    assert last.context.surely_runs(2) == (not squares)
+    assert last.state.surely_runs(2) == (not squares)

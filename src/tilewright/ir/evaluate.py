@@ -79,25 +79,25 @@ class ControlState:
         return bool(self.runs[index] and _item(self.is_certain, index))
 
     def branch(self, condition: Known | None, holds: bool) -> "ControlState":
-        """Return the context of one side of a branch. An unknown condition holds half the time."""
+        """Return the state of one side of a branch. An unknown condition holds half the time."""
         condition = condition or _UNKNOWN
         share = np.where(condition.is_guess, 0.5, (condition.values != 0) == holds)
         is_certain = self.is_certain & np.logical_not(condition.is_guess)
         return ControlState(self.runs * share, is_certain, self.loops, self.is_repeat)
 
     def joined(self, other: "ControlState") -> "ControlState":
-        """Return the context of a block that both contexts jump to."""
+        """Return the state of a block that both states jump to."""
         is_certain = (self.is_certain | (self.runs == 0)) & (other.is_certain | (other.runs == 0))
         return replace(self, runs=self.runs + other.runs, is_certain=is_certain)
 
 
 @dataclass(slots=True)
 class Visit:
-    """One evaluation of an operation. For an `scf.for`, `context` is that of its body."""
+    """One evaluation of an operation. For an `scf.for`, `state` is that of its body."""
 
     op: Op
     operands: list[Known | None]
-    context: ControlState
+    state: ControlState
 
 
 Values = Sequence[Known | None]
@@ -105,10 +105,7 @@ _UNKNOWN = Known(np.zeros(1, np.int64), is_guess=True)
 
 
 def estimate(
-    module: Module,
-    arguments: Sequence[int | None],
-    grid: ProgramId,
-    wanted: Callable[[Op], object],
+    module: Module, arguments: Sequence[int | None], grid: ProgramId, wanted: Callable[[Op], object]
 ) -> list[Visit]:
     """Visit the `wanted` operations in a sample of the grid, to estimate the work of a launch.
 
@@ -171,42 +168,42 @@ class _Evaluator:
     def _get(self, values: Sequence[Value]) -> list[Known | None]:
         return list(map(self._known.get, values))
 
-    def _region(self, region: Region, arguments: Values, context: ControlState) -> Values:
+    def _region(self, region: Region, arguments: Values, state: ControlState) -> Values:
         """Evaluate a region. Return what it yields, if it has a single block."""
-        entries = {0: (arguments, context)}
+        entries = {0: (arguments, state)}
         for index in block_order(region) if len(region) > 1 else range(len(region)):
-            block, (arguments, context) = region[index], entries[index]
+            block, (arguments, state) = region[index], entries[index]
             self._known.update(zip(block.arguments, arguments, strict=False))
             for op in block.ops:
-                self._op(op, context)
+                self._op(op, state)
             end = block.terminator
             for order, (target, passed) in enumerate(jumps(end)):
-                values, edge = self._get(passed), context
+                values, edge = self._get(passed), state
                 if end.name == "cf.cond_br":
-                    edge = context.branch(self._known.get(end.condition), holds=order == 0)
+                    edge = state.branch(self._known.get(end.condition), holds=order == 0)
                 if target in entries:
                     others, other_edge = entries[target]
-                    taken = Known(np.int64(1) * (edge.runs > 0), np.logical_not(edge.is_certain))
+                    taken = Known((edge.runs > 0).astype(np.int64), np.logical_not(edge.is_certain))
                     values, edge = self._merge(taken, values, others), edge.joined(other_edge)
                 entries[target] = values, edge
         return self._get(region[0].terminator.operands) if len(region) == 1 else ()
 
-    def _op(self, op: Op, context: ControlState) -> None:
+    def _op(self, op: Op, state: ControlState) -> None:
         if op.name == "scf.for":
-            self._known.update(zip(op.results, self._loop(op, context), strict=True))
+            self._known.update(zip(op.results, self._loop(op, state), strict=True))
             return
         if is_wanted := self._wanted(op):
-            self._visits.append(Visit(op, self._get(op.operands), context))
+            self._visits.append(Visit(op, self._get(op.operands), state))
         if op.name == "scf.if":
             condition = self._known.get(op.condition)
-            yes = self._region(op.then_region, (), context.branch(condition, True))
-            no = self._region(op.else_region, (), context.branch(condition, False))
+            yes = self._region(op.then_region, (), state.branch(condition, True))
+            no = self._region(op.else_region, (), state.branch(condition, False))
             self._known.update(zip(op.results, self._merge(condition, yes, no), strict=True))
         elif op.name == "scf.while":
             for region in op.regions:
-                self._region(region, (), replace(context, is_certain=False))
+                self._region(region, (), replace(state, is_certain=False))
         elif op.name == "tt.call":
-            self._region(self._module.functions[op.callee].body, self._get(op.operands), context)
+            self._region(self._module.functions[op.callee].body, self._get(op.operands), state)
         elif len(op.results) != 1 or (kind := op.result.type).is_float:
             return
         elif op.name == "arith.constant":
@@ -260,7 +257,7 @@ class _Evaluator:
 
         return list(map(choose, yes, no))
 
-    def _loop(self, op: Op, context: ControlState) -> Values:
+    def _loop(self, op: Op, state: ControlState) -> Values:
         given = op.named(operands := self._get(op.operands))
         lb, ub, step = given.lb, given.ub, given.step or Known(np.ones(1, np.int64), True)
         length = ub.values - lb.values if lb and ub else _GUESSED_EXTENT
@@ -268,10 +265,8 @@ class _Evaluator:
         is_guess = (lb or _UNKNOWN).is_guess | (ub or _UNKNOWN).is_guess | step.is_guess
         if self._exact and lb and ub:  # `length` itself may have wrapped around.
             is_guess = is_guess | (step.values <= 0) | ((length > 0) != (ub.values > lb.values))
-        is_certain = context.is_certain & np.logical_not(is_guess)
-        inside = ControlState(
-            context.runs * trips, is_certain, (*context.loops, op), context.is_repeat
-        )
+        is_certain = state.is_certain & np.logical_not(is_guess)
+        inside = ControlState(state.runs * trips, is_certain, (*state.loops, op), state.is_repeat)
         if self._wanted(op):
             self._visits.append(Visit(op, operands, inside))
         first = [lb, *given.init_args]
@@ -307,7 +302,7 @@ class _Evaluator:
             if result and not (value and np.all(result.values == value.values)):
                 results[index] = None  # It does not change by equal steps.
                 for visit in self._visits[start:]:
-                    visit.context = replace(visit.context, is_certain=False)
+                    visit.state = replace(visit.state, is_certain=False)
         return results
 
 

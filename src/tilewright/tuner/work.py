@@ -86,8 +86,8 @@ def read(launch: Launch, scale: int = 1) -> ConfigWork:
     visits = evaluate.estimate(module, integers, launch.grid, _kind)
     operands = _dot_operands(module)
     steps: dict[Hashable, Step] = {}
-    for visit in (each for each in visits if not each.context.is_repeat):
-        runs = float(visit.context.runs.mean()) * math.prod(launch.grid)
+    for visit in (each for each in visits if not each.state.is_repeat):
+        runs = float(visit.state.runs.mean()) * math.prod(launch.grid)
         for order, step in enumerate(_steps(visit, runs, operands)):
             if (pointer := _pointer(visit)) and pointer.base in buffers:
                 step = replace(step, buffer=buffers[pointer.base])
@@ -122,7 +122,7 @@ def _pointer(visit: evaluate.Visit) -> evaluate.Known | None:
 
 
 def _steps(visit: evaluate.Visit, runs: float, dot_operands: set[ir.Value]) -> Iterator[Step]:
-    op, kind, loops = visit.op, _kind(visit.op), visit.context.loops
+    op, kind, loops = visit.op, _kind(visit.op), visit.state.loops
     assert kind is not None
     tile = _tile(op, kind)
     step = Step(
@@ -210,13 +210,13 @@ def _dot_operands(module: ir.Module) -> set[ir.Value]:
 def _reaches(visits: list[evaluate.Visit], buffers: dict[int, Buffer]) -> dict[Buffer, Reach]:
     reaches: dict[Buffer, Reach] = {}
     for visit in visits:
-        op, pointer, runs = visit.op, _pointer(visit), visit.context.runs
+        op, pointer, runs = visit.op, _pointer(visit), visit.state.runs
         if not pointer or pointer.base not in buffers or np.any(pointer.is_guess) or not runs.any():
             continue
         buffer = buffers[pointer.base]
         last = int((pointer.values * (runs > 0)).max()) // _tile(op, "load").item_bytes
         is_masked = getattr(op, "mask", None) is not None
-        is_certain = bool(np.all(visit.context.is_certain))
+        is_certain = bool(np.all(visit.state.is_certain))
         overruns = is_certain and not is_masked and last >= buffer.extent
         last = last if overruns else min(last, buffer.extent - 1)
         known = reaches.get(buffer, Reach(0, False))

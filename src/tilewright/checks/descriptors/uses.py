@@ -47,7 +47,7 @@ def predict(module: ir.Module, arguments: Sequence[Argument], grid: ProgramId) -
             return known.in_program(index) if known else None
 
         for handle, (visit, given) in enumerate(zip(visits, operands, strict=True)):
-            if not visit.context.surely_runs(index):
+            if not visit.state.surely_runs(index):
                 continue
             op, offset = visit.op, None
             if op.name == _MAKE and (block := op.result.type.pointee):
