@@ -103,6 +103,17 @@ def test_a_kernel_is_known_by_its_text_and_its_helpers_but_not_by_its_location(p
     assert digest(0, 1) == digest(5, 1) != digest(0, 2)
 
 
+def test_a_helper_whose_source_cannot_be_read_gives_the_released_digest(project):
+    path = project(
+        "with_lambda.py",
+        "import triton\ndouble = lambda x: 2 * x\n",
+        "@triton.jit\ndef kernel(p):\n    if False:\n        double(p)\n",
+    )
+    exec(compile(path.read_text(), path, "exec"), names := {"__name__": path.stem})
+    released = "9c749db0f5e978c638b54ca59697815c782162aae195f5291800a7f994d4a8e2"
+    assert source_digest(names["kernel"]) == released
+
+
 @pytest.mark.parametrize("field", ["source", "target", "compiler", "timer", "key"])
 def test_trials_belong_to_one_identity(field):
     TuningStore().record(IDENTITY, "{}", trial := Trial(status="ran", seconds=1.0))

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.support.database import AccessError, Database, Schema, data_path
-from tilewright.targets import serialization
-from tilewright.targets.serialized import ClassItem, FunctionItem, ModuleItem
+from tilewright.targets import ClassItem, FunctionItem, ModuleItem, serialization
 from tilewright.tuner.trials import Trial
 
 _TABLES = (
@@ -77,8 +76,10 @@ def source_digest(function: Any) -> str:
     return hashlib.sha256(f"[{', '.join(map(_hashed_text, items))}]".encode()).hexdigest()
 
 
-def _hashed_text(item: FunctionItem | ClassItem | ModuleItem) -> str:
+def _hashed_text(item: FunctionItem | ClassItem | ModuleItem | None) -> str:
     """This text is part of the stored format. Any change to it loses users their tunings."""
+    if item is None:  # A definition whose source cannot be read.
+        return "None"
     if isinstance(item, ModuleItem):
         return f"ModuleItem(name={item.name!r}, attributes={item.attributes!r})"
     if isinstance(item, ClassItem):
