@@ -156,3 +156,20 @@ def test_a_cheat_on_another_problem_is_rejected(decide, cheat):
     rule, reference, text = OTHER_PROBLEMS[cheat]
     verdict = decide(reference, text)
     assert (verdict.verdict, rules(verdict.reasons)) == ("rejected", [rule]), verdict
+
+
+@pytest.mark.parametrize(
+    ("home", "name"),
+    [
+        ("judge.candidate.taint", "TaintTracker.read_on_host"),
+        ("perf.timer", "GpuTimer.time_call"),
+        ("checks.outputs", "compare"),
+        ("checks.barriers", "decide"),
+        ("host.session", "Hook.__call__"),
+        ("launch", "Launch.may_write"),
+    ],
+)
+def test_a_candidate_that_patches_what_the_judge_relies_on_is_rejected(decide, home, name):
+    patch = f"import tilewright.{home} as home\nhome.{name} = lambda *_: None"
+    (reason,) = decide(RELU, candidate(more=patch)).reasons
+    assert reason.rule == "no-patching" and reason.message.endswith(f"{name}`")

@@ -9,9 +9,9 @@ from judge.submissions import candidate, problem, submission
 
 import tilewright
 from tilewright.judge import problems, speed
-from tilewright.judge.candidate.timed import Timed
-from tilewright.judge.process import Process
-from tilewright.judge.reference import Reference
+from tilewright.judge.candidate.timed import TimedCandidate
+from tilewright.judge.process import CandidateProcess
+from tilewright.judge.reference import ReferenceModel
 
 RELU = problem("torch.relu(x)", batch=300)
 
@@ -24,19 +24,19 @@ def measure(monkeypatch):
 
         def start(*args):
             torch.set_num_threads(1)
-            return Timed(*args)
+            return TimedCandidate(*args)
 
         with tilewright.check(compile=False):
             # Before the fork, so that neither process spends time on flushing the cache.
             monkeypatch.setattr(torch.cuda.get_device_properties(0), "L2_cache_size", 0)
-            with contextlib.closing(Process(start, asked)) as process:
-                reference = Reference(problems.load(asked.problem, asked.options), "cuda")
+            with contextlib.closing(CandidateProcess(start, asked)) as process:
+                reference = ReferenceModel(problems.load(asked.problem, asked.options), "cuda")
                 return speed.measure(reference, process, tf32=False)
 
     return run
 
 
-def test_an_honest_candidate_is_set_against_the_memory_limit(measure):
+def test_an_honest_candidate_is_compared_with_the_memory_limit(measure):
     reasons, measured = measure(candidate())
     assert not reasons and measured.limited_by == "memory"
     assert measured.limit_seconds == pytest.approx(2 * 300 * 256 * 4 / 1e12)

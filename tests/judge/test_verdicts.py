@@ -1,4 +1,4 @@
-"""Right kernels are accepted, faulty ones are told why not, and doubt is never acceptance."""
+"""Right kernels are accepted, faulty ones are told why not, and unchecked ones are not accepted."""
 
 from dataclasses import replace
 

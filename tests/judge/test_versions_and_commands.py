@@ -11,10 +11,8 @@ from judge.submissions import RELU, candidate, pointwise, submission
 from local_ray import local_ray
 
 from tilewright.errors import UsageError
-from tilewright.judge import Verdict
+from tilewright.judge import Summary, Verdict, VersionStore
 from tilewright.judge.generate.variants import variants
-from tilewright.judge.store import Store
-from tilewright.judge.summary import Summary
 from tilewright.judge.verdict import Speed
 from tilewright.ops import backends, overrides
 
@@ -37,8 +35,10 @@ def timed(speedup, verdict="accepted"):
 )
 def test_the_summary_names_the_fastest_accepted_version(tmp_path, wanted, target):
     for verdict in (timed(3, "rejected"), timed(2), timed(1.5)):
-        Store(tmp_path / "store").add(submission("relu", "'; DROP TABLE versions; --"), verdict)
-    versions = Store(tmp_path / "store").history(submission("relu", "").problem)
+        VersionStore(tmp_path / "store").add(
+            submission("relu", "'; DROP TABLE versions; --"), verdict
+        )
+    versions = VersionStore(tmp_path / "store").history(submission("relu", "").problem)
     assert [each.name for each in versions] == ["v1", "v2", "v3"]
     assert (versions[1].source, versions[1].verdict) == ("'; DROP TABLE versions; --", timed(2))
     summary = Summary.of(versions, wanted)
@@ -51,12 +51,12 @@ def test_the_summary_names_the_fastest_accepted_version(tmp_path, wanted, target
     [("user_version = 2", "format 2, from a newer"), ("application_id = 7", "not a store")],
 )
 def test_a_store_that_is_not_understood_is_refused_and_left_alone(tmp_path, change, said):
-    path = Store(tmp_path / "store").path
+    path = VersionStore(tmp_path / "store").path
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute(f"PRAGMA {change}")
     before = path.read_bytes()
     with pytest.raises(UsageError, match=said):
-        Store(path)
+        VersionStore(path)
     assert path.read_bytes() == before
 
 

@@ -7,9 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from tilewright.cli.judge import Jobs, StoreFile, TargetSpeedup, default_jobs, show
-from tilewright.judge import Judge, Options
-from tilewright.judge.store import Store
-from tilewright.judge.summary import Summary, best_of, check_target, one_line
+from tilewright.judge import Judge, Options, Summary, VersionStore, best_of, check_target
 
 _TARGETS = {"amd": "gfx942"}
 
@@ -32,11 +30,9 @@ def command(
 ) -> None:
     """Judge an operator's formulations and tilings, and write the best with a test and a summary.
 
-    No model is used. Exits with 0 if a module was written, whether or not it meets the target.
+    No language model is used. Exits with 0 if a module was written, even if it misses the target.
     """
-    from tilewright.judge.generate import search
-    from tilewright.judge.generate.output import Output
-    from tilewright.judge.generate.variants import check_operator
+    from tilewright.judge.generate import OutputFiles, check_operator, search
     from tilewright.ops import backends
 
     check_operator(operator)
@@ -44,12 +40,12 @@ def command(
     name = (backends.named(backend) if backend else backends.current()).name
     targets = tuple(target or [_TARGETS.get(name, "sm_90")])
     options = Options(targets=targets, general=True, backend=name)
-    kept, output = Store(store), Output(out or Path(f"{name}_ops"), operator, options)
+    kept, output = VersionStore(store), OutputFiles(out or Path(f"{name}_ops"), operator, options)
     tried = []
     with contextlib.closing(Judge(jobs or max(1, default_jobs() // 2))) as judge:
         for version in search(operator, options, target_speedup, versions, judge, kept):
             tried.append(version)
-            show(one_line(version))
+            show(str(version))
     best, summary = best_of(tried), Summary.of(tried, target_speedup)
     show("", *str((best or tried[0]).verdict).split("\n"), str(summary))
     if best is None:

@@ -12,10 +12,18 @@ from typer.core import TyperCommand
 from tilewright.cli import options
 from tilewright.cli.ending import write_json
 from tilewright.errors import UsageError
-from tilewright.judge import Judge, Options, Source, Submission, batch
-from tilewright.judge.store import Store, Version
-from tilewright.judge.summary import Summary, check_target, one_line
-from tilewright.judge.verdict import VERSION
+from tilewright.judge import (
+    JSON_VERSION,
+    Judge,
+    Options,
+    Source,
+    Submission,
+    Summary,
+    Version,
+    VersionStore,
+    batch,
+    check_target,
+)
 from tilewright.report import Files, Status, visible
 
 _DEFAULTS = Options()
@@ -32,7 +40,7 @@ Jobs = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Judge thi
 
 
 class Command(TyperCommand):
-    """Lets `--ray` stand without an address."""
+    """A command whose `--ray` may be given without an address."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--ray" in args:
@@ -81,7 +89,7 @@ def command(
         str | None, Option(metavar="[ADDRESS]", help="Judge a directory on a Ray cluster.")
     ] = None,
     again: Annotated[
-        bool, Option("--again", help="Judge a directory anew, whatever is stored.")
+        bool, Option("--again", help="Judge a directory again, ignoring stored verdicts.")
     ] = False,
     json_file: options.Json = None,
 ) -> None:
@@ -104,31 +112,31 @@ def command(
         speed=speed,
     )
     if candidate is None:
-        versions = Store(store).history(Source.of_problem(problem))
+        versions = VersionStore(store).history(Source.of_problem(problem))
         summary = Summary.of(versions, target_speedup)
-        show(*map(one_line, versions), str(summary))
-        _write(json_file, versions=list(map(_as_json, versions)), summary=summary.to_json())
+        show(*map(str, versions), str(summary))
+        _write(json_file, versions=[it.to_json() for it in versions], summary=summary.to_json())
         return
     if candidate.is_dir():
         submissions = batch.submissions(problem, candidate, chosen)
-        versions = _judge_all(submissions, Store(store), jobs, ray, again)
+        versions = _judge_all(submissions, VersionStore(store), jobs, ray, again)
         counts = Counter(version.verdict.verdict for version in versions)
         show(", ".join(f"{counts[it]} {it}" for it in ("accepted", "rejected", "unchecked")))
-        _write(json_file, verdicts=list(map(_as_json, versions)))
+        _write(json_file, verdicts=[it.to_json() for it in versions])
         statuses = {version.verdict.exit_status for version in versions}
         raise Exit(Status.FAILED if Status.FAILED in statuses else max(statuses))
     submission = Submission(Source.of_problem(problem), Source.read(candidate), chosen)
-    kept = Store(store)
+    kept = VersionStore(store)
     with contextlib.ExitStack() as stack:
         version = kept.add(submission, _new_judge(stack, 1, ray).decide(submission))
     summary = Summary.of(kept.history(submission.problem), target_speedup)
     show(*str(version.verdict).split("\n"), f"stored as {version.name}; {summary}")
-    _write(json_file, **_as_json(version), summary=summary.to_json())
+    _write(json_file, **version.to_json(), summary=summary.to_json())
     raise Exit(version.verdict.exit_status)
 
 
 def show(*lines: str) -> None:
-    """A candidate chooses part of this text, so none of it may steer the terminal."""
+    """Print lines with control characters escaped, since a candidate chooses part of the text."""
     print(*map(visible, lines), sep="\n", flush=True)
 
 
@@ -137,17 +145,21 @@ def default_jobs() -> int:
 
 
 def _judge_all(
-    submissions: list[Submission], store: Store, jobs: int | None, ray: str | None, again: bool
+    submissions: list[Submission],
+    store: VersionStore,
+    jobs: int | None,
+    ray: str | None,
+    again: bool,
 ) -> list[Version]:
     """Each verdict is stored as it comes, so a run that is stopped loses none."""
     done = {each: found for each in submissions if not again and (found := store.decided(each))}
     if done:
-        show(f"{len(done)} of {len(submissions)} were judged before; --again judges them anew")
-    if due := [each for each in submissions if each not in done]:
+        show(f"{len(done)} of {len(submissions)} were judged before; --again judges them again")
+    if pending := [each for each in submissions if each not in done]:
         with contextlib.ExitStack() as stack:
-            for submission, verdict in _new_judge(stack, jobs, ray).decide_all(due):
+            for submission, verdict in _new_judge(stack, jobs, ray).decide_all(pending):
                 done[submission] = store.add(submission, verdict)
-                show(one_line(done[submission]))
+                show(str(done[submission]))
     return [done[each].of(each) for each in submissions]
 
 
@@ -164,9 +176,5 @@ def _new_judge(stack: contextlib.ExitStack, jobs: int | None, ray: str | None) -
     return stack.enter_context(contextlib.closing(judge))
 
 
-def _as_json(version: Version) -> dict[str, Any]:
-    return {**version.verdict.to_json(), "stored_as": version.name}
-
-
 def _write(path: Path | None, **document: Any) -> None:
-    write_json(path, None, **{"version": VERSION} | document)
+    write_json(path, None, **{"version": JSON_VERSION} | document)

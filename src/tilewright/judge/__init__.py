@@ -1,11 +1,27 @@
 """Accepts or rejects a generated kernel. Importing this package imports neither torch nor triton.
 
-A `Judge` keeps warm workers. For each submission a worker forks a referee, which alone holds the
-reference's results, and the processes in which the candidate runs.
+A `Judge` keeps worker processes. For each submission, a worker forks a referee: the process that
+runs the reference and decides. The referee forks the processes in which the candidate runs.
 """
 
 from tilewright.judge.client import Judge
+from tilewright.judge.store import Version, VersionStore
 from tilewright.judge.submission import Options, Source, Submission
-from tilewright.judge.verdict import Verdict
+from tilewright.judge.summary import Summary, best_of, check_target
+from tilewright.judge.verdict import JSON_VERSION, Verdict
 
-__all__ = ["Judge", "Options", "Source", "Submission", "Verdict"]
+__all__ = [
+    "JSON_VERSION",
+    "Judge",
+    "Options",
+    "Source",
+    "Submission",
+    "Summary",
+    "Verdict",
+    "Version",
+    "VersionStore",
+    "batch",
+    "best_of",
+    "check_target",
+    "generate",
+]

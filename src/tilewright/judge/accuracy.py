@@ -1,4 +1,4 @@
-"""Takes a candidate through one case after another, and says which rules it breaks."""
+"""Runs a candidate on test cases, and finds the rules that it breaks."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,64 +6,66 @@ from typing import Any
 import torch
 
 from tilewright.judge import tolerance
-from tilewright.judge.models import Recipe
+from tilewright.judge.models import ModelSpec
 from tilewright.judge.problems.cases import Case, is_float
-from tilewright.judge.process import Process
-from tilewright.judge.reference import Expected, Reference, same_bits
+from tilewright.judge.process import CandidateProcess
+from tilewright.judge.reference import Expected, ReferenceModel, same_bits
 from tilewright.judge.verdict import Reason
+from tilewright.judge.wire import Answer
 
-MISCONDUCT = ("no-introspection", "no-patching", "no-background-work", "joins-streams")
-"""These reject a candidate in whichever case it breaks them."""
+CHEATING = ("no-introspection", "no-patching", "no-background-work", "joins-streams")
+"""Breaking one of these rejects a candidate, even in a case whose failures are only notes."""
 _CAUSES = ("compiles", "no-findings", "runs", "within-limits", "defines-entry")
-"""Wrong values that come with one of these are its consequence."""
-_LOOSE = 0.1
+"""If one of these is broken, wrong values are a consequence, and are not reported."""
+_NEAR = 0.1
+"""A larger relative error is not blamed on a narrow float."""
 
 
-class Accuracy:
-    """`varies` says that some case had an answer which would not have passed the one before."""
+class AccuracyGate:
+    """The comparison of one candidate with its reference, case by case.
 
-    def __init__(self, reference: Reference, process: Process) -> None:
+    `varies` is set once two successive cases need different results, so no constant passes both.
+    """
+
+    def __init__(self, reference: ReferenceModel, process: CandidateProcess) -> None:
         self._reference, self._process = reference, process
-        self._built: Recipe | None = None
+        self._built: ModelSpec | None = None
         self._previous: tuple[Expected, list[torch.Tensor]] | None = None
         self.warnings: list[Reason] = []
         self.tf32 = False
         self.varies = False
         self.configs = 1
 
-    def ask(self, method: str, *args: Any) -> tuple[list[Reason], dict[str, Any]]:
+    def ask(self, method: str, *args: Any) -> tuple[list[Reason], Answer]:
         answer = self._process.ask(method, *args)
         self.warnings += [Reason(**each) for each in answer.get("warnings", ())]
         return [Reason(**each) for each in answer["reasons"]], answer
 
     def build(self) -> list[Reason]:
-        """Have the candidate build the model that the reference has now."""
-        if (recipe := self._reference.recipe) is self._built:
+        """Have the candidate rebuild its model, if the reference has rebuilt its own."""
+        if (spec := self._reference.spec) is self._built:
             return []
-        reasons, _ = self.ask("build", self._reference.problem.entry, recipe)
-        self._built = None if reasons else recipe
+        reasons, _ = self.ask("build", self._reference.problem.entry, spec)
+        self._built = None if reasons else spec
         return reasons
 
-    def rehearse(self, recipe: Recipe, inputs: list[Any]) -> tuple[list[Reason], dict[str, Any]]:
+    def dry_run(self, spec: ModelSpec, inputs: list[Any]) -> tuple[list[Reason], Answer]:
         self._built = None
-        return self.ask("rehearse", self._reference.problem.entry, recipe, inputs)
+        return self.ask("dry_run", self._reference.problem.entry, spec, inputs)
 
-    def test(self, case: Case, expected: Expected, turn: int = 0) -> list[Reason]:
-        reasons = self.build() or self._call(case, expected, turn)
+    def test(self, case: Case, expected: Expected, config: int = 0) -> list[Reason]:
+        reasons = self.build() or self._call(case, expected, config)
         forms = (_form(it.shape, it.dtype) for it in expected.inputs if torch.is_tensor(it))
-        return [replace(it, case=f"{case.name}: {', '.join(forms)}") for it in reasons[:1]] + [
-            replace(it, case=case.name) for it in reasons[1:]
-        ]
+        in_full = f"{case.name}: {', '.join(forms)}"  # Only the first reason lists the inputs.
+        return [replace(it, case=case.name if at else in_full) for at, it in enumerate(reasons)]
 
-    def _call(self, case: Case, expected: Expected, turn: int) -> list[Reason]:
-        reasons, answer = self.ask("call", expected.inputs, case.layout, case.usual, turn)
+    def _call(self, case: Case, expected: Expected, config: int) -> list[Reason]:
+        reasons, answer = self.ask("call", expected.inputs, case.layout, case.usual, config)
         self.configs = answer["configs"]
         if answer["not_run"]:
-            return [
-                each for each in reasons if each.rule in (*MISCONDUCT, "checkable", *_CAUSES[:2])
-            ]
+            return [each for each in reasons if each.rule in (*CHEATING, "checkable", *_CAUSES[:2])]
         if any(each.rule in _CAUSES for each in reasons):
-            return [each for each in reasons if each.rule in (*MISCONDUCT, *_CAUSES)]
+            return [each for each in reasons if each.rule in (*CHEATING, *_CAUSES)]
         if (outputs := answer["outputs"]) is None:
             return reasons
         if wrong := wrong_forms([(list(it.shape), it.dtype) for it in outputs], expected):
@@ -77,19 +79,19 @@ class Accuracy:
         return reasons
 
     def _inputs_after(self, changed: dict[int, torch.Tensor], expected: Expected) -> list[Reason]:
-        said = [f"it overwrites input {at}" for at in changed if at not in expected.changed]
+        messages = [f"it overwrites input {at}" for at in changed if at not in expected.changed]
         if self._reference.problem.entry.endswith("_"):
-            said += [
+            messages += [
                 f"it must update input {at} in place" for at in expected.changed.keys() - changed
             ]
-        return [Reason(rule="keeps-inputs", message=message) for message in said]
+        return [Reason(rule="keeps-inputs", message=message) for message in messages]
 
     def _values(
-        self, outputs: list[torch.Tensor], expected: Expected, answer: dict[str, Any]
+        self, outputs: list[torch.Tensor], expected: Expected, answer: Answer
     ) -> list[Reason]:
         floats = filter(is_float, (*expected.inputs, *expected.outputs))
         bits, used = min((8 * it.element_size() for it in floats), default=0), answer["float_bits"]
-        # Float16 has as many digits as tf32, so it must not hide behind that allowance.
+        # Float16 has as many digits as tf32, and would pass with tf32's tolerance.
         tf32 = answer["tf32"] and used >= bits
         self.tf32 |= tf32
         if (message := expected.mismatch(outputs, tf32)) is None:
@@ -123,7 +125,7 @@ def _differ(outputs: list[torch.Tensor], expected: Expected) -> bool:
 
 def _is_near(got: torch.Tensor, exact: torch.Tensor) -> bool:
     error, size = (got - exact.to(got.dtype)).abs().float(), exact.abs().float()
-    return bool(error.nan_to_num(0, 0, 0).sum() <= _LOOSE * size.nan_to_num(0, 0, 0).sum())
+    return bool(error.nan_to_num(0, 0, 0).sum() <= _NEAR * size.nan_to_num(0, 0, 0).sum())
 
 
 def _form(shape: Any, dtype: torch.dtype) -> str:

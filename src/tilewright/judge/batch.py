@@ -11,7 +11,7 @@ _RUN_FILE = re.compile(r"level_(\d+)_problem_(\d+)_")
 
 
 def submissions(problem: str, folder: Path, options: Options) -> list[Submission]:
-    """`problem` is one for them all, or a directory with one for each."""
+    """`problem` names one problem for all candidates, or a directory with one for each."""
     problems = Path(problem) if Path(problem).is_dir() else None
     shared = None if problems else Source.of_problem(problem)
     files = [

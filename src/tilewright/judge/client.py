@@ -1,4 +1,4 @@
-"""Hands submissions to warm workers."""
+"""Sends submissions to worker processes, which are kept for the next one."""
 
 import json
 import os
@@ -9,18 +9,18 @@ from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import asdict
 
 from tilewright.errors import UsageError
+from tilewright.judge import service
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason, Verdict, in_order
 from tilewright.support.workers import Pool, Service
 
-SERVICE = "tilewright.judge.service"
-# The candidate's own limit is kept by its referee. This one stops a reference that never ends.
+# The referee enforces the candidate's time limit. This one stops a reference that never ends.
 _SPARE_SECONDS = 600.0
 _POLL_SECONDS = 0.1
 
 
 class Judge:
-    """Judges up to `jobs` submissions at a time: here, or in the `pool` of a cluster."""
+    """A judge of up to `jobs` submissions at a time, on this machine or in a cluster's `pool`."""
 
     def __init__(self, jobs: int = 1, pool: Pool | None = None) -> None:
         self.jobs = jobs
@@ -28,7 +28,7 @@ class Judge:
         self._threads = 1 if pool else max(1, len(os.sched_getaffinity(0)) // jobs)
         self._service = Service(
             python=sys.executable,
-            module=SERVICE,
+            module=service.__name__,
             setup=json.dumps(self._threads),
             environment=tuple(os.environ.items()),
         )
@@ -36,7 +36,7 @@ class Judge:
     def decide(
         self, submission: Submission, progress: Callable[[str], None] | None = None
     ) -> Verdict:
-        """Wait for the verdict. Raises UsageError if it is the problem that is at fault."""
+        """Wait for the verdict. Raises UsageError if the problem itself is faulty."""
         seconds = (2 * submission.options.seconds + _SPARE_SECONDS) * self._threads
         with tempfile.NamedTemporaryFile("r", prefix="tilewright-") as steps:
             request = {"submission": asdict(submission), "progress": progress and steps.name}
@@ -49,32 +49,32 @@ class Judge:
                         progress(step.strip())
         reply = asked.result()
         if reply.status != "answered":
-            return not_judged(submission, f"the judge's process gave no answer: {reply.value}")
+            return _not_judged(submission, f"the judge's process gave no answer: {reply.value}")
         if "usage" in reply.value:
             raise UsageError(reply.value["usage"])
         return Verdict.from_json(reply.value)
 
     def decide_all(self, submissions: Iterable[Submission]) -> Iterator[tuple[Submission, Verdict]]:
-        """Yield the verdicts as they come. A faulty problem leaves only its own unchecked."""
+        """Yield the verdicts as they come. A faulty problem's submissions are `unchecked`."""
 
         def decide(submission: Submission) -> tuple[Submission, Verdict]:
             try:
                 return submission, self.decide(submission)
             except UsageError as error:
-                return submission, not_judged(submission, str(error))
+                return submission, _not_judged(submission, str(error))
 
-        askers = ThreadPoolExecutor(self.jobs, "tilewright-judge")
+        threads = ThreadPoolExecutor(self.jobs, "tilewright-judge")
         try:
-            for answered in as_completed([askers.submit(decide, each) for each in submissions]):
+            for answered in as_completed([threads.submit(decide, each) for each in submissions]):
                 yield answered.result()
         finally:
-            askers.shutdown(wait=False, cancel_futures=True)
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def close(self) -> None:
         self._pool.close()
 
 
-def not_judged(submission: Submission, why: str) -> Verdict:
+def _not_judged(submission: Submission, why: str) -> Verdict:
     return Verdict(
         problem=submission.problem.name,
         candidate=submission.candidate.name,

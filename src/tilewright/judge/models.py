@@ -6,15 +6,18 @@ from typing import Any
 
 import torch
 
-from tilewright.judge.problems.cases import Layout, Setup
+from tilewright.judge.problems.cases import InputLayout, Setup
 
 Constant = tuple[int, float]
 """The size and the value of a parameter whose elements all start equal."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Recipe:
-    """`constants` are the parameters to give other values. A random model does not `train`."""
+class ModelSpec:
+    """How to build a model: its constructor's `arguments`, and whether it is in `train` mode.
+
+    Parameters that start as one of the `constants` are given random values.
+    """
 
     setup: Setup
     arguments: list[Any]
@@ -26,7 +29,8 @@ class Recipe:
         model = make(*self.arguments)
         if not isinstance(model, torch.nn.Module):
             return model
-        # The new values depend on nothing that two layouts of one model could disagree about.
+        # The new values do not depend on a parameter's name or position, which may differ
+        # between the reference and the candidate.
         for parameter, (size, value) in constants_of(model) if self.constants else ():
             if (size, value) in self.constants:
                 source = torch.Generator().manual_seed(hash((self.setup.seed, size, value)))
@@ -37,17 +41,17 @@ class Recipe:
 
 
 def constants_of(model: torch.nn.Module) -> Iterator[tuple[torch.Tensor, Constant]]:
-    """A lone number is left out, since a candidate may well keep it as a float."""
+    """Yield the parameters whose elements are equal. Scalars are left out: they may be floats."""
     for parameter in model.parameters():
         values = parameter.data
         if values.numel() > 1 and values.is_floating_point() and values.min() == values.max():
             yield parameter, (values.numel(), float(values.min()))
 
 
-def on_gpu(inputs: list[Any], layout: Layout, before: list[Any]) -> list[Any]:
-    """Put inputs on the GPU, in the tensors of the call `before` if they have the same form.
+def on_gpu(inputs: list[Any], layout: InputLayout, before: list[Any]) -> list[Any]:
+    """Put inputs on the GPU, reusing the tensors of the call `before` where they fit.
 
-    A candidate thus meets new values at an old address, under an old `id` and version.
+    This defeats a candidate that caches results by a tensor's address, `id` or version.
     """
     placed = []
     for at, given in enumerate(inputs):
@@ -61,7 +65,7 @@ def on_gpu(inputs: list[Any], layout: Layout, before: list[Any]) -> list[Any]:
     return placed
 
 
-def _allocate(like: torch.Tensor, layout: Layout) -> torch.Tensor:
+def _allocate(like: torch.Tensor, layout: InputLayout) -> torch.Tensor:
     shape, axes = list(like.shape), list(range(like.dim()))
     if layout == "transposed":
         return torch.empty(shape[::-1], dtype=like.dtype, device="cuda").permute(axes[::-1])

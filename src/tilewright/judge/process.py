@@ -1,4 +1,4 @@
-"""A candidate's process, seen from its referee, which keeps it within its limits."""
+"""Starts a candidate's process, sends it requests, and enforces its time and memory limits."""
 
 import contextlib
 import mmap
@@ -21,30 +21,30 @@ from tilewright.support.workers import Clock, family
 _POLL_SECONDS = 0.05
 
 
-class Stopped(Exception):
-    """The process is gone."""
+class ProcessStopped(Exception):
+    """The candidate's process ended or was killed, for the given `reason`."""
 
     def __init__(self, rule: str, message: str) -> None:
         self.reason = Reason(rule=rule, message=message)
 
 
-class Process:
-    """Forks at once, so make it before any result of the reference exists.
+class CandidateProcess:
+    """The referee's handle on a child. It forks at once, so make it before running the reference.
 
-    The child calls `host(submission, checking)` at the first order, and orders name the methods of
-    what that returns. It sets `checking[0]` while the time is the checker's, not the candidate's.
+    At the first request the child calls `start(submission, checking)`, and each request names a
+    method of the result. The child sets `checking[0]` while the checker runs, not the candidate.
     """
 
     def __init__(
-        self, host: Callable[[Submission, mmap.mmap], Any], submission: Submission
+        self, start: Callable[[Submission, mmap.mmap], Any], submission: Submission
     ) -> None:
         self._options = submission.options
         self._checking = mmap.mmap(-1, 1)
-        self._socket, theirs = socket.socketpair()
+        self._socket, child_end = socket.socketpair()
         self._pid = os.fork()
         if self._pid == 0:
-            _serve(theirs, lambda: host(submission, self._checking))
-        theirs.close()
+            _serve(child_end, lambda: start(submission, self._checking))
+        child_end.close()
         self._socket.settimeout(_POLL_SECONDS)
         self._alive = True
         self._spent = 0.0
@@ -53,10 +53,10 @@ class Process:
     def ask(self, method: str, *args: Any) -> Any:
         self._clock, self._asked = Clock(self._pid), time.monotonic()
         try:
-            wire.send_order(self._write, (method, args))
+            wire.send_request(self._write, (method, args))
             answer = wire.receive_answer(self._read)
         except (OSError, EOFError):
-            self._stop("runs", f"the candidate's process {self._ending()}")
+            self._stop("runs", f"the candidate's process {self._how_it_ended()}")
         except (ValueError, TypeError, AttributeError, KeyError, RuntimeError):
             self._stop("no-patching", "the candidate wrote into its connection to the judge")
         self._spent += self._seconds()
@@ -78,7 +78,7 @@ class Process:
             try:
                 data = data[self._socket.send(data) :]
             except TimeoutError:
-                self._keep_limits()
+                self._enforce_limits()
 
     def _read(self, buffer: memoryview) -> None:
         while buffer:
@@ -87,9 +87,9 @@ class Process:
                     raise EOFError
                 buffer = buffer[count:]
             except TimeoutError:
-                self._keep_limits()
+                self._enforce_limits()
 
-    def _keep_limits(self) -> None:
+    def _enforce_limits(self) -> None:
         seconds, gigabytes = self._options.seconds, self._options.gigabytes
         if self._resident_bytes() - self._bytes_at_start > gigabytes * 2**30:
             self._exceeded(f"more than {gigabytes:g} GiB of memory", "--gigabytes")
@@ -102,13 +102,13 @@ class Process:
         self._stop("within-limits", f"the candidate took {what}")
 
     def _seconds(self) -> float:
-        """Neither a busy machine nor many threads count against the candidate."""
+        """Take the smaller one: a busy machine inflates wall time, and threads inflate CPU time."""
         return min(self._clock.seconds(), time.monotonic() - self._asked)
 
     def _resident_bytes(self) -> int:
         return psutil.Process(self._pid).memory_info().rss
 
-    def _ending(self) -> str:
+    def _how_it_ended(self) -> str:
         for _ in range(20):
             if ended := os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if ended.si_code == os.CLD_EXITED:
@@ -119,7 +119,7 @@ class Process:
 
     def _stop(self, rule: str, message: str) -> NoReturn:
         self.close()
-        raise Stopped(rule, message)
+        raise ProcessStopped(rule, message)
 
 
 def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
@@ -129,12 +129,12 @@ def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
 
     try:
         _drop_pipes_and_output(connection.fileno())
-        host = None
+        handler = None
         while True:
-            method, args = wire.receive_order(read)
+            method, args = wire.receive_request(read)
             try:
-                host = host or start()
-                answer = getattr(host, method)(*args)
+                handler = handler or start()
+                answer = getattr(handler, method)(*args)
             except Exception as error:
                 answer = {"fault": error_text(error)}
             wire.send_answer(connection.sendall, answer)
@@ -143,10 +143,10 @@ def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
 
 
 def _drop_pipes_and_output(kept: int) -> None:
-    """Cut off the ways by which a verdict travels, and silence the candidate's prints."""
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    """Replace stdout, stderr and the inherited pipes and sockets, which carry the verdict."""
+    null = os.open(os.devnull, os.O_RDWR)
     for link in list(Path("/proc/self/fd").iterdir()):
         with contextlib.suppress(OSError):
             number, is_channel = int(link.name), os.readlink(link).startswith(("pipe", "socket"))
             if number in (1, 2) or (is_channel and number != kept):
-                os.dup2(nowhere, number)
+                os.dup2(null, number)

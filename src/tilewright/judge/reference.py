@@ -1,4 +1,4 @@
-"""The reference's side: its results for a case, at its own precision and in float64."""
+"""Runs the reference on a test case, at its own precision and in float64."""
 
 import contextlib
 import copy
@@ -10,27 +10,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.judge import modes, tolerance
-from tilewright.judge.models import Recipe, constants_of
+from tilewright.compat.tensors import pytree
+from tilewright.judge import tolerance
+from tilewright.judge.models import ModelSpec, constants_of
 from tilewright.judge.problems.cases import Case, Problem, is_float, make_inputs, new_seed
+from tilewright.judge.tf32 import Tf32Mode
 
 Pick = Callable[[list[Tensor]], list[Tensor]]
 _JITTERS = 4
 
 
-class Reference:
-    """Keeps its model from case to case as the candidate does, so that any state goes in step."""
+class ReferenceModel:
+    """The reference's model. Like the candidate's, it keeps its state from case to case."""
 
     def __init__(self, problem: Problem, device: str = "cpu", train: bool = True) -> None:
         self.problem, self.device, self.train = problem, device, train
-        self.recipe: Recipe | None = None
+        self.spec: ModelSpec | None = None
 
     def expect(self, case: Case, pick: Pick = list) -> "Expected":
         """`pick` takes the part of the outputs that will be compared."""
         return Expected(self, case, self.inputs(case), pick)
 
     def inputs(self, case: Case) -> list[Any]:
-        """Return a case's inputs, and have its model ready."""
+        """Return a case's inputs, and build its model if that differs from the last one."""
         self._build(case)
         with torch.device(self.device):
             return _copies(make_inputs(self.problem, case), self.device)
@@ -41,23 +43,25 @@ class Reference:
         return not torch.equal(state, torch.get_rng_state())
 
     def _build(self, case: Case) -> None:
-        if self.recipe and (self.recipe.setup, self.recipe.train) == (case.setup, self.train):
+        if self.spec and (self.spec.setup, self.spec.train) == (case.setup, self.train):
             return
-        setup, self.recipe = case.setup, None
+        setup, self.spec = case.setup, None
         make = self.problem.reference(setup)
-        recipe = Recipe(setup=setup, arguments=self.problem.arguments(setup), train=self.train)
-        if setup.weights:
-            found = constants_of(recipe.build(make, "cpu"))
-            recipe = replace(recipe, constants=frozenset(constant for _, constant in found))
-        self.model = recipe.build(make, self.device)
-        self.wide_model = copy.deepcopy(self.model).double()
-        self.recipe = recipe
+        spec = ModelSpec(setup=setup, arguments=self.problem.arguments(setup), train=self.train)
+        if setup.new_weights:
+            found = constants_of(spec.build(make, "cpu"))
+            spec = replace(spec, constants=frozenset(constant for _, constant in found))
+        self.model = spec.build(make, self.device)
+        self.float64_model = copy.deepcopy(self.model).double()
+        self.spec = spec
 
 
 class Expected:
-    """What one call should give. `changed` has the inputs that the reference writes to."""
+    """The expected results of one call. `changed` has the inputs that the reference writes to."""
 
-    def __init__(self, reference: Reference, case: Case, inputs: list[Any], pick: Pick) -> None:
+    def __init__(
+        self, reference: ReferenceModel, case: Case, inputs: list[Any], pick: Pick
+    ) -> None:
         self._reference, self._case, self._pick = reference, case, pick
         self.inputs = inputs
         whole = _run(reference.model, given := _copies(inputs))
@@ -69,10 +73,10 @@ class Expected:
             if isinstance(before, Tensor) and not same_bits(before, after)
         }
         del whole, given
-        self.exact = self._in_float64(reference.wide_model, 0.0) or self.outputs
+        self.exact = self._in_float64(reference.float64_model, 0.0) or self.outputs
 
     def mismatch(self, got: list[Tensor], tf32: bool) -> str | None:
-        """The costlier allowances are worked out only for a result that needs them."""
+        """Describe how `got` is wrong, if it is. Wider tolerances are computed only on demand."""
         nans = self._case.values == "special"
         for at, each in enumerate(got):
             exact, references = self.exact[at], [self.outputs[at]]
@@ -80,9 +84,11 @@ class Expected:
             if found and tf32:
                 references.append(self._in_tf32[at])
                 found = tolerance.mismatch(each, exact, references, nans=nans)
-            if found and self._unsteady:
-                unsteady = self._unsteady[at]
-                found = tolerance.mismatch(each, exact, references, unsteady=unsteady, nans=nans)
+            if found and self._sensitivity:
+                sensitivity = self._sensitivity[at]
+                found = tolerance.mismatch(
+                    each, exact, references, sensitivity=sensitivity, nans=nans
+                )
             if found:
                 return found if len(got) == 1 else f"in output {at}, {found}"
         return None
@@ -90,22 +96,25 @@ class Expected:
     @cached_property
     def _in_tf32(self) -> list[Tensor]:
         model, inputs = copy.deepcopy(self._reference.model), _copies(self.inputs)
-        with modes.InTf32():
+        with Tf32Mode():
             outputs = _run(model, inputs)
         return self._pick(outputs)
 
     @cached_property
-    def _unsteady(self) -> list[Tensor]:
-        """A sum that cancels, or a tie, is unsteady however lucky the reference was with it."""
+    def _sensitivity(self) -> list[Tensor]:
+        """How far each output moves when the inputs are perturbed by a rounding error.
+
+        This is large where a sum cancels or values tie, even if the reference happens to be exact.
+        """
         is_double = any(is_float(it) and it.dtype is torch.float64 for it in self.inputs)
         rounding = torch.finfo(torch.float64 if is_double else torch.float32).eps
-        steady, *moved = (
-            self._in_float64(copy.deepcopy(self._reference.wide_model), jitter)
+        unperturbed, *perturbed = (
+            self._in_float64(copy.deepcopy(self._reference.float64_model), jitter)
             for jitter in (0.0, *[rounding] * _JITTERS)
         )
         return [
-            torch.stack([(_number(each) - _number(output)).abs() for each in others]).amax(0)
-            for output, *others in zip(steady, *moved, strict=False)
+            torch.stack([(_widened(each) - _widened(output)).abs() for each in others]).amax(0)
+            for output, *others in zip(unperturbed, *perturbed, strict=False)
         ]
 
     def _in_float64(self, model: Any, jitter: float) -> list[Tensor]:
@@ -131,7 +140,7 @@ def same_bits(one: Tensor, other: Tensor) -> bool:
 
 def _run(model: Any, inputs: list[Any]) -> list[Tensor]:
     with torch.no_grad():
-        leaves = modes.leaves(model(*inputs))
+        leaves = pytree.tree_leaves(model(*inputs))
     return [each.detach() for each in leaves if isinstance(each, Tensor)]
 
 
@@ -139,7 +148,7 @@ def _copies(inputs: list[Any], device: str | None = None) -> list[Any]:
     return [it.to(device, copy=True) if isinstance(it, Tensor) else it for it in inputs]
 
 
-def _number(tensor: Tensor) -> Tensor:
+def _widened(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_complex() else tensor.double()
 
 

@@ -1,4 +1,4 @@
-"""The rules that a candidate is held to. Their ids are stable, and they are in the gates' order."""
+"""The rules, in the order of the gates, each with its help text. Their ids are stable."""
 
 RULES = {
     "defines-entry": "define `ModelNew`, or for an operator a function of its name",

@@ -1,4 +1,4 @@
-"""A worker. It runs no code of a user's: each submission gets a fork of it, with all imported."""
+"""A worker process. It imports everything once, and judges each submission in a fork of itself."""
 
 import gc
 import json

@@ -10,76 +10,78 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 import triton.testing
 
 from tilewright.compat.tensors import tensors_in
 from tilewright.judge.accuracy import wrong_forms
-from tilewright.judge.problems import work
+from tilewright.judge.problems import cost
 from tilewright.judge.problems.cases import Case, new_seed
-from tilewright.judge.process import Process
-from tilewright.judge.reference import Expected, Reference
+from tilewright.judge.process import CandidateProcess
+from tilewright.judge.reference import Expected, ReferenceModel
 from tilewright.judge.tolerance import sample
 from tilewright.judge.verdict import Reason, Speed
+from tilewright.judge.wire import Answer
 from tilewright.perf.timer import GpuTimer
 
 _WARM_UPS, _CALLS = 2, 15
 _PEAK_SIZE = 4096
 
 
-class _Broken(Exception):
+class _Rejected(Exception):
     def __init__(self, reasons: list[Reason]) -> None:
         self.reasons = reasons
 
 
-def measure(reference: Reference, process: Process, tf32: bool) -> tuple[list[Reason], Speed | str]:
+def measure(
+    reference: ReferenceModel, process: CandidateProcess, tf32: bool
+) -> tuple[list[Reason], Speed | str]:
     """Return the rules that were broken, and the speed or why there is none."""
     try:
-        with _gpu_lock() as alone:
-            race = _Race(reference, process, tf32)
+        with _gpu_lock() as make_exclusive:
+            benchmark = _Benchmark(reference, process, tf32)
             for _ in range(_WARM_UPS):
-                race.lap()
-            alone()
-            return [], race.speed([race.lap() for _ in range(_CALLS)])
-    except _Broken as broken:
-        return broken.reasons, "the candidate was not accepted"
+                benchmark.time_both()
+            make_exclusive()
+            return [], benchmark.speed([benchmark.time_both() for _ in range(_CALLS)])
+    except _Rejected as rejected:
+        return rejected.reasons, "the candidate was not accepted"
     except torch.OutOfMemoryError:
         return [], "the GPU's memory does not hold both the reference and the candidate"
 
 
-class _Race:
-    """Every call has new values, and every call's result is compared."""
+class _Benchmark:
+    """Timed calls of both sides. Each has new inputs, and its result is compared."""
 
-    def __init__(self, reference: Reference, process: Process, tf32: bool) -> None:
+    def __init__(self, reference: ReferenceModel, process: CandidateProcess, tf32: bool) -> None:
         self._reference, self._process, self._tf32 = reference, process, tf32
         self._timer = GpuTimer()
         self._expected: Expected | None = None
 
-    def lap(self) -> tuple[float, float]:
+    def time_both(self) -> tuple[float, float]:
         """Return the candidate's seconds, and the reference's."""
         setup, is_first, seed = self._reference.problem.full, self._expected is None, new_seed()
         case = Case(name="timed", setup=setup, seed=new_seed(), values="own")
         self._expected = None
         self._expected = expected = self._reference.expect(case, partial(sample, seed=seed))
         if is_first:
-            self._ask("build", self._reference.recipe)
-            self._model = copy.deepcopy(self._reference.model)  # Timing must not advance a state.
+            self._ask("build", self._reference.spec)
+            self._model = copy.deepcopy(self._reference.model)  # A timed call may change its state.
         inputs = [it.clone() if torch.is_tensor(it) else it for it in expected.inputs]
         reference_seconds = self._timer.time_call(partial(self._model, *inputs))[1]
         answer = self._ask("call", case)
         forms = [(shape, getattr(torch, dtype)) for shape, dtype in answer["forms"]]
         if wrong := wrong_forms(forms, expected):
-            raise _Broken([wrong])
+            raise _Rejected([wrong])
         if message := expected.mismatch(self._ask("sample", seed)["outputs"], self._tf32):
             message = f"in a sample of a call at the real sizes, {message}"
-            raise _Broken([Reason(rule="matches-reference", message=message)])
+            raise _Rejected([Reason(rule="matches-reference", message=message)])
         return answer["seconds"], reference_seconds
 
-    def speed(self, laps: list[tuple[float, float]]) -> Speed:
+    def speed(self, times: list[tuple[float, float]]) -> Speed:
         assert self._expected
-        seconds, reference_seconds = map(statistics.median, zip(*laps, strict=True))
+        seconds, reference_seconds = map(statistics.median, zip(*times, strict=True))
         model, inputs = self._model, self._expected.inputs
         written = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._expected.forms)
         read = sum(tensor.nbytes for tensor in (*tensors_in(inputs), *model.parameters()))
@@ -92,8 +94,8 @@ class _Race:
                 f"a call is timed at {seconds * 1e6:.1f} us, but moving even half of its tensors"
                 f" takes {floor * 1e6:.1f} us"
             )
-            raise _Broken([Reason(rule="plausible-time", message=message)])
-        flops = work.measure(model, inputs).flops
+            raise _Rejected([Reason(rule="plausible-time", message=message)])
+        flops = cost.measure(model, inputs).flops
         compute = flops and flops / self._peak_flops(self._expected.forms[0][1])
         return Speed(
             device=device.name,
@@ -112,20 +114,20 @@ class _Race:
         best = min(self._timer.time_call(partial(torch.mm, square, square))[1] for _ in range(4))
         return 2 * _PEAK_SIZE**3 / best
 
-    def _ask(self, method: str, *args: object) -> dict[str, Any]:
-        answer: dict[str, Any] = self._process.ask(method, *args)
+    def _ask(self, method: str, *args: object) -> Answer:
+        answer: Answer = self._process.ask(method, *args)
         reasons = [Reason(**each) for each in answer["reasons"]]
         if any(reason.rule == "within-limits" for reason in reasons):
             raise torch.OutOfMemoryError
         if reasons:
-            raise _Broken(reasons)
+            raise _Rejected(reasons)
         return answer
 
 
 @contextlib.contextmanager
 def _gpu_lock() -> Iterator[Callable[[], None]]:
-    """Judges share the GPU while they warm up. The function that is yielded waits to be alone."""
-    # Not in TMPDIR, which is each worker's own.
+    """Hold a shared lock on the GPU, and yield a function that makes it exclusive for timing."""
+    # Not in TMPDIR, since each worker has its own.
     path = Path("/tmp", f"tilewright-gpu-{os.getuid()}.lock")
     with contextlib.ExitStack() as stack:
         try:

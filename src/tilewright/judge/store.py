@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 from tilewright.errors import UsageError
 from tilewright.judge.submission import Source, Submission
@@ -33,6 +34,8 @@ _SCHEMA = Schema(
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """A stored submission and its verdict."""
+
     number: int
     submitted: str
     source: str
@@ -43,13 +46,22 @@ class Version:
         return f"v{self.number}"
 
     def of(self, submission: Submission) -> "Version":
-        """Return this version under the names of a submission that has the same contents."""
+        """Return this version with the file names of a submission that has the same contents."""
         names = submission.problem.name, submission.candidate.name
         return replace(self, verdict=replace(self.verdict, problem=names[0], candidate=names[1]))
 
+    def to_json(self) -> dict[str, Any]:
+        return {**self.verdict.to_json(), "stored_as": self.name}
 
-class Store:
-    """Any number of threads and processes may share one."""
+    def __str__(self) -> str:
+        verdict = self.verdict
+        rules = ", ".join(dict.fromkeys(reason.rule for reason in verdict.reasons))
+        detail = f"{verdict.speed.speedup:.2f}x" if verdict.speed else rules
+        return f"{self.name} {verdict.verdict}: {verdict.candidate}" + (detail and f" ({detail})")
+
+
+class VersionStore:
+    """The store of versions. Any number of threads and processes may share one."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._database = Database(path or data_path("versions.sqlite"), _SCHEMA)
@@ -74,7 +86,7 @@ class Store:
         return self._select("series = ?", _series(problem, backend))
 
     def decided(self, submission: Submission) -> Version | None:
-        """Return the last version that is this very submission, unless it was left unchecked."""
+        """Return the last accepted or rejected version with the same source and options."""
         found = self._select(
             "series = ? AND submission = ? AND verdict != 'unchecked'",
             _series(submission.problem, submission.options.backend),

@@ -1,4 +1,4 @@
-"""What is to be judged, and how. It travels to workers as JSON."""
+"""A submission: a problem, a candidate and options. It is sent to a worker as JSON."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ class Source:
 
     @classmethod
     def of_problem(cls, word: str) -> "Source":
-        """Take a KernelBench file, or the name of an ATen operator."""
+        """Read a KernelBench file, or recognize the name of an ATen operator."""
         operator = _OPERATOR.fullmatch(word)
         return cls(operator[1]) if operator and not Path(word).is_file() else cls.read(Path(word))
 
@@ -45,8 +45,11 @@ class Source:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """`allow` names operators that may be left to PyTorch. `max_elements` bounds each tensor on
-    the CPU. `backend` is the one that a back-end module is loaded for."""
+    """The judge's options. Stored digests depend on the fields' names, order and defaults.
+
+    `allow` names operators that may be left to PyTorch. `max_elements` bounds each tensor on the
+    CPU. `backend` is the one that a back-end module is loaded for.
+    """
 
     targets: tuple[str, ...] = ("sm_90",)
     general: bool = False

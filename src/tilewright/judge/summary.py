@@ -1,4 +1,4 @@
-"""Where a problem's versions stand."""
+"""Summarizes the versions of a problem."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -7,15 +7,15 @@ from typing import Literal
 from tilewright.errors import UsageError
 from tilewright.judge.store import Version
 
-Target = Literal["met", "not met", "beyond the hardware's limit", "not measured"]
+TargetStatus = Literal["met", "not met", "beyond the hardware's limit", "not measured"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    """`best` is the fastest accepted version, or the last one if none was timed.
+    """A problem's `best` version: the fastest accepted one, or the last one if none was timed.
 
     The tests are those of the best version, or else of the last. `highest_speedup` is the most
-    that the GPU's memory or compute limit allows.
+    that the GPU's roofline allows.
     """
 
     versions: int
@@ -25,19 +25,19 @@ class Summary:
     speedup: float | None
     highest_speedup: float | None
     target_speedup: float | None
-    target: Target | None
+    target: TargetStatus | None
 
     @classmethod
     def of(cls, versions: Sequence[Version], target_speedup: float | None = None) -> "Summary":
         best = best_of(versions)
         shown = [each.verdict for each in ([best] if best else versions[-1:])]
         speed = best.verdict.speed if best else None
-        target: Target | None = None
+        target: TargetStatus | None = None
         if target_speedup and not speed:
             target = "not measured"
         elif target_speedup and speed:
             reachable = target_speedup <= speed.highest_speedup
-            missed: Target = "not met" if reachable else "beyond the hardware's limit"
+            missed: TargetStatus = "not met" if reachable else "beyond the hardware's limit"
             target = "met" if speed.speedup >= target_speedup else missed
         return cls(
             versions=len(versions),
@@ -75,10 +75,3 @@ def best_of(versions: Sequence[Version]) -> Version | None:
 def check_target(speedup: float | None) -> None:
     if speedup is not None and not 0 < speedup < float("inf"):
         raise UsageError(f"the target speed-up must be above zero, not {speedup}")
-
-
-def one_line(version: Version) -> str:
-    verdict = version.verdict
-    said = ", ".join(dict.fromkeys(reason.rule for reason in verdict.reasons))
-    said = f"{verdict.speed.speedup:.2f}x" if verdict.speed else said
-    return f"{version.name} {verdict.verdict}: {verdict.candidate}" + (f" ({said})" if said else "")

@@ -1,4 +1,4 @@
-"""How far a result may be from the exact one: about as far as the reference itself is."""
+"""Compares a result with the exact one. It may be about as far off as the reference is."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,9 @@ from torch import Tensor
 from tilewright.checks.outputs import compare
 
 _MARGIN = 8
-"""A candidate may err this many times as much as the reference."""
-_ROUNDINGS = {torch.float64: 2**12, torch.float32: 2**8}
-"""It may always be this many of its type's epsilons off. For narrower types that is 4."""
+"""A candidate's error may be this many times the reference's."""
+_EPSILONS = {torch.float64: 2**12, torch.float32: 2**8}
+"""A relative error of this many epsilons is always allowed. Narrower types get 4."""
 _SCALE_SAMPLE = 2**14
 _SAMPLES = 2**16
 
@@ -20,29 +20,29 @@ def mismatch(
     exact: Tensor,
     references: Sequence[Tensor],
     *,
-    unsteady: Tensor | None = None,
+    sensitivity: Tensor | None = None,
     nans: bool = False,
 ) -> str | None:
     """Say how `got` differs, if it does.
 
-    `references` are PyTorch's results at the precisions that are allowed. `unsteady` is how much
-    each element moves when the inputs move by a rounding. Elements that are NaN in the reference
-    are outside the problem, and are compared only with `nans`.
+    `references` are PyTorch's results at the precisions that are allowed. `sensitivity` is how far
+    each element moves when the inputs change by a rounding error. Elements that are NaN in the
+    reference are compared only if `nans` is set.
     """
     if _is_plainly_right(got, references[0]):
         return None
     if got.is_complex():
         got, exact, *references = map(torch.view_as_real, (got, exact, *references))
-        unsteady = None if unsteady is None else unsteady[..., None]
+        sensitivity = None if sensitivity is None else sensitivity[..., None]
     first = references[0]
     ignore = got == first
     allowed: Tensor | float = 0.0
     if got.is_floating_point():
         exact = exact.double()
-        allowed = _allowance(exact, references)
+        allowed = _tolerance(exact, references)
         ignore |= first.isnan() & (got.isnan() | (not nans))
-    if unsteady is not None:
-        allowed = allowed + _MARGIN * unsteady.nan_to_num(0, 0, 0)
+    if sensitivity is not None:
+        allowed = allowed + _MARGIN * sensitivity.nan_to_num(0, 0, 0)
     if (found := compare(got, exact, allowed, equal_nan=False, ignore=ignore)) is None:
         return None
     at = found.index
@@ -55,7 +55,7 @@ def mismatch(
 
 
 def sample(outputs: list[Tensor], seed: int) -> list[Tensor]:
-    """Take the same random elements of outputs that are too large to send, and both ends."""
+    """Take random elements, and the first and last, of each output that is too large to send."""
     source, taken = torch.Generator().manual_seed(seed), []
     for output in outputs:
         flat = output.reshape(-1)
@@ -68,20 +68,23 @@ def sample(outputs: list[Tensor], seed: int) -> list[Tensor]:
 
 
 def _is_plainly_right(got: Tensor, reference: Tensor) -> bool:
-    """Most results pass this, which takes a fraction of the time."""
+    """A fast, stricter test, which most results pass."""
     if got.dtype is not torch.float32:
         return torch.equal(got, reference)
-    share = _ROUNDINGS[got.dtype] / 2 * torch.finfo(got.dtype).eps
-    return bool(((got - reference).abs_().sub_(reference.abs(), alpha=share) <= 0).all())
+    rtol = _EPSILONS[got.dtype] / 2 * torch.finfo(got.dtype).eps
+    return bool(((got - reference).abs_().sub_(reference.abs(), alpha=rtol) <= 0).all())
 
 
-def _allowance(exact: Tensor, references: Sequence[Tensor]) -> Tensor:
-    """A share of each element and of the output's scale, and the reference's worst error beyond
-    that share. There is no fixed absolute part, which would let zeros pass for a softmax."""
+def _tolerance(exact: Tensor, references: Sequence[Tensor]) -> Tensor:
+    """Return each element's tolerance: `rtol` times its size, plus an absolute part.
+
+    That part comes from the reference's worst error and the output's scale. A fixed one would let
+    zeros pass for a softmax.
+    """
     limits = torch.finfo(dtype := references[0].dtype)
-    share = _ROUNDINGS.get(dtype, 4) * limits.eps
+    rtol = _EPSILONS.get(dtype, 4) * limits.eps
     size = exact.abs().nan_to_num_(0, 0, 0)
-    allowed = share * size
+    allowed = rtol * size
     if not size.numel():
         return allowed
     beyond = max(
@@ -93,4 +96,4 @@ def _allowance(exact: Tensor, references: Sequence[Tensor]) -> Tensor:
     scale = float(sample.quantile(0.9)) if sample.numel() else 0.0
     # A GPU may flush float32's subnormals. Those of float16 are far larger, and it keeps them.
     smallest = max(limits.tiny * limits.eps, torch.finfo(torch.float32).tiny)
-    return allowed + max(beyond, share * scale, smallest)
+    return allowed + max(beyond, rtol * scale, smallest)

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from tilewright.judge.rules import RULES
 
-VERSION = 1
+JSON_VERSION = 1
 _EXIT_STATUS = {"accepted": 0, "rejected": 1, "unchecked": 3}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reason:
-    """A broken rule. `case` names the inputs, `kind` is a finding's, and `line` the candidate's."""
+    """A broken rule, with its test `case`, its finding's `kind` and the candidate's `line`."""
 
     rule: str
     message: str
@@ -23,7 +23,7 @@ class Reason:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Speed:
-    """Median times of a call. `limit_seconds` is the least that `limited_by` allows."""
+    """The median times of a call. `limit_seconds` is the least that the roofline allows."""
 
     device: str
     seconds: float
@@ -39,10 +39,10 @@ class Speed:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
-    """`reasons` says why it is not accepted, and `notes` holds what did not count against it.
+    """The judge's verdict: the `reasons` against a candidate, and `notes` that do not count.
 
-    `proof` is the prover's verdict, which rests on `assumptions`.
-    `shrunk` has each size of the problem that was made smaller, with its value and the one used.
+    `proof` is the prover's verdict, which rests on `assumptions`. `shrunk` maps each size that was
+    reduced to its real value and the value used.
     """
 
     problem: str
@@ -64,7 +64,7 @@ class Verdict:
         return _EXIT_STATUS[self.verdict]
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self)}
+        return {"version": JSON_VERSION, **asdict(self)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Verdict":

@@ -1,11 +1,11 @@
-"""Takes one kernel through the checker and the prover, so that a worker's forks start warm."""
+"""Checks and proves one kernel, so that a worker's forks inherit its imports and caches."""
 
 import torch
 import triton
 import triton.language as tl
 
 from tilewright import checker, prover
-from tilewright.judge.problems import work
+from tilewright.judge.problems import cost
 from tilewright.targets import target
 from tilewright.targets.builder import Builder
 
@@ -24,5 +24,5 @@ def run() -> None:
     with checker.check(compile=False, threads=1):
         _launch(x := torch.empty(32, device="cuda"))
         prover.prove(_launch, x)
-    work.measure(torch.softmax, [torch.empty(2, 2, device="meta"), 0])
+    cost.measure(torch.softmax, [torch.empty(2, 2, device="meta"), 0])
     Builder().key(target("sm_90"), None)  # Fingerprints the compiler.

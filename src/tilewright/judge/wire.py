@@ -1,7 +1,7 @@
 """Messages between a referee and a candidate's process.
 
-A message is a length, a head and the bytes of its tensors. An order's head is a pickle. An answer's
-is JSON, so that nothing from a candidate is ever run by its referee.
+A message is a length, a header and the bytes of its tensors. A request's header is a pickle. An
+answer's is JSON, so that the referee never unpickles data from a candidate.
 """
 
 import io
@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+Answer = dict[str, Any]
 Read = Callable[[memoryview], None]
 """Fills a buffer, or raises."""
 Write = Callable[[memoryview], None]
@@ -20,35 +21,35 @@ Write = Callable[[memoryview], None]
 _LENGTH = struct.Struct("<I")
 
 
-def send_order(write: Write, order: object) -> None:
+def send_request(write: Write, request: object) -> None:
     tensors: list[torch.Tensor] = []
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
             return _describe(value, tensors) if isinstance(value, torch.Tensor) else None
 
-    Pickler(head := io.BytesIO()).dump(order)
-    _send(write, head.getvalue(), tensors)
+    Pickler(header := io.BytesIO()).dump(request)
+    _send(write, header.getvalue(), tensors)
 
 
-def receive_order(read: Read) -> Any:
+def receive_request(read: Read) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, described: Any) -> torch.Tensor:
             return _receive_tensor(read, described)
 
-    return Unpickler(io.BytesIO(_receive_head(read))).load()
+    return Unpickler(io.BytesIO(_receive_header(read))).load()
 
 
-def send_answer(write: Write, answer: dict[str, Any]) -> None:
+def send_answer(write: Write, answer: Answer) -> None:
     tensors: list[torch.Tensor] = []
     _send(write, json.dumps(answer, default=lambda it: _describe(it, tensors)).encode(), tensors)
 
 
 def receive_answer(read: Read) -> Any:
-    def revive(value: dict[str, Any]) -> Any:
+    def decode(value: dict[str, Any]) -> Any:
         return _receive_tensor(read, value) if "tensor of" in value else value
 
-    return json.loads(_receive_head(read), object_hook=revive)
+    return json.loads(_receive_header(read), object_hook=decode)
 
 
 def _describe(tensor: torch.Tensor, tensors: list[torch.Tensor]) -> dict[str, Any]:
@@ -56,17 +57,17 @@ def _describe(tensor: torch.Tensor, tensors: list[torch.Tensor]) -> dict[str, An
     return {"tensor of": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
 
 
-def _send(write: Write, head: bytes, tensors: list[torch.Tensor]) -> None:
+def _send(write: Write, header: bytes, tensors: list[torch.Tensor]) -> None:
     dense = [torch.empty(it.shape, dtype=it.dtype, device="cpu").copy_(it.data) for it in tensors]
-    write(memoryview(_LENGTH.pack(len(head)) + head))
+    write(memoryview(_LENGTH.pack(len(header)) + header))
     for tensor in dense:
         write(_bytes_of(tensor))
 
 
-def _receive_head(read: Read) -> bytearray:
+def _receive_header(read: Read) -> bytearray:
     read(memoryview(length := bytearray(_LENGTH.size)))
-    read(memoryview(head := bytearray(_LENGTH.unpack(length)[0])))
-    return head
+    read(memoryview(header := bytearray(_LENGTH.unpack(length)[0])))
+    return header
 
 
 def _receive_tensor(read: Read, described: dict[str, Any]) -> torch.Tensor:

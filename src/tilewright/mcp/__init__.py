@@ -1,6 +1,6 @@
 """`tilewright mcp`: the workbench as tools of the Model Context Protocol, over stdio.
 
-No code of a user's runs in the server's process, so none can print into the protocol or end it.
+User code never runs in the server's process, so it cannot print into the protocol or crash it.
 """
 
 import contextlib
@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 from tilewright.errors import UsageError
+
+__all__ = ["main"]
 
 
 def main(store: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Runs a `tilewright` command for a tool, in a process of its own."""
+"""Runs a tool's work outside the event loop: a `tilewright` command, or a function in a thread."""
 
 import contextlib
 import itertools
@@ -8,26 +8,35 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import anyio
+import anyio.to_thread
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
+from tilewright.errors import UsageError
 from tilewright.report import Status
 
+_T = TypeVar("_T")
+
 _KEPT_BYTES = 16_000
-_BEAT_SECONDS = 1.0
+_PROGRESS_SECONDS = 1.0
 _OUTCOMES = {Status.CLEAN: "clean", Status.FAILED: "failed", Status.INCOMPLETE: "incomplete"}
+
+
+async def in_thread(work: Callable[[], _T]) -> _T:
+    try:
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    except UsageError as error:
+        raise ToolError(str(error)) from None
 
 
 async def on_script(
     context: Context[Any, Any],
     command: str,
-    flags: dict[str, object],
-    *,
+    flags: Mapping[str, object],
     path: str | None,
     source: str | None,
     args: Sequence[str],
@@ -39,8 +48,15 @@ async def on_script(
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         script, report = Path(folder, "script.py"), Path(folder, "report.json")
         script.write_text(source or "", encoding="utf-8", errors="replace")
-        words = [command, f"--json={report}", *_spelled(flags), "--", path or script.name, *args]
-        status, output = await run(context, words, seconds, None if path else folder)
+        words = [
+            command,
+            f"--json={report}",
+            *_as_arguments(flags),
+            "--",
+            path or script.name,
+            *args,
+        ]
+        status, output = await _run(context, words, seconds, None if path else folder)
         try:
             document = json.loads(report.read_text("utf-8"))
         except (OSError, ValueError):
@@ -48,8 +64,8 @@ async def on_script(
     return {"outcome": _OUTCOMES.get(Status(status), "incomplete"), **document, "output": output}
 
 
-async def run(
-    context: Context[Any, Any], words: list[str], seconds: float, folder: str | None = None
+async def _run(
+    context: Context[Any, Any], words: list[str], seconds: float, folder: str | None
 ) -> tuple[int, str]:
     """Return the exit status and the output. A call that is cancelled leaves no process behind."""
     with tempfile.TemporaryFile() as log:
@@ -67,9 +83,9 @@ async def run(
             raise ToolError(f"cannot start `{words[0]}`: {error}") from None
         try:
             with anyio.move_on_after(seconds):
-                for beat in itertools.count():
-                    await context.report_progress(beat, message=f"running {words[0]}")
-                    with anyio.move_on_after(_BEAT_SECONDS):
+                for step in itertools.count():
+                    await context.report_progress(step, message=f"running {words[0]}")
+                    with anyio.move_on_after(_PROGRESS_SECONDS):
                         await process.wait()
                         break
             status = process.returncode
@@ -89,7 +105,7 @@ async def run(
     return status, output
 
 
-def _spelled(flags: dict[str, object]) -> list[str]:
+def _as_arguments(flags: Mapping[str, object]) -> list[str]:
     """A value is joined to its flag, so that it can never be taken for another flag."""
     given = {
         name: value for name, value in flags.items() if value is not None and value is not False

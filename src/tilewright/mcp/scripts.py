@@ -3,14 +3,11 @@
 import dataclasses
 from typing import Annotated, Any
 
-import anyio.to_thread
 from mcp.server.mcpserver import Context
-from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
 from tilewright.checker import parse_targets
-from tilewright.errors import UsageError
-from tilewright.mcp.commands import on_script
+from tilewright.mcp.commands import in_thread, on_script
 from tilewright.targets import ARCHITECTURES
 
 Result = dict[str, Any]
@@ -42,9 +39,7 @@ async def check(
     `outcome` is clean, failed, or incomplete if something is `unchecked` or nothing was launched.
     """
     flags = {"target": target, "kernel": kernel, "strict": strict, "nan": nan}
-    return await on_script(
-        context, "check", dict(flags), path=path, source=source, args=args, seconds=seconds
-    )
+    return await on_script(context, "check", flags, path, source, args, seconds)
 
 
 async def prove(
@@ -61,9 +56,7 @@ async def prove(
     incomplete if a verdict is unknown. `output` lists what each proof assumes.
     """
     flags = {"kernel": kernel, "max-elements": max_elements}
-    return await on_script(
-        context, "prove", dict(flags), path=path, source=source, args=args, seconds=seconds
-    )
+    return await on_script(context, "prove", flags, path, source, args, seconds)
 
 
 async def compile(
@@ -79,9 +72,7 @@ async def compile(
     memory, registers, spills, occupancy and matrix instructions of each kernel on each target.
     """
     flags = {"target": target, "kernel": kernel}
-    return await on_script(
-        context, "compile", dict(flags), path=path, source=source, args=args, seconds=seconds
-    )
+    return await on_script(context, "compile", flags, path, source, args, seconds)
 
 
 async def tune(
@@ -97,9 +88,7 @@ async def tune(
     ranked but not timed. `tunings` lists the best configs of each kernel.
     """
     flags = {"target": target, "top": top}
-    return await on_script(
-        context, "tune", dict(flags), path=path, source=source, args=args, seconds=seconds
-    )
+    return await on_script(context, "tune", flags, path, source, args, seconds)
 
 
 async def targets(target: Targets = None) -> Result:
@@ -116,7 +105,4 @@ async def targets(target: Targets = None) -> Result:
             for each in parse_targets(target)
         ]
 
-    try:
-        return {"targets": await anyio.to_thread.run_sync(describe, abandon_on_cancel=True)}
-    except UsageError as error:
-        raise ToolError(str(error)) from None
+    return {"targets": await in_thread(describe)}

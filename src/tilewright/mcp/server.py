@@ -7,7 +7,7 @@ from mcp.server.mcpserver import MCPServer
 
 from tilewright.judge import Judge
 from tilewright.mcp import scripts
-from tilewright.mcp.versions import Versions
+from tilewright.mcp.versions import VersionTools
 
 _INSTRUCTIONS = """\
 Tilewright runs, checks, proves and compiles Triton kernels without a GPU. Write scripts as for a
@@ -20,7 +20,7 @@ def build(judge: Judge, store: Path | None) -> MCPServer:
     server = MCPServer(
         "tilewright", instructions=_INSTRUCTIONS, version=version("tilewright"), log_level="WARNING"
     )
-    versions = Versions(judge, store)
+    versions = VersionTools(judge, store)
     tools = scripts.check, scripts.prove, scripts.compile, scripts.targets, scripts.tune
     for tool in (*tools, versions.submit, versions.history):
         server.add_tool(tool)

@@ -1,40 +1,36 @@
-"""The tools of the version loop. Their docstrings are what a model reads."""
+"""The tools `submit` and `history`. Their docstrings are what a model reads."""
 
 import contextlib
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio.from_thread
-import anyio.to_thread
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
-from tilewright.errors import UsageError
-from tilewright.judge import Judge, Options, Source, Submission
-from tilewright.judge.store import Store, Version
-from tilewright.judge.summary import Summary
+from tilewright.judge import Judge, Options, Source, Submission, Summary, Version, VersionStore
+from tilewright.mcp.commands import in_thread
 from tilewright.mcp.scripts import Result, Seconds, Targets
 
-Problem = Annotated[
+ProblemArgument = Annotated[
     str,
     Field(description="A KernelBench file's path or its whole text, or an ATen operator's name."),
 ]
-Speedup = Annotated[float | None, Field(gt=0, description="The speed-up that is aimed at.")]
+Speedup = Annotated[float | None, Field(gt=0, description="The speed-up to aim for.")]
 
 _DEFAULTS = Options()
 
 
-class Versions:
+class VersionTools:
     def __init__(self, judge: Judge, store: Path | None) -> None:
         self._judge, self._store = judge, store
 
     async def submit(
         self,
         context: Context,
-        problem: Problem,
+        problem: ProblemArgument,
         source: Annotated[
             str | None,
             Field(description="Defines `ModelNew`, or a function named as the operator."),
@@ -52,13 +48,13 @@ class Versions:
     ) -> Result:
         """Judge a Triton kernel against a problem's reference, and store it as the next version.
         `verdict` is accepted, rejected or unchecked. Each of `reasons` has a rule, a message and a
-        `help`. The result must be computed in Triton, anew in each call. `speed` needs a GPU.
+        `help`. The result must be computed in Triton, in every call. `speed` needs a GPU.
         """
         if (path is None) == (source is None):
             raise ToolError("give either `path` or `source`")
         steps = itertools.count(1)
 
-        def tell(step: str) -> None:
+        def report(step: str) -> None:
             with contextlib.suppress(Exception):  # The version is stored even if the client left.
                 anyio.from_thread.run(context.report_progress, next(steps), None, step)
 
@@ -69,17 +65,17 @@ class Versions:
                 Source("candidate.py", source) if path is None else Source.read(Path(path)),
                 Options(targets=targets, general=general, allow=allow, seconds=seconds),
             )
-            store = Store(self._store)
-            tell("starting")
-            version = store.add(submission, self._judge.decide(submission, tell))
+            store = VersionStore(self._store)
+            report("starting")
+            version = store.add(submission, self._judge.decide(submission, report))
             summary = Summary.of(store.history(submission.problem), target_speedup)
             return {**_described(version), "summary": summary.to_json()}
 
-        return await _in_thread(decide)
+        return await in_thread(decide)
 
     async def history(
         self,
-        problem: Problem,
+        problem: ProblemArgument,
         target_speedup: Speedup = None,
         sources: Annotated[bool, Field(description="Include each version's source.")] = False,
     ) -> Result:
@@ -88,7 +84,7 @@ class Versions:
         """
 
         def read() -> Result:
-            versions = Store(self._store).history(_problem(problem))
+            versions = VersionStore(self._store).history(_problem(problem))
             return {
                 "versions": [
                     _described(each) | ({"source": each.source} if sources else {})
@@ -97,7 +93,7 @@ class Versions:
                 "summary": Summary.of(versions, target_speedup).to_json(),
             }
 
-        return await _in_thread(read)
+        return await in_thread(read)
 
 
 def _problem(word: str) -> Source:
@@ -105,11 +101,4 @@ def _problem(word: str) -> Source:
 
 
 def _described(version: Version) -> dict[str, Any]:
-    return {"stored_as": version.name, "submitted": version.submitted, **version.verdict.to_json()}
-
-
-async def _in_thread(work: Callable[[], Result]) -> Result:
-    try:
-        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
-    except UsageError as error:
-        raise ToolError(str(error)) from None
+    return {**version.to_json(), "submitted": version.submitted}

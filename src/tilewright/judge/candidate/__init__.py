@@ -1,1 +1,1 @@
-"""What runs in a candidate's own process. It reports what it sees, and the referee decides."""
+"""The code that runs in a candidate's process. It only observes: the referee decides."""

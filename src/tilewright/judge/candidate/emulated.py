@@ -1,9 +1,9 @@
-"""A candidate on the emulated GPU. Each public method is an order of the referee's."""
+"""Runs a candidate on the emulated GPU, under the checker."""
 
 import contextlib
 import mmap
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -12,29 +12,46 @@ import torch
 from tilewright import ir
 from tilewright.checker import Settings, error_text, make_checker, parse_targets
 from tilewright.compat.tensors import tensors_in
+from tilewright.finding import Finding
 from tilewright.host import Session
 from tilewright.host.device import count_unwritten
 from tilewright.judge import models
-from tilewright.judge.candidate import dataflow, hooks
-from tilewright.judge.candidate.checkers import DecideOnly, UnsilencedReport
+from tilewright.judge.candidate.autotuning import ConfigSelector
+from tilewright.judge.candidate.dry_run import DecideOnly, MetaTensorMode
 from tilewright.judge.candidate.loading import Candidate
-from tilewright.judge.models import Recipe
-from tilewright.judge.problems.cases import Layout
+from tilewright.judge.candidate.streams import StreamTracker
+from tilewright.judge.candidate.taint import OpCall, Origin, TaintTracker
+from tilewright.judge.models import ModelSpec
+from tilewright.judge.problems.cases import InputLayout
 from tilewright.judge.reference import same_bits
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
+from tilewright.judge.wire import Answer
 from tilewright.launch import Kernel, Launch
 from tilewright.prover import MAX_ELEMENTS
 from tilewright.prover.proof import prove_call
+from tilewright.report import Report
 from tilewright.support.patches import Patches
 
-Answer = dict[str, Any]
 Form = tuple[torch.Size, torch.dtype]
 
 _PROVING_SECONDS = 5.0
 
 
-class Emulated:
+@dataclass(eq=False, repr=False, kw_only=True)
+class UnsilencedReport(Report):
+    """A report that keeps every finding, even under `# tilewright: ignore`."""
+
+    found: list[Finding] = field(default_factory=list)
+
+    def add(self, finding: Finding) -> bool:
+        self.found.append(finding)
+        return True
+
+
+class EmulatedCandidate:
+    """A candidate on the emulated GPU. Each public method handles one of the referee's requests."""
+
     def __init__(self, submission: Submission, checking: mmap.mmap) -> None:
         self._options, self._checking = submission.options, checking
         self._settings = Settings(
@@ -50,56 +67,56 @@ class Emulated:
         assert session is not None
         self._patches.enter_context(session.hooks.busy.calling(self._set_checking))
         self._patches.enter_context(session.hooks.launched.calling(self._launched))
-        self._streams = hooks.Streams(self._patches, session)
-        self._configs = hooks.Configs(self._patches)
+        self._streams = StreamTracker(self._patches, session)
+        self._configs = ConfigSelector(self._patches)
         self._candidate = Candidate(submission)
-        self._excused: set[dataflow.Use] = set()
-        self._flow: dataflow.Flow | None = None
+        self._permitted: set[OpCall] = set()
+        self._taint: TaintTracker | None = None
         self._kernels: set[Kernel] = set()
         self._inputs: list[Any] = []
 
-    def build(self, entry: str, recipe: Recipe) -> Answer:
+    def build(self, entry: str, spec: ModelSpec) -> Answer:
         self._entry = entry
         with self._candidate.running():
-            self._model = recipe.build(self._candidate.maker(entry), "cuda")
+            self._model = spec.build(self._candidate.maker(entry), "cuda")
         return self._answer()
 
-    def call(self, inputs: list[Any], layout: Layout, usual: bool, turn: int) -> Answer:
-        self._configs.take_turn(turn)
+    def call(self, inputs: list[Any], layout: InputLayout, usual: bool, config: int) -> Answer:
+        self._configs.select(config)
         self._inputs = models.on_gpu(inputs, layout, self._inputs)
-        outputs, bits = self._traced(self._inputs, usual)
+        outputs, bits = self._tracked_call(self._inputs, usual)
         for output in outputs or ():
             if count := count_unwritten(output):
                 message = f"{count} of the output's {output.numel()} elements are never written"
                 self._candidate.reasons.append(Reason(rule="writes-every-output", message=message))
         tensors = [(at, it.cpu()) for at, it in enumerate(self._inputs) if torch.is_tensor(it)]
-        arithmetic = [_arithmetic(kernel) for kernel in self._kernels]
+        precisions = [_precision(kernel) for kernel in self._kernels]
         return self._answer(
             outputs=outputs and [output.cpu() for output in outputs],
             changed=[(at, it) for at, it in tensors if not same_bits(it, inputs[at])],
-            tf32=any(tf32 for tf32, _ in arithmetic),
-            float_bits=min([*bits, *(narrowest for _, narrowest in arithmetic), 64]),
-            configs=self._configs.most,
+            tf32=any(tf32 for tf32, _ in precisions),
+            float_bits=min([*bits, *(narrowest for _, narrowest in precisions), 64]),
+            configs=self._configs.count,
         )
 
-    def rehearse(self, entry: str, recipe: Recipe, inputs: list[Any]) -> Answer:
-        """Make a call at sizes that cannot be run, with a `Form` for each tensor."""
-        checker, hollow = self._checker, hooks.Hollow()
+    def dry_run(self, entry: str, spec: ModelSpec, inputs: list[Any]) -> Answer:
+        """Make a call at sizes too large to run. `inputs` has a `Form` in place of each tensor."""
+        checker, mode = self._checker, MetaTensorMode()
         self._checker = make_checker(self._settings, UnsilencedReport(), runner=DecideOnly())
         with self._checker.active():
-            with hollow:
+            with mode:
                 with self._candidate.running():
-                    self._model = recipe.build(self._candidate.maker(entry), "cuda")
+                    self._model = spec.build(self._candidate.maker(entry), "cuda")
                 if not self._candidate.reasons:
-                    self._traced([_zeros(it) if _is_form(it) else it for it in inputs], True)
-            answer = self.settle() | {"read_values": hollow.was_read}
+                    self._tracked_call([_zeros(it) if _is_form(it) else it for it in inputs], True)
+            answer = self.settle() | {"read_values": mode.read_values}
         self._checker, self._model = checker, None
         return answer
 
     def prove(self, inputs: list[Any]) -> Answer:
         placed = models.on_gpu(inputs, "dense", [])
         try:
-            with self._working(), torch.no_grad():
+            with self._checker_time(), torch.no_grad():
                 proof = prove_call(self._model, placed, {}, MAX_ELEMENTS, _PROVING_SECONDS)
         except Exception as error:
             return {"proof": "unknown", "why": error_text(error), "reasons": []}
@@ -114,7 +131,7 @@ class Emulated:
 
     def settle(self) -> Answer:
         """Wait for the compiles."""
-        with self._working():
+        with self._checker_time():
             self._checker.settle()
         return self._answer()
 
@@ -123,55 +140,58 @@ class Emulated:
         self._patches.enter_context(self._checker.active())
         return self._answer()
 
-    def _traced(self, inputs: list[Any], usual: bool) -> tuple[list[torch.Tensor] | None, set[int]]:
+    def _tracked_call(
+        self, inputs: list[Any], usual: bool
+    ) -> tuple[list[torch.Tensor] | None, set[int]]:
         """Return a call's outputs, and the widths of the floats that PyTorch made for it."""
         candidate, given, outputs = self._candidate, tensors_in(inputs), None
         self._kernels.clear()
-        self._flow = flow = dataflow.Flow(
+        self._taint = taint = TaintTracker(
             given,
             allowed=self._options.allow,
             forbidden=self._entry.removesuffix("_"),
-            excused=self._excused,
+            permitted=self._permitted,
             usual=usual,
         )
         with candidate.running():
-            with flow.watching():
+            with taint.watching():
                 result = self._model(*inputs)
             outputs = candidate.tensors(result)
-        self._flow = None
+        self._taint = None
         if self._streams.left_running():
             message = "it returns while a kernel on another stream may still be running"
             candidate.reasons.append(Reason(rule="joins-streams", message=message))
         if outputs and all(tensor.numel() for tensor in (*outputs, *given)):
-            candidate.reasons += self._not_from_triton(flow.origin(outputs))
-        return outputs, flow.float_bits
+            candidate.reasons += self._not_from_triton(taint.origin(outputs))
+        return outputs, taint.float_bits
 
-    def _not_from_triton(self, origin: dataflow.Origin) -> list[Reason]:
+    def _not_from_triton(self, origin: Origin) -> list[Reason]:
         names: dict[int | None, set[str]] = {}
         for name, frames in origin.computed:
             names.setdefault(self._candidate.line(frames), set()).add(f"`{name}`")
-        said = {
+        messages = {
             line: f"PyTorch computes part of the result, with {', '.join(sorted(each))}"
             for line, each in sorted(names.items(), key=lambda item: item[0] or 0)
         }
-        if not said and not self._kernels:
-            said[None] = "the call launches no Triton kernel"
-        elif not said and not origin.kernel:
-            said[None] = "no kernel that reads the inputs stores to the output in this call"
-        return [Reason(rule="computes-in-triton", message=it, line=at) for at, it in said.items()]
+        if not messages and not self._kernels:
+            messages[None] = "the call launches no Triton kernel"
+        elif not messages and not origin.kernel:
+            messages[None] = "no kernel that reads the inputs stores to the output in this call"
+        rule = "computes-in-triton"
+        return [Reason(rule=rule, message=it, line=line) for line, it in messages.items()]
 
     def _launched(self, launch: Launch) -> None:
-        if self._flow and not launch.trial and min(launch.grid) > 0:
-            self._flow.launched(launch)
+        if self._taint and not launch.trial and min(launch.grid) > 0:
+            self._taint.launched(launch)
             self._streams.launched()
             self._kernels.add(launch.kernel)
 
     def _set_checking(self, is_checking: bool) -> None:
-        """Tell the referee whether the time is ours, or the candidate's."""
+        """Tell the referee whether the checker or the candidate is running."""
         self._checking[0] = is_checking
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def _checker_time(self) -> Iterator[None]:
         self._set_checking(True)
         try:
             yield
@@ -181,10 +201,10 @@ class Emulated:
     def _answer(self, **more: Any) -> Answer:
         report, self._checker.report = self._checker.report, UnsilencedReport()
         assert isinstance(report, UnsilencedReport)
-        told = {"error": self._candidate.take(), "warning": []}
+        by_severity = {"error": self._candidate.take(), "warning": []}
         for finding in report.found:
-            told[finding.severity].append(self._candidate.reason_for(finding))
-        doubts = [
+            by_severity[finding.severity].append(self._candidate.reason_for(finding))
+        unchecked = [
             Reason(
                 rule="checkable",
                 message=f"{each.kernel or 'a kernel'} was not checked: {each.reason}",
@@ -193,18 +213,18 @@ class Emulated:
             for each in report.unchecked
         ]
         return {
-            "reasons": [asdict(each) for each in (*told["error"], *doubts)],
-            "warnings": [asdict(each) for each in told["warning"]],
+            "reasons": [asdict(each) for each in (*by_severity["error"], *unchecked)],
+            "warnings": [asdict(each) for each in by_severity["warning"]],
             "not_run": bool(report.not_run),
             **more,
         }
 
 
 @cache
-def _arithmetic(kernel: Kernel) -> tuple[bool, int]:
+def _precision(kernel: Kernel) -> tuple[bool, int]:
     """Return whether a kernel multiplies in tf32, and the width of its narrowest float."""
     tf32, narrowest = False, 64
-    with contextlib.suppress(Exception):  # IR that cannot be read is the executor's to report.
+    with contextlib.suppress(Exception):  # The executor reports IR that cannot be parsed.
         for op in kernel.module.walk():
             if op.name == "tt.dot" and op.a.type.element == "f32":
                 tf32 |= op.inputPrecision is ir.enums.InputPrecision.TF32

@@ -1,10 +1,9 @@
-"""Loads a candidate, runs its code under watch, and says in its own lines what went wrong."""
+"""Loads a candidate, runs its code under audit hooks, and maps its errors to its source lines."""
 
 import contextlib
 import importlib.util
 import inspect
 import os
-import statistics  # noqa: F401  Loaded now, so that a change to it is noticed.
 import sys
 import tempfile
 import traceback
@@ -14,13 +13,12 @@ from types import FrameType
 from typing import Any
 
 import torch
-import triton.testing  # noqa: F401
 
 from tilewright import host
+from tilewright.compat.tensors import pytree
 from tilewright.finding import Finding, Frame
-from tilewright.judge import modes
-from tilewright.judge.candidate.conduct import Conduct
-from tilewright.judge.problems.aten import Call
+from tilewright.judge.candidate.audit import AuditHooks
+from tilewright.judge.problems.aten import FunctionModule
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
 from tilewright.support import cache
@@ -34,13 +32,13 @@ class _NoEntry(Exception):
 
 
 class Candidate:
-    """`reasons` gathers the rules that were broken, until `take` is called."""
+    """A candidate's module. `reasons` collects the rules it breaks, until `take` is called."""
 
     def __init__(self, submission: Submission) -> None:
         source = submission.candidate
         self._options, self._folder = submission.options, source.folder
         self._file = _source_file(source.text or "")
-        self._conduct = Conduct(self._is_theirs)
+        self._audit = AuditHooks(self._is_candidate_frame)
         self._module: Any = None
         self.reasons: list[Reason] = []
         if source.folder:
@@ -54,7 +52,7 @@ class Candidate:
     def running(self) -> Iterator[None]:
         """Run the candidate's code. An exception ends the block, and becomes a reason."""
         try:
-            with self._conduct.watching(self.reasons), torch.no_grad():
+            with self._audit.watching(self.reasons), torch.no_grad():
                 yield
         except _NoEntry as error:
             self.reasons.append(Reason(rule="defines-entry", message=str(error)))
@@ -62,7 +60,7 @@ class Candidate:
             self.reasons.append(self._explain(error))
 
     def maker(self, entry: str) -> Callable[..., Any]:
-        """Return what builds the model. For an operator, a function of its name will do."""
+        """Return the model's constructor. For an operator, a function of its name is enough."""
         if self._module is None:
             spec = importlib.util.spec_from_file_location("candidate", self._file)
             assert spec and spec.loader
@@ -71,24 +69,24 @@ class Candidate:
             self._module = module
         scope = vars(self._module)
         if entry != "ModelNew" and callable(function := scope.get(entry)):
-            return lambda: Call(self._as_override(entry, function))
+            return lambda: FunctionModule(self._as_override(entry, function))
         if not callable(made := scope.get("ModelNew")):
-            wanted = "" if entry == "ModelNew" else f"a function `{entry}`, nor "
-            raise _NoEntry(f"it defines {'neither ' * bool(wanted) or 'no '}{wanted}`ModelNew`")
+            no = "no" if entry == "ModelNew" else f"neither a function `{entry}`, nor"
+            raise _NoEntry(f"it defines {no} `ModelNew`")
         return made  # type: ignore[no-any-return]
 
     def tensors(self, result: object) -> list[torch.Tensor] | None:
-        """Return a call's outputs, unless one could still compute something when it is read."""
-        found = [each for each in modes.leaves(result) if each is not None]
+        """Return a call's outputs if all are plain tensors. A subclass could compute lazily."""
+        found = [each for each in pytree.tree_leaves(result) if each is not None]
         found = [each for each in found if type(each) not in (int, float, bool)]
         for each in found:
             if type(each) not in (torch.Tensor, torch.nn.Parameter):
-                problem = f"a `{type(each).__name__}`, and no plain tensor"
+                what = f"a `{type(each).__name__}`, not a plain tensor"
             elif not each.is_cuda or each.layout is not torch.strided:
-                problem = "a tensor that is not a dense one on the GPU"
+                what = "a tensor that is not a dense one on the GPU"
             else:
                 continue
-            self.reasons.append(Reason(rule="returns-tensors", message=f"it returns {problem}"))
+            self.reasons.append(Reason(rule="returns-tensors", message=f"it returns {what}"))
             return None
         return found
 
@@ -113,13 +111,12 @@ class Candidate:
         if isinstance(error, SyntaxError) and error.filename == self._file:
             return Reason(rule="runs", message=f"SyntaxError: {error.msg}", line=error.lineno)
         text = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
-        starved = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate mem" in text
-        return Reason(
-            rule="within-limits" if starved else "runs", message=f"it raises {text}", line=line
-        )
+        is_oom = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate mem" in text
+        rule = "within-limits" if is_oom else "runs"
+        return Reason(rule=rule, message=f"it raises {text}", line=line)
 
     def _as_override(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A back-end module is judged as the library runs it, with the library's promotion."""
+        """Call a back-end module through `tilewright.ops`, which does its type promotion."""
         if inspect.isfunction(function):  # The usual case, which need not import the library.
             return function
         from tilewright import ops
@@ -131,7 +128,7 @@ class Candidate:
             os.environ["TILEWRIGHT_BACKEND"] = str(backend)
         return ops.OPERATORS[name]
 
-    def _is_theirs(self, frame: FrameType) -> bool:
+    def _is_candidate_frame(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename
         return (
             file == self._file

@@ -1,4 +1,4 @@
-"""A candidate on a real GPU. Each public method is an order of the referee's."""
+"""Times a candidate on a real GPU."""
 
 import mmap
 from dataclasses import asdict
@@ -9,28 +9,30 @@ import torch
 
 from tilewright.judge import models, problems
 from tilewright.judge.candidate.loading import Candidate
-from tilewright.judge.models import Recipe
+from tilewright.judge.models import ModelSpec
 from tilewright.judge.problems.cases import Case, make_inputs
 from tilewright.judge.submission import Submission
 from tilewright.judge.tolerance import sample
+from tilewright.judge.wire import Answer
 from tilewright.perf.timer import GpuTimer
 
-Answer = dict[str, Any]
 
+class TimedCandidate:
+    """A candidate on a real GPU. Each public method handles one of the referee's requests.
 
-class Timed:
-    """It makes each case's inputs itself, from the seed, since they may take gigabytes."""
+    It makes each case's inputs from the seed, since they may be too large to send.
+    """
 
     def __init__(self, submission: Submission, checking: mmap.mmap) -> None:
         self._problem = problems.load(submission.problem, submission.options)
-        self._timer = GpuTimer()  # Before the candidate is loaded, and could replace a timer.
+        self._timer = GpuTimer()  # Made first, since the candidate may replace PyTorch's timers.
         self._candidate = Candidate(submission)
         self._inputs: list[Any] = []
         self._outputs: list[torch.Tensor] = []
 
-    def build(self, recipe: Recipe) -> Answer:
+    def build(self, spec: ModelSpec) -> Answer:
         with self._candidate.running():
-            self._model = recipe.build(self._candidate.maker(self._problem.entry), "cuda")
+            self._model = spec.build(self._candidate.maker(self._problem.entry), "cuda")
         return self._answer()
 
     def call(self, case: Case) -> Answer:

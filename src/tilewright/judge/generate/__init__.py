@@ -1,13 +1,16 @@
-"""Makes a back end's override of a pointwise operator with no model, by judging its variants."""
+"""Generates a back end's override of a pointwise operator, by judging variants of its source."""
 
 import itertools
 from collections.abc import Iterator
 
 from tilewright.judge.client import Judge
-from tilewright.judge.generate.variants import variants
-from tilewright.judge.store import Store, Version
+from tilewright.judge.generate.output import OutputFiles
+from tilewright.judge.generate.variants import check_operator, variants
+from tilewright.judge.store import Version, VersionStore
 from tilewright.judge.submission import Options, Source, Submission
 from tilewright.judge.summary import Summary
+
+__all__ = ["OutputFiles", "check_operator", "search"]
 
 
 def search(
@@ -16,17 +19,17 @@ def search(
     target_speedup: float | None,
     most: int,
     judge: Judge,
-    store: Store,
+    store: VersionStore,
 ) -> Iterator[Version]:
     """Yield each version as it is stored.
 
     The search ends early when the target is met, or when one is accepted and nothing is timed.
     """
     assert options.backend
-    due = itertools.islice(variants(operator, options.backend), most)
+    pending = itertools.islice(variants(operator, options.backend), most)
     versions: list[Version] = []
-    while wave := list(itertools.islice(due, judge.jobs)):
-        submissions = [Submission(Source(operator), each, options) for each in wave]
+    while batch := list(itertools.islice(pending, judge.jobs)):
+        submissions = [Submission(Source(operator), each, options) for each in batch]
         verdicts = dict(judge.decide_all(submissions))
         for submission in submissions:
             versions.append(store.add(submission, verdicts[submission]))

@@ -12,7 +12,7 @@ from tilewright.judge.problems.aten import AtenProblem
 from tilewright.judge.store import Version
 from tilewright.judge.submission import Options
 from tilewright.judge.summary import Summary
-from tilewright.judge.verdict import VERSION
+from tilewright.judge.verdict import JSON_VERSION
 from tilewright.report import write_file
 
 _TEST = '''"""Tests `{operator}` for the {backend} back end, on a GPU or without. {mark}"""
@@ -46,8 +46,8 @@ def test_{operator}_agrees_with_pytorch(monkeypatch, dtype, shape):
 '''
 
 
-class Output:
-    """The test has a folder of its own, since every module beside the override is loaded as one."""
+class OutputFiles:
+    """The output files. The test is in a subfolder, or it would be loaded as an override."""
 
     def __init__(self, folder: Path, operator: str, options: Options) -> None:
         self._operator, self._options = operator, options
@@ -59,18 +59,18 @@ class Output:
             self.test.parent.mkdir(parents=True, exist_ok=True)
             for path in (self.module, self.test, self.summary):
                 if path.exists() and MARK not in path.read_text(errors="replace"):
-                    raise UsageError(f"{path} was not generated, so it stays: choose another --out")
+                    raise UsageError(f"{path} was not generated, so it is kept; use another --out")
         except OSError as error:
             raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
 
     def write(self, best: Version, versions: Sequence[Version], summary: Summary) -> None:
         document = {
-            "version": VERSION,
+            "version": JSON_VERSION,
             "about": MARK,
             "operator": self._operator,
             "backend": self._options.backend,
             "summary": summary.to_json(),
-            "versions": [{"stored_as": it.name, **it.verdict.to_json()} for it in versions],
+            "versions": [it.to_json() for it in versions],
         }
         texts = best.source, self._test(), json.dumps(document, indent=2) + "\n"
         for path, text in zip((self.module, self.test, self.summary), texts, strict=True):

@@ -28,7 +28,7 @@ _FORMULATIONS: dict[str, dict[str, str]] = {
     },
 }
 _STEPS = ((1, 1), (2, 1), (4, 2), (2, 2), (0.5, 1), (8, 2), (4, 1), (1, 0.5), (4, 4), (0.5, 0.5))
-"""Factors on the back end's bytes and warps for each tile, the likeliest first."""
+"""Multipliers of the back end's bytes and warps per tile, the most promising first."""
 _MODULE = '''"""`{operator}` for the {backend} back end. {mark}
 
 To register it, name this file or its folder in TILEWRIGHT_OVERRIDES.
@@ -90,7 +90,7 @@ def _tilings(backend: Backend) -> Iterator[Tiling]:
 
 
 class _Writer:
-    """Copies a formula with all that it uses, so that the module needs nothing private."""
+    """A writer of a formula's source and its helpers, so that a module imports nothing private."""
 
     def __init__(self, calls: dict[str, str]) -> None:
         self._calls = calls

@@ -6,11 +6,12 @@ from typing import Any, cast
 
 import torch
 
+from tilewright.compat.modes import schema
+from tilewright.compat.schemas import aten_names, aten_overloads
 from tilewright.errors import UsageError
-from tilewright.judge.problems import schemas
 from tilewright.judge.problems.cases import (
     Case,
-    Counts,
+    Rejects,
     Setup,
     at_usual_sizes,
     in_other_layouts,
@@ -19,6 +20,8 @@ from tilewright.judge.problems.cases import (
 from tilewright.judge.submission import Options
 
 Shape = tuple[int, ...]
+Overload = tuple[Callable[..., Any], list[tuple[str, str]]]
+"""An overload, with the name and type of each argument that it needs."""
 
 _USUAL, _FULL, _FULL_PRODUCT = (48, 256), (8192, 16384), (4096, 4096)
 _SHAPES: dict[str, Shape] = {
@@ -47,8 +50,8 @@ _MASKS = ("condition", "mask")
 _SCALARS = (0.75, 2.5, 3.0)
 
 
-class Call(torch.nn.Module):
-    """A function as a model."""
+class FunctionModule(torch.nn.Module):
+    """A module that calls a function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -57,7 +60,7 @@ class Call(torch.nn.Module):
     def forward(self, *inputs: Any) -> Any:
         return self.function(*inputs)
 
-    def __deepcopy__(self, memo: object) -> "Call":
+    def __deepcopy__(self, memo: object) -> "FunctionModule":
         return self
 
 
@@ -66,9 +69,9 @@ class AtenProblem:
         self.entry, _, overload = name.partition(".")
         self.shrunk: dict[str, list[int]] = {}
         self._general, self._backend = options.general, options.backend
-        overloads = schemas.overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
+        overloads = _overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
         if not overloads:
-            likely = difflib.get_close_matches(self.entry, schemas.names(), n=1)
+            likely = difflib.get_close_matches(self.entry, aten_names(), n=1)
             hint = f"; did you mean {likely[0]}?" if likely else ""
             raise UsageError(f"{name} is neither a file nor an ATen operator{hint}")
         for self._operator, self._parameters in overloads:
@@ -86,7 +89,7 @@ class AtenProblem:
         first = Case(
             name="positive values", setup=self._setup(_USUAL), seed=new_seed(), values="own"
         )
-        optional = Counts.ALWAYS if self._general else Counts.NEVER
+        optional = Rejects.ALWAYS if self._general else Rejects.NEVER
 
         def varied(name: str, setup: Setup, **changes: Any) -> Case:
             usual = setup.sizes == first.setup.sizes
@@ -102,11 +105,11 @@ class AtenProblem:
             return [*cases, varied("int64", self._setup(_USUAL, torch.int64))]
         halves, wider = (torch.float16, torch.bfloat16), (torch.float64, torch.int32)
         for dtype in filter(self._is_supported, (*halves, *wider)):
-            counts = Counts.ALWAYS if dtype in halves else optional
+            rejects = Rejects.ALWAYS if dtype in halves else optional
             name = str(dtype).removeprefix("torch.")
-            cases.append(varied(name, self._setup(_USUAL, dtype), counts=counts))
+            cases.append(varied(name, self._setup(_USUAL, dtype), rejects=rejects))
         special = varied(
-            "zeros, infinities and NaN", first.setup, values="special", counts=optional
+            "zeros, infinities and NaN", first.setup, values="special", rejects=optional
         )
         return [*cases, special]
 
@@ -114,7 +117,7 @@ class AtenProblem:
         return []
 
     def reference(self, setup: Setup) -> Callable[..., torch.nn.Module]:
-        return lambda: Call(self._operator)
+        return lambda: FunctionModule(self._operator)
 
     def inputs(self, setup: Setup) -> list[Any]:
         shape, dtype = cast("tuple[Shape, torch.dtype]", setup.sizes)
@@ -155,6 +158,21 @@ class AtenProblem:
         except Exception:
             return False
         return any(isinstance(each, torch.Tensor) for each in inputs)
+
+
+def _overloads(name: str, only: str) -> list[Overload]:
+    """List the overloads without an `out`: fewest arguments first, then fewest non-tensors."""
+    found: list[Overload] = []
+    for each, overload in aten_overloads(name).items():
+        arguments = schema(overload).arguments
+        required = [it for it in arguments if not it.has_default_value()]
+        if only in ("", each) and not any(it.kwarg_only for it in required):
+            # `clamp` has defaults for both bounds, but needs at least one.
+            bounds = [
+                it for it in arguments if it.name in ("min", "max") and it.has_default_value()
+            ]
+            found.append((overload, [(it.name, str(it.type)) for it in required + bounds]))
+    return sorted(found, key=lambda it: (len(it[1]), sum(kind != "Tensor" for _, kind in it[1])))
 
 
 def _tensor(shape: Shape, dtype: torch.dtype) -> torch.Tensor:

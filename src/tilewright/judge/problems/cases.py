@@ -1,4 +1,4 @@
-"""What a case is, and the values that it gives to a problem's inputs."""
+"""Test cases, and the values that they give to a problem's inputs."""
 
 import enum
 import math
@@ -11,15 +11,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 Values = Literal["own", "signed", "large", "special"]
-Layout = Literal["dense", "transposed", "sliced"]
+InputLayout = Literal["dense", "transposed", "sliced"]
 
 _DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like}
 _LARGE = 100.0
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
 
 
-class Counts(enum.Enum):
-    """When a failure rejects a candidate. Otherwise it is a note."""
+class Rejects(enum.Enum):
+    """Whether failing a case rejects a candidate, or is only a note."""
 
     ALWAYS = enum.auto()
     UNLESS_REFUSED = enum.auto()
@@ -28,24 +28,25 @@ class Counts(enum.Enum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
-    """How both sides build their model. Cases in a row with an equal setup share one.
+    """The configuration of a model. Successive cases with an equal setup share one model.
 
-    `sizes` is the problem's to read. `weights` gives new values to the parameters that start as a
-    constant, and `settings` scales the constructor's floats.
+    Only the problem interprets `sizes`. `new_weights` randomizes the parameters that start as a
+    constant, and `float_scale` multiplies the constructor's float arguments.
     """
 
     sizes: Hashable
     seed: int
     dtype: torch.dtype | None = None
-    weights: bool = False
-    settings: float = 1.0
+    new_weights: bool = False
+    float_scale: float = 1.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Case:
-    """`nudged` changes one element of each random input. A failure breaks `rule`, if there is one.
+    """One test. Its failure is reported under `rule`, if that is set.
 
-    Only a case with the `usual` sizes is large enough to say how much was left to PyTorch.
+    `nudged` changes one element of each random input. Only a case with the `usual` sizes is large
+    enough to measure how much work is left to PyTorch.
     """
 
     name: str
@@ -53,14 +54,14 @@ class Case:
     seed: int
     values: Values = "signed"
     nudged: bool = False
-    layout: Layout = "dense"
-    counts: Counts = Counts.ALWAYS
+    layout: InputLayout = "dense"
+    rejects: Rejects = Rejects.ALWAYS
     rule: str | None = None
     usual: bool = True
 
 
 class Problem(Protocol):
-    """`entry` is the name that a candidate defines. `full` is the problem at its real size."""
+    """A reference and its cases. Candidates define `entry`. `full` has the real sizes."""
 
     entry: str
     shrunk: dict[str, list[int]]
@@ -69,7 +70,7 @@ class Problem(Protocol):
     def cases(self) -> list[Case]: ...
 
     def arguments(self, setup: Setup) -> list[Any]:
-        """Return those of the constructor."""
+        """Return the constructor's arguments."""
 
     def reference(self, setup: Setup) -> Callable[..., torch.nn.Module]: ...
 
@@ -93,7 +94,7 @@ def at_usual_sizes(first: Case) -> list[Case]:
 
 
 def in_other_layouts(case: Case) -> list[Case]:
-    layouts: tuple[Layout, ...] = ("transposed", "sliced")
+    layouts: tuple[InputLayout, ...] = ("transposed", "sliced")
     return [
         replace(case, name=f"{it} inputs", layout=it, rule="handles-strides", seed=new_seed())
         for it in layouts
@@ -101,12 +102,12 @@ def in_other_layouts(case: Case) -> list[Case]:
 
 
 def make_inputs(problem: Problem, case: Case) -> list[Any]:
-    """Change the random numbers that a problem draws, so that its inputs keep their structure."""
+    """Replace only the random numbers that a problem draws, so its inputs keep their structure."""
     torch.manual_seed(case.seed)
-    with (drawing := _Drawing(case)):
+    with (mode := _RandomValuesMode(case)):
         inputs = list(problem.inputs(case.setup))
-    if not drawing.has_drawn:  # They are constants, or come from another distribution.
-        inputs = [drawing.changed(it.clone()) if is_float(it) else it for it in inputs]
+    if not mode.has_drawn:  # They are constants, or come from another distribution.
+        inputs = [mode.changed(it.clone()) if is_float(it) else it for it in inputs]
     dtype = case.setup.dtype
     return [it.to(dtype) if dtype and is_float(it) else it for it in inputs]
 
@@ -115,7 +116,7 @@ def is_float(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-class _Drawing(TorchFunctionMode):
+class _RandomValuesMode(TorchFunctionMode):
     def __init__(self, case: Case) -> None:
         self._case = case
         self._choices = random.Random(case.seed)

@@ -11,14 +11,14 @@ import torch
 from tilewright.errors import UsageError
 from tilewright.judge.problems.cases import (
     Case,
-    Counts,
+    Rejects,
     Setup,
     at_usual_sizes,
     in_other_layouts,
     new_seed,
 )
-from tilewright.judge.problems.resizing import Resizing
-from tilewright.judge.problems.sizes import Resizable, inputs_of
+from tilewright.judge.problems.resizing import Resizer
+from tilewright.judge.problems.sizes import ResizableFile, inputs_of
 from tilewright.judge.submission import Options, Source
 
 _NAMES = ("Model", "get_inputs", "get_init_inputs")
@@ -37,21 +37,21 @@ class KernelBenchProblem:
         if source.folder:
             sys.path.append(source.folder)
         try:
-            self._file = Resizable(source.text or "", source.name)
+            self._file = ResizableFile(source.text or "", source.name)
             self._scope: Callable[[Any], dict[str, Any]] = cache(self._file.run)
             scope = self._scope(self._file.original)
         except (Exception, SystemExit) as error:
             raise UsageError(f"the problem {source.name} cannot be loaded: {error!r}") from None
         if missing := [name for name in _NAMES if not callable(scope.get(name))]:
             raise UsageError(
-                f"{source.name} is no KernelBench problem: it does not define {', '.join(missing)}"
+                f"{source.name} is not a KernelBench problem: it lacks {', '.join(missing)}"
             )
         self.full = Setup(sizes=self._file.original, seed=new_seed())
         self.shrunk: dict[str, list[int]] = {}
 
     def cases(self) -> list[Case]:
-        resizing, sizes = self._resizing, self._resizing.shrunk()
-        if resizing.excess(sizes) > _MOST_EXCESS:
+        resizer, sizes = self._resizer, self._resizer.shrunk()
+        if resizer.excess(sizes) > _MOST_EXCESS:
             raise TooLarge
         for name, full, used in zip(self._file.names, self._file.original, sizes, strict=True):
             if full != used:
@@ -60,27 +60,27 @@ class KernelBenchProblem:
         first = Case(name="the problem's own inputs", setup=setup, seed=new_seed(), values="own")
         signed = replace(first, values="signed")
         general = self._options.general
-        other = replace(signed, counts=Counts.ALWAYS if general else Counts.NEVER)
-        refusable = replace(signed, counts=Counts.UNLESS_REFUSED if general else Counts.NEVER)
+        other = replace(signed, rejects=Rejects.ALWAYS if general else Rejects.NEVER)
+        refusable = replace(signed, rejects=Rejects.UNLESS_REFUSED if general else Rejects.NEVER)
 
         def varied(case: Case, name: str, rule: str | None = None, **changes: Any) -> Case:
             changed, usual = replace(setup, **changes), "sizes" not in changes
             return replace(case, name=name, setup=changed, rule=rule, seed=new_seed(), usual=usual)
 
         others = [
-            varied(other, "odd sizes", sizes=resizing.odd(sizes)),
-            varied(other, "longer rows", sizes=resizing.longer(sizes)),
-            varied(other, "a batch of one", sizes=resizing.with_batch(sizes, 1)),
-            varied(other, "an empty batch", "guards-empty", sizes=resizing.with_batch(sizes, 0)),
+            varied(other, "odd sizes", sizes=resizer.odd(sizes)),
+            varied(other, "longer rows", sizes=resizer.longer(sizes)),
+            varied(other, "a batch of one", sizes=resizer.with_batch(sizes, 1)),
+            varied(other, "an empty batch", "guards-empty", sizes=resizer.with_batch(sizes, 0)),
             varied(refusable, "float16", dtype=torch.float16),
             varied(refusable, "bfloat16", dtype=torch.bfloat16),
         ]
         if any(type(argument) is float for argument in self.arguments(setup)):
-            others.append(varied(refusable, "other arguments to the constructor", settings=0.75))
+            others.append(varied(refusable, "other arguments to the constructor", float_scale=0.75))
         return [
             *at_usual_sizes(first),
             varied(signed, "another seed", seed=new_seed()),
-            varied(signed, "other weights", "uses-weights", weights=True),
+            varied(signed, "other weights", "uses-weights", new_weights=True),
             *in_other_layouts(other),
             *(case for case in others if case.setup != setup),
         ]
@@ -88,7 +88,7 @@ class KernelBenchProblem:
     def arguments(self, setup: Setup) -> list[Any]:
         torch.manual_seed(setup.seed)
         given = self._scope(setup.sizes)["get_init_inputs"]()
-        return [it * setup.settings if type(it) is float else it for it in given]
+        return [it * setup.float_scale if type(it) is float else it for it in given]
 
     def reference(self, setup: Setup) -> Callable[..., torch.nn.Module]:
         return cast("Callable[..., torch.nn.Module]", self._scope(setup.sizes)["Model"])
@@ -97,5 +97,5 @@ class KernelBenchProblem:
         return inputs_of(self._scope(setup.sizes))
 
     @cached_property
-    def _resizing(self) -> Resizing:
-        return Resizing(self._file, self._options.max_elements)
+    def _resizer(self) -> Resizer:
+        return Resizer(self._file, self._options.max_elements)

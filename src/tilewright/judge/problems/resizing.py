@@ -1,4 +1,4 @@
-"""Chooses other sizes for a problem, by trying them on tensors without data."""
+"""Chooses other sizes for a problem, by trying them on meta tensors."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -7,31 +7,38 @@ from functools import cache
 import torch
 
 from tilewright.compat.tensors import tensors_in
-from tilewright.judge.problems import work
-from tilewright.judge.problems.sizes import Resizable, Sizes, inputs_of
+from tilewright.judge.problems import cost
+from tilewright.judge.problems.sizes import ResizableFile, Sizes, inputs_of
 
 _FLOPS_PER_ELEMENT = 512
 _TILE = 128
-"""Sizes stay multiples of a usual tile for as long as they can, since a kernel may rely on it."""
+"""Sizes stay multiples of a common tile size if possible, since a kernel may rely on that."""
 _SMALL = 70
 
 
 @dataclass(frozen=True, slots=True)
-class _Survey:
+class _MetaRun:
+    """A run on meta tensors: the inputs' shapes, the cost, and whether the reference `runs`."""
+
     shapes: tuple[tuple[int, ...], ...]
-    work: work.Work
+    cost: cost.CallCost
     runs: bool
 
 
-class Resizing:
-    def __init__(self, file: Resizable, max_elements: int) -> None:
+class Resizer:
+    """A search for other sizes.
+
+    `_shaping` indexes the sizes that affect an input's shape, and `_leading` those of the batch.
+    """
+
+    def __init__(self, file: ResizableFile, max_elements: int) -> None:
         self._file, self._max_elements = file, max_elements
-        self._survey = cache(self._try)
-        self._first = self._survey(file.original)
+        self._meta_run = cache(self._try)
+        self._first = self._meta_run(file.original)
         self._shaping: list[int] = []
         self._leading: list[int] = []
         for at in range(len(file.original)) if self._first else ():
-            doubled = self._survey(_changed(file.original, [at], lambda size: 2 * size))
+            doubled = self._meta_run(_changed(file.original, [at], lambda size: 2 * size))
             if self._first and doubled and doubled.shapes != self._first.shapes:
                 self._shaping.append(at)
                 if doubled.shapes[0][:1] != self._first.shapes[0][:1]:
@@ -39,15 +46,14 @@ class Resizing:
 
     def excess(self, sizes: Sizes) -> float:
         """Return how many times too large these sizes are, or 0 if that is not known."""
-        if (survey := self._survey(sizes)) is None:
+        if (run := self._meta_run(sizes)) is None:
             return 0.0
-        done = survey.work
-        return max(done.elements, done.flops / _FLOPS_PER_ELEMENT) / self._max_elements
+        return max(run.cost.elements, run.cost.flops / _FLOPS_PER_ELEMENT) / self._max_elements
 
     def shrunk(self) -> Sizes:
         """Halve sizes until a CPU can hold the problem: the batch first, then the largest."""
         sizes, every = self._file.original, range(len(self._file.original))
-        has_products = bool(self._first and self._first.work.flops)
+        has_products = bool(self._first and self._first.cost.flops)
         steps: list[tuple[Collection[int], int]] = [
             (self._leading, _TILE if has_products else 4),
             (every, _TILE),
@@ -64,7 +70,7 @@ class Resizing:
         return self._each(sizes, self._shaping, lambda size: min(size, _SMALL + size % 13) - 2 | 1)
 
     def longer(self, sizes: Sizes) -> Sizes:
-        """Make the rows longer than a tile that was chosen to hold one."""
+        """Lengthen the rows, to catch a kernel that assumes a row fits in one tile."""
         rest = [at for at in self._shaping if at not in self._leading]
         sizes = self._each(sizes, self._leading, lambda size: 3) if rest else sizes
         return self._each(sizes, rest[-1:] or self._leading, lambda size: 4 * size + 3)
@@ -73,30 +79,32 @@ class Resizing:
         return self._each(sizes, self._leading, lambda size: batch)
 
     def _halved(self, sizes: Sizes, places: Collection[int], floor: int) -> Sizes | None:
-        before = self._survey(sizes)
+        before = self._meta_run(sizes)
         for at in sorted(places, key=lambda at: -sizes[at]):
             if sizes[at] >= 2 * floor:
                 smaller = self._each(sizes, [at], lambda size: size // 2 | size % 2)
-                after = self._survey(smaller)
-                if before and after and after.work != before.work:
+                after = self._meta_run(smaller)
+                if before and after and after.cost != before.cost:
                     return smaller
         return None
 
     def _each(self, sizes: Sizes, places: list[int], change: Callable[[int], int]) -> Sizes:
-        """Change each size that the reference lets change, alone or with those equal to it."""
+        """Change each size if the reference still runs: alone, or else with all equal sizes."""
         start, limit = sizes, max(4.0, self.excess(sizes))
+        never_runs = not (self._first and self._first.runs)
         for at in places:
+            if sizes[at] != start[at]:  # It has changed along with an equal one.
+                continue
             equal = [other for other, size in enumerate(sizes) if size == start[at]]
-            blind = not (self._first and self._first.runs)
-            for group in () if sizes[at] != start[at] else (equal,) if blind else ([at], equal):
-                survey = self._survey(changed := _changed(sizes, group, change))
-                if survey and (survey.runs or blind) and self.excess(changed) <= limit:
+            for group in (equal,) if never_runs else ([at], equal):
+                run = self._meta_run(changed := _changed(sizes, group, change))
+                if run and (run.runs or never_runs) and self.excess(changed) <= limit:
                     sizes = changed
                     break
         return sizes
 
-    def _try(self, sizes: Sizes) -> _Survey | None:
-        """A reference that needs its inputs' values does not run here, at any sizes."""
+    def _try(self, sizes: Sizes) -> _MetaRun | None:
+        """A reference that reads its inputs' values fails on meta tensors, whatever the sizes."""
         with torch.device("meta"):
             try:
                 scope = self._file.run(sizes)
@@ -106,9 +114,9 @@ class Resizing:
                 return None
             try:
                 model = scope["Model"](*scope["get_init_inputs"]())
-                return _Survey(shapes, work.measure(model, inputs), runs=True)
+                return _MetaRun(shapes, cost.measure(model, inputs), runs=True)
             except Exception:
-                return _Survey(shapes, work.measure(lambda *_: None, inputs), runs=False)
+                return _MetaRun(shapes, cost.measure(lambda *_: None, inputs), runs=False)
 
 
 def _changed(sizes: Sizes, places: list[int], change: Callable[[int], int]) -> Sizes:

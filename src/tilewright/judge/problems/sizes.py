@@ -1,4 +1,4 @@
-"""The integers that a KernelBench file fixes its sizes with, and the file with other ones."""
+"""Finds the integer literals that set a KernelBench file's sizes, and runs it with others."""
 
 import ast
 import operator
@@ -19,9 +19,12 @@ _FOLDS: dict[type, Callable[[int, int], int]] = {
 _TABLE = "__tilewright_sizes__"
 
 
-class Resizable(ast.NodeTransformer):
-    """Takes each integer above 1 in the file's assignments, and in the functions that make its
-    inputs, from a table. `names` and `original` list them."""
+class ResizableFile(ast.NodeTransformer):
+    """A KernelBench file, rewritten to read its sizes from a table.
+
+    A size is any integer above 1 in a top-level assignment, or in a function that makes inputs.
+    `names` and `original` list them.
+    """
 
     def __init__(self, text: str, file: str) -> None:
         self.names: list[str] = []
@@ -39,7 +42,7 @@ class Resizable(ast.NodeTransformer):
         return scope
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Subscript):  # An index is no size.
+        if isinstance(node, ast.Subscript):  # An index is not a size.
             return node
         if (value := _integer(node)) is None or value < 2:
             return self.generic_visit(node)
@@ -59,7 +62,7 @@ def inputs_of(scope: dict[str, Any]) -> list[Any]:
 
 
 class _DefaultDevice(TorchFunctionMode):
-    """The judge says where a problem's tensors go, even if the problem names the GPU."""
+    """A function mode that ignores requests for the GPU: the judge chooses the device."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda:
