@@ -12,7 +12,7 @@ from tilewright.checker.outcomes import outcome_of
 from tilewright.checker.pipeline import Check, Checker
 from tilewright.checks import builds, descriptors, limits
 from tilewright.checks.builds import LaunchNeeds
-from tilewright.compat import allocator
+from tilewright.compat import jit
 from tilewright.finding import NOTHING, DescriptorUse, Finding, Frame, Outcome, ProgramId, Unchecked
 from tilewright.launch import Kernel, Launch
 from tilewright.targets import Build, SerializedKernel, Target, serialization
@@ -75,7 +75,7 @@ class Compiling(Check):
         if any(map(operator.gt, launch.grid, seen.largest_grid)):
             findings += tuple(builds.check_grid(launch, self.targets))
         if seen.has_descriptors:
-            seen.needs.lacked_allocator |= not allocator.is_set()
+            seen.needs.lacked_allocator |= not jit.has_allocator()
             findings += self._check_descriptors(seen, launch)
         return Outcome(findings=findings) if findings else NOTHING
 

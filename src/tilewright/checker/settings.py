@@ -3,7 +3,7 @@
 import difflib
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -81,23 +81,20 @@ class Settings:
 
 def parse_targets(names: str | Target | Iterable[str | Target]) -> tuple[Target, ...]:
     """Look up targets that are given in a list, with commas between them, or both."""
-    found: list[Target] = []
-    for item in [names] if isinstance(names, str | Target) else names:
-        found += [item] if isinstance(item, Target) else map(target, item.split(","))
+    found = (each if isinstance(each, Target) else target(each) for each in _split(names))
     return tuple(dict.fromkeys(found))
 
 
-def _gpus_and_chips(names: Any) -> tuple[tuple[Target, ...], tuple[Chip, ...]]:
-    gpus: list[str | Target] = []
-    chips: list[Chip] = []
+def _split(names: str | Target | Iterable[str | Target]) -> Iterator[str | Target]:
     for item in [names] if isinstance(names, str | Target) else names:
-        for name in [item] if isinstance(item, Target) else item.split(","):
-            if isinstance(name, str) and (chip := find_chip(name)):
-                chips.append(chip)
-            else:
-                gpus.append(name)
+        yield from [item] if isinstance(item, Target) else item.split(",")
+
+
+def _gpus_and_chips(names: Any) -> tuple[tuple[Target, ...], tuple[Chip, ...]]:
+    chips = {n: chip for n in _split(names) if isinstance(n, str) and (chip := find_chip(n))}
     try:
-        return parse_targets(gpus), tuple(dict.fromkeys(chips))
+        gpus = parse_targets(each for each in _split(names) if each not in chips)
+        return gpus, tuple(dict.fromkeys(chips.values()))
     except UsageError as error:
         others = ", ".join(chip.name for chip in CHIPS)
         raise UsageError(f"{error}; or for NKI kernels {others}") from None

@@ -4,17 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from tilewright.checker import Request, Runner, make_checker
 from tilewright.cli import options
-from tilewright.cli.ending import finish
+from tilewright.cli.ending import finish, interruptible
 from tilewright.cli.script import Script
 from tilewright.compat.versions import require_supported
 from tilewright.errors import UsageError
 
+_NOT_SETTINGS = ("words", "module", "symbolic", "on_gpu")
+
 
 def command(
+    context: Context,
     words: options.Words,
     module: options.Module = False,
     target: options.Targets = None,
@@ -63,33 +66,16 @@ def command(
     unfit |= {"--symbolic": symbolic, "--target": target, "--configs": configs} if on_gpu else {}
     if (symbolic or on_gpu) and (flag := next(filter(unfit.get, unfit), None)):
         raise UsageError(f"{flag} does not go with {'--on-gpu' if on_gpu else '--symbolic'}")
-    flags = {
-        "target": target,
-        "json": json,
-        "sarif": sarif,
-        "html": html,
-        "strict": strict,
-        "kernel": kernel,
-        "configs": configs,
-        "nan": nan,
-        "compile": compile,
-        "python": python,
-        "threads": threads,
-        "hang_seconds": hang_seconds,
-        "baseline": baseline,
-        "write_baseline": write_baseline,
-    }
+    flags = {name: value for name, value in context.params.items() if name not in _NOT_SETTINGS}
     request = Request.parse(flags, script.folder, Path.cwd())
     if (symbolic or on_gpu) and request.settings.chips:
         raise UsageError("--symbolic and --on-gpu are for Triton kernels, not for a tensor engine")
     request.files.probe()
-    report = request.settings.new_report()
-    try:
-        settings = replace(request.settings, targets=()) if on_gpu else request.settings
-        with make_checker(settings, report, runner=_runner(symbolic, on_gpu)).active():
+    settings = replace(request.settings, targets=()) if on_gpu else request.settings
+    with interruptible(request.settings.new_report()) as report:
+        checker = make_checker(settings, report, runner=_runner(symbolic, on_gpu))
+        with checker.active():
             script.run(report)
-    except KeyboardInterrupt:
-        report.interrupted = True
     finish(report, request.files)
 
 

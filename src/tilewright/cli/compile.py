@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from tilewright.checker import Request, make_checker
+from tilewright.checks.builds import describe
 from tilewright.cli import options
-from tilewright.cli.ending import finish, write_json
+from tilewright.cli.ending import finish, interruptible, write_json
 from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
 from tilewright.finding import Kind, user_frames
-from tilewright.report import Files
+from tilewright.launch import Kernel
+from tilewright.report import Files, visible
 from tilewright.targets import Build, Dot, Target, resources
-
-if TYPE_CHECKING:
-    from tilewright.checker.compiling import Compiling
 
 _KINDS: tuple[Kind, ...] = ("compile", "resources", "grid", "descriptor")
 _HEADS = ("target", "verdict", "shared / limit", "registers", "spills", "occupancy", "matrix")
@@ -41,52 +40,41 @@ def command(
     flags = {"target": target, "python": python, "kernel": kernel, "compile": True}
     request = Request.parse(flags, script.folder, Path.cwd()).for_gpus("`compile`")
     json = Files.checked(json=json).paths.get("json")
-    report, builds = request.settings.new_report(), []
-    try:
+    builds: list[dict[str, Any]] = []
+    with interruptible(request.settings.new_report()) as report:
         checker = make_checker(request.settings, report, kinds=_KINDS)
         from tilewright.checker.compiling import Compiling
 
         with checker.active():
             script.run(report)
-            if not report.interrupted:
-                _print_builds(checker.find(Compiling))
-                builds = list(_described(checker.find(Compiling)))
-    except KeyboardInterrupt:
-        report.interrupted = True
+            compiling = checker.find(Compiling)
+            for seen in [] if report.interrupted else compiling.specializations:
+                built = {target: compiling.build(seen, target) for target in compiling.targets}
+                _print_builds(seen.kernel, built)
+                builds += (_as_json(seen.kernel, *each) for each in built.items())
     write_json(json, report, builds=builds)
     finish(report, request.files)
 
 
-def _print_builds(compiling: "Compiling") -> None:
-    from tilewright.checks.builds import describe
-
-    from tilewright.report import visible
-
-    for seen in compiling.specializations:
-        builds = {target: compiling.build(seen, target) for target in compiling.targets}
-        place = f"{Path(seen.kernel.definition.file).name}:{seen.kernel.definition.line}"
-        print(visible(f"{seen.kernel.name} ({place}) with {describe(seen.kernel)}"))
-        print_table(_HEADS, (row for each in builds.items() for row in _rows(*each)))
-        print(flush=True)
+def _print_builds(kernel: Kernel, builds: dict[Target, Build]) -> None:
+    place = f"{Path(kernel.definition.file).name}:{kernel.definition.line}"
+    print(visible(f"{kernel.name} ({place}) with {describe(kernel)}"))
+    print_table(_HEADS, (row for each in builds.items() for row in _rows(*each)))
+    print(flush=True)
 
 
-def _described(compiling: "Compiling") -> Iterator[dict[str, Any]]:
-    from tilewright.checks.builds import describe
-
-    for seen in compiling.specializations:
-        for target in compiling.targets:
-            build = compiling.build(seen, target)
-            yield {
-                "kernel": seen.kernel.name,
-                "with": describe(seen.kernel),
-                "target": target.name,
-                "verdict": _verdict(target, build),
-                "shared_bytes": build.shared_bytes,
-                "registers": build.registers,
-                "spill_bytes": build.spill_bytes,
-                "occupancy": resources.occupancy(build, target),
-                "matrix": [_dot(dot) for dot in build.dots],
-            }
+def _as_json(kernel: Kernel, target: Target, build: Build) -> dict[str, Any]:
+    return {
+        "kernel": kernel.name,
+        "with": describe(kernel),
+        "target": target.name,
+        "verdict": _verdict(target, build),
+        "shared_bytes": build.shared_bytes,
+        "registers": build.registers,
+        "spill_bytes": build.spill_bytes,
+        "occupancy": resources.occupancy(build, target),
+        "matrix": [_dot(dot) for dot in build.dots],
+    }
 
 
 def _rows(target: Target, build: Build) -> Iterator[list[str]]:

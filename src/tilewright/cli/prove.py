@@ -8,7 +8,7 @@ from typer import Option
 
 from tilewright.checker import Request, make_checker
 from tilewright.cli import options
-from tilewright.cli.ending import finish
+from tilewright.cli.ending import finish, interruptible
 from tilewright.cli.script import Script
 from tilewright.compat.versions import require_supported
 from tilewright.errors import UsageError
@@ -41,8 +41,7 @@ def command(
     flags = {"kernel": kernel, "json": json, "sarif": sarif, "compile": False, "configs": "first"}
     request = Request.parse(flags, script.folder, Path.cwd()).for_gpus("`prove`")
     request.files.probe()
-    report = request.settings.new_report()
-    try:
+    with interruptible(request.settings.new_report()) as report:
         require_supported()
         from tilewright.checker.proving import KINDS, Proving
         from tilewright.checker.symbolic import Decide
@@ -57,8 +56,6 @@ def command(
         for place, proof in proving.proofs(report, limit, timeout):
             lines = f"{shorten(place.file, report.root)}:{place.line}: {proof}".split("\n")
             print(*map(visible, lines), "", sep="\n", flush=True)
-    except KeyboardInterrupt:
-        report.interrupted = True
     finish(report, request.files)
 
 

@@ -1,8 +1,8 @@
 """Thin wrappers of Triton's and PyTorch's private interfaces. No policy belongs here."""
 
 __all__ = [
-    "allocator",
     "arguments",
+    "autotuning",
     "direct_launch",
     "dispatcher",
     "fake",
@@ -10,6 +10,7 @@ __all__ = [
     "jit",
     "modes",
     "return_types",
+    "schemas",
     "spin",
     "tensors",
     "versions",

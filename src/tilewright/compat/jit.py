@@ -11,7 +11,7 @@ from triton import knobs
 from triton._C.libtriton import ir
 from triton.compiler import ASTSource, CompilationError, CompiledKernel, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import Autotuner, Heuristics, JITFunction, KernelInterface, driver
+from triton.runtime import Autotuner, Heuristics, JITFunction, KernelInterface, _allocation, driver
 
 from tilewright.support.patches import Patches
 
@@ -30,6 +30,7 @@ __all__ = [
     "current_gpu",
     "front_end",
     "grid_sizes",
+    "has_allocator",
     "intercept_launches",
     "jit_function",
     "make_backend",
@@ -113,3 +114,8 @@ def jit_function(kernel: Any) -> Any:
     while kernel is not None and not isinstance(kernel, JITFunction):
         kernel = getattr(kernel, "fn", None)
     return kernel
+
+
+def has_allocator() -> bool:
+    """Tell if the program has called `triton.set_allocator`, which some kernels need."""
+    return not isinstance(_allocation._allocator.get(), _allocation.NullAllocator)
