@@ -9,30 +9,12 @@ from typing import Any
 
 import torch
 
+from tilewright.host.device import names
 from tilewright.host.device.memory import DEVICE
 from tilewright.host.device.places import names_device
 from tilewright.support.patches import Patches
 from tilewright.targets import Target
 
-_NOTHING_TO_DO = [
-    "empty_cache",
-    "init",
-    "ipc_collect",
-    "reset_accumulated_memory_stats",
-    "reset_max_memory_allocated",
-    "reset_max_memory_cached",
-    "reset_peak_memory_stats",
-    "set_per_process_memory_fraction",
-    "set_sync_debug_mode",
-    "_lazy_init",
-    "_sleep",
-]
-_MEMORY_IN_USE = [
-    "max_memory_allocated",
-    "max_memory_reserved",
-    "memory_allocated",
-    "memory_reserved",
-]
 _STATIC_SHARED_BYTES = 48 * 1024
 
 
@@ -111,8 +93,8 @@ def _profile_the_cpu(initialize: Callable[..., None], *args: Any, **kwargs: Any)
 def install(patches: Patches, target: Target) -> None:
     memory = target.memory_bytes
     shared: dict[str, object] = {
-        **dict.fromkeys(_NOTHING_TO_DO, _returning(None)),
-        **dict.fromkeys(_MEMORY_IN_USE, _bytes_in_use),
+        **dict.fromkeys(names.NOTHING_TO_DO, _returning(None)),
+        **dict.fromkeys(names.MEMORY_IN_USE, _bytes_in_use),
         "is_available": _returning(True),
         "device_count": _returning(1),
         "memory_stats": lambda device=None: defaultdict(int),
@@ -136,18 +118,7 @@ def install(patches: Patches, target: Target) -> None:
         "_lazy_call": lambda call, **kwargs: call(),
         "_is_in_bad_fork": _returning(False),  # Or a forked child's seed would miss the device.
     }
-    for kind in [
-        "BFloat16",
-        "Bool",
-        "Byte",
-        "Char",
-        "Double",
-        "Float",
-        "Half",
-        "Int",
-        "Long",
-        "Short",
-    ]:
+    for kind in names.LEGACY_TYPES:
         cuda[f"{kind}Tensor"] = _legacy_type(f"{kind}Tensor")
     accelerator: dict[str, object] = {
         **shared,

@@ -1,4 +1,4 @@
-"""What PyTorch's operators do, by name. A name covers the function, the method and the ATen op."""
+"""PyTorch's functions, grouped by what they do. A name covers function, method and ATen op."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -71,3 +71,13 @@ POOR_IN_HALF = PRODUCTS | _names(
     "addmm_ baddbmm_ bilinear cross_entropy dot inner layer_norm nll_loss tensordot"
 )
 """On a CPU these are slow in 16 bits, or accumulate in 16 bits where a GPU uses 32."""
+
+# `torch.cuda`
+
+NOTHING_TO_DO = _names(
+    """empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached reset_peak_memory_stats set_per_process_memory_fraction
+    set_sync_debug_mode _lazy_init _sleep"""
+)
+MEMORY_IN_USE = _names("max_memory_allocated max_memory_reserved memory_allocated memory_reserved")
+LEGACY_TYPES = _names("BFloat16 Bool Byte Char Double Float Half Int Long Short")

@@ -1,4 +1,4 @@
-"""The fused attention operators, as plain products. Meta kernels give the results' layouts."""
+"""The fused attention operators, built from matmuls. Meta kernels give the results' layouts."""
 
 import functools
 import math
@@ -16,23 +16,23 @@ _UNSUPPORTED = (
     *("dropout_p", "return_debug_mask", "alibi_slopes", "block_table", "seqused_k", "seqlen_k"),
     *("cum_seq_q", "cu_seqlens_q", "window_size"),
 )
-_FROM_THE_END = 2
-"""The `custom_mask_type` that lets the last query see the last key."""
+_CAUSAL_FROM_BOTTOM_RIGHT = 2
+"""A value of `custom_mask_type`."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Variant:
-    """A causal mask `ends_together` if it is aligned with the last key, and not the first."""
+    """One family of operators. A `bottom_right` causal mask is aligned with the last key."""
 
     heads_first: bool
-    ends_together: bool = False
+    bottom_right: bool = False
 
-    def turned(self, tensor: torch.Tensor) -> torch.Tensor:
+    def with_heads_first(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self.heads_first else tensor.transpose(1, 2)
 
     def operands(self, named: Named) -> list[torch.Tensor]:
         """Return the queries, keys and values, each with all of the queries' heads."""
-        given = [self.turned(named[name]).float() for name in ("query", "key", "value")]
+        given = [self.with_heads_first(named[name]).float() for name in ("query", "key", "value")]
         return [each.repeat_interleave(given[0].shape[1] // each.shape[1], 1) for each in given]
 
     def scores(self, named: Named, queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
@@ -40,8 +40,8 @@ class _Variant:
         if named.get("bias") is not None:
             scores += named["bias"]
         rows, columns = scores.shape[-2:]
-        together = self.ends_together or named.get("custom_mask_type") == _FROM_THE_END
-        ahead = torch.arange(columns) - torch.arange(rows)[:, None] - together * (columns - rows)
+        aligned = self.bottom_right or named.get("custom_mask_type") == _CAUSAL_FROM_BOTTOM_RIGHT
+        ahead = torch.arange(columns) - torch.arange(rows)[:, None] - aligned * (columns - rows)
         is_causal = named.get("is_causal") or named.get("custom_mask_type")
         before = named.get("window_size_left")
         after = 0 if is_causal else named.get("window_size_right")
@@ -53,7 +53,7 @@ class _Variant:
     def forward(self, named: Named, results: list[Any]) -> None:
         queries, keys, values = self.operands(named)
         scores = self.scores(named, queries, keys)
-        self.turned(results[0]).copy_(_weights(scores) @ values)
+        self.with_heads_first(results[0]).copy_(_weights(scores) @ values)
         if results[1] is not None and results[1].numel():
             sums = results[1].fill_(math.inf).flatten(2)[..., : scores.shape[-2]]
             sums.copy_(scores.logsumexp(-1).nan_to_num(math.nan, math.inf, math.inf))
@@ -61,15 +61,17 @@ class _Variant:
     def backward(self, named: Named, results: list[Any]) -> None:
         queries, keys, values = self.operands(named)
         weights = _weights(self.scores(named, queries, keys))
-        incoming = self.turned(named["grad_out"]).float()
-        of_weights = incoming @ values.mT
-        of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True))
-        scaled = of_scores * _scale(named)
-        gradients = scaled @ keys, scaled.mT @ queries, weights.mT @ incoming
-        for result, gradient in zip(map(self.turned, results[:3]), gradients, strict=True):
+        grad_out = self.with_heads_first(named["grad_out"]).float()
+        d_weights = grad_out @ values.mT
+        d_scores = weights * (d_weights - (weights * d_weights).sum(-1, keepdim=True))
+        scaled = d_scores * _scale(named)
+        gradients = scaled @ keys, scaled.mT @ queries, weights.mT @ grad_out
+        for result, gradient in zip(
+            map(self.with_heads_first, results[:3]), gradients, strict=True
+        ):
             result.copy_(torch.unflatten(gradient, 1, (result.shape[1], -1)).sum(2))
         if len(results) > 3 and results[3] is not None and results[3].dim():
-            results[3].copy_(of_scores.sum_to_size(results[3].shape))
+            results[3].copy_(d_scores.sum_to_size(results[3].shape))
 
 
 def _scale(named: Named) -> float:
@@ -96,10 +98,10 @@ def _run(name: str, fill: Callable[[Named, list[Any]], None], *args: Any, **kwar
 
 
 _VARIANTS = {
-    ("_scaled_dot_product_flash_attention", ""): _Variant(heads_first=True, ends_together=True),
+    ("_scaled_dot_product_flash_attention", ""): _Variant(heads_first=True, bottom_right=True),
     ("_scaled_dot_product_efficient_attention", ""): _Variant(heads_first=True),
     ("_scaled_dot_product_cudnn_attention", ""): _Variant(heads_first=True),
-    ("_flash_attention", "_forward"): _Variant(heads_first=False, ends_together=True),
+    ("_flash_attention", "_forward"): _Variant(heads_first=False, bottom_right=True),
     ("_efficient_attention", "_forward"): _Variant(heads_first=False),
 }
 STAND_INS: dict[str, Callable[..., Any]] = {
@@ -112,7 +114,7 @@ STAND_INS: dict[str, Callable[..., Any]] = {
 def _cudnn(
     query: Any, key: Any, value: Any, bias: Any, starts: Any, *rest: Any, **options: Any
 ) -> Any:
-    """It has no meta kernel, and is the other cuDNN operator with the sequences' lengths added."""
+    """This has no meta kernel. It is `_scaled_dot_product_cudnn_attention` with more arguments."""
     if starts is not None:
         raise RuntimeError("cuDNN's attention with cum_seq_q is not implemented on the CPU")
     plain = STAND_INS["_scaled_dot_product_cudnn_attention"]
