@@ -37,7 +37,7 @@ class NkiImporter:
         patches.callback(self._unload_modules)
         sys.meta_path.insert(0, self)
         patches.callback(sys.meta_path.remove, self)
-        patches.set(tile_size, "default", chip)
+        tile_size.default = chip
         patches.wrap(os, "putenv", self._record_target)
 
     def late_target(self) -> Finding | None:
