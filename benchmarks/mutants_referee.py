@@ -1,6 +1,6 @@
 """Decides which mutants are faulty, with none of Tilewright's front end, executor or checks.
 
-Kernels run in Triton's own interpreter, while plain NumPy looks at the address of every lane. Only
+Kernels run in Triton's own interpreter, while plain NumPy looks at every element's address. Only
 the emulated `device="cuda"` is Tilewright's, so that a library picks the grids it would on a GPU.
 This module needs a process of its own, started with TRITON_INTERPRET=1.
 """
@@ -57,7 +57,7 @@ class Monitor:
             rest = rest - np.clip(rest // max(stride, 1), 0, size - 1) * stride
         if rest.any():
             self._verdicts.add(STRAY)
-            raise IndexError("a lane is outside its tensor")
+            raise IndexError("an element is outside its tensor")
         program = hash(interpreter.interpreter_builder.grid_idx)
         self._accesses.append((action, program, active + tensor.data_ptr()))
         real = (offsets + tensor.data_ptr()).astype(np.uint64)

@@ -8,15 +8,15 @@ import triton.language as tl
 @triton.jit
 def hand_over(tiles, arrived, stale, count, TILE: tl.constexpr, THREADS: tl.constexpr):
     pair = tl.program_id(0) // 2
-    lanes, threads = tl.arange(0, TILE), tl.arange(0, THREADS)
+    offsets, threads = tl.arange(0, TILE), tl.arange(0, THREADS)
     tiles += pair * count * TILE
     if tl.program_id(0) % 2 == 0:  # As there, one program has tiles to update, and one has none.
         for at in range(count):
-            tl.store(tiles + at * TILE + lanes, tl.load(tiles + at * TILE + lanes) + 1)
+            tl.store(tiles + at * TILE + offsets, tl.load(tiles + at * TILE + offsets) + 1)
     tl.atomic_add(arrived + pair + threads * 0, 1, mask=threads == 0, sem="release")
     while tl.atomic_add(arrived + pair, 0, sem="acquire") < 2:
         pass
-    tl.store(stale + tl.program_id(0), tl.sum(1 - tl.load(tiles + (count - 1) * TILE + lanes)))
+    tl.store(stale + tl.program_id(0), tl.sum(1 - tl.load(tiles + (count - 1) * TILE + offsets)))
 
 
 pairs, count, TILE, wrong = 32, 128, 1024, 0

@@ -1,4 +1,4 @@
-"""FlagGems' linalg_ldl_factor copies each row as 64 lanes, masked by row but not by column."""
+"""FlagGems' linalg_ldl_factor copies each row as 64 elements, masked by row but not by column."""
 
 import torch
 import triton
@@ -7,10 +7,10 @@ import triton.language as tl
 
 @triton.jit
 def copy_rows(source, copy, n, WIDEST: tl.constexpr):
-    lanes = tl.arange(0, WIDEST)
+    cols = tl.arange(0, WIDEST)
     for row in range(WIDEST):
         tl.store(
-            copy + row * n + lanes, tl.load(source + row * n + lanes, mask=row < n), mask=row < n
+            copy + row * n + cols, tl.load(source + row * n + cols, mask=row < n), mask=row < n
         )
 
 

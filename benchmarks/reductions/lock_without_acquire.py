@@ -7,11 +7,11 @@ import triton.language as tl
 
 @triton.jit
 def add_one(data, lock, earlier, TAKE: tl.constexpr, WARM: tl.constexpr):
-    lanes = tl.arange(0, 128)
+    offsets = tl.arange(0, 128)
     while tl.atomic_cas(lock, 0, 1, TAKE) == 1:
         if WARM:  # The other half of each line, which nothing writes.
-            tl.store(earlier + tl.program_id(0), tl.sum(tl.load(data + 2 * lanes + 1)))
-    tl.store(data + 2 * lanes, tl.load(data + 2 * lanes) + 1)
+            tl.store(earlier + tl.program_id(0), tl.sum(tl.load(data + 2 * offsets + 1)))
+    tl.store(data + 2 * offsets, tl.load(data + 2 * offsets) + 1)
     tl.debug_barrier()
     tl.atomic_xchg(lock, 0)
 

@@ -8,10 +8,10 @@ import triton.language as tl
 @triton.jit
 def center(x, tokens, BLOCK: tl.constexpr):
     row = x + tl.program_id(0).to(tl.int64) * BLOCK
-    lanes = tl.arange(0, BLOCK)
-    total = tl.sum(tl.load(row + lanes))
+    offsets = tl.arange(0, BLOCK)
+    total = tl.sum(tl.load(row + offsets))
     chosen = tl.load(row + tl.load(tokens + tl.program_id(0)))
-    tl.store(row + lanes, tl.load(row + lanes) * 0 + chosen + total)
+    tl.store(row + offsets, tl.load(row + offsets) * 0 + chosen + total)
 
 
 rows, wrong = 16384, 0

@@ -34,8 +34,3 @@ def recorder():
 def recording_gpu(recorder):
     with host.emulate(target("sm_90"), recorder):
         yield recorder
-
-
-@pytest.fixture
-def gpu(recording_gpu):
-    return recording_gpu

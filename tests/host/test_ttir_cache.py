@@ -24,7 +24,7 @@ def kernel(out):
 
 
 @pytest.fixture
-def ttir(gpu, tmp_path, monkeypatch):
+def ttir(recording_gpu, tmp_path, monkeypatch):
     """Return a function that loads a script afresh, as another process would, and launches it."""
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setitem(sys.modules, "host_test_settings", settings := ModuleType("settings"))
@@ -36,7 +36,7 @@ def ttir(gpu, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
         kernel = runpy.run_path(str(tmp_path / name))["kernel"]
         kernel[(1,)](torch.ones(1, device="cuda"), **options)
-        return gpu.launches[-1].kernel.ttir, len(generated) == count
+        return recording_gpu.launches[-1].kernel.ttir, len(generated) == count
 
     return load
 

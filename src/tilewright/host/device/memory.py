@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from tilewright.compat.tensors import storage_of
-from tilewright.compat.tensors import unwatched as unwatched
 from tilewright.compat.versions import torch_release
 from tilewright.launch import Storage, WriteMap
 
