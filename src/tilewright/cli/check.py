@@ -67,6 +67,7 @@ def command(
     if (symbolic or on_gpu) and (flag := next(filter(unfit.get, unfit), None)):
         raise UsageError(f"{flag} does not go with {'--on-gpu' if on_gpu else '--symbolic'}")
     flags = {name: value for name, value in context.params.items() if name not in _NOT_SETTINGS}
+    flags["target"] = target  # Without the flag, the context has () where Typer passes None.
     request = Request.parse(flags, script.folder, Path.cwd())
     if (symbolic or on_gpu) and request.settings.chips:
         raise UsageError("--symbolic and --on-gpu are for Triton kernels, not for a tensor engine")
