@@ -1,7 +1,6 @@
 """Checks each launch of an NKI kernel: first with the front end's rules, then by simulation."""
 
 import contextlib
-import inspect
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,9 +68,8 @@ class NkiChecker:
             patches.callback(handlers.remove, self)
             yield
 
-    def handle(self, kernel: NkiKernel, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        bound = inspect.signature(kernel.function).bind(*args, **kwargs)
-        launch = NkiLaunch(kernel=kernel, arguments=bound.arguments, frames=user_stack())
+    def handle(self, kernel: NkiKernel, arguments: Mapping[str, Any]) -> Any:
+        launch = NkiLaunch(kernel=kernel, arguments=arguments, frames=user_stack())
         try:
             result = self._try_front_end(kernel, launch) or self._simulate(kernel, launch)
         finally:

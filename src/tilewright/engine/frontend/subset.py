@@ -12,7 +12,7 @@ from typing import Any
 from tilewright.engine.chips import NKI_RELEASE
 from tilewright.engine.frontend.source import SourceFunction, is_users
 from tilewright.engine.simulator.errors import compile_error
-from tilewright.engine.simulator.objects import NKIObject
+from tilewright.engine.simulator.language import NKIObject
 from tilewright.finding import Finding
 
 _FRONT_END = "the front end of KLR, as of March 2026"

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import weakref
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _BASE_TIMEOUT_SECONDS = 600
 _SLOWEST_PRODUCTS_PER_SECOND = 1e6
 
 
-class Member:
+class Member(AbstractContextManager["Member"]):
     """Multiplies matrices of 32-bit integers exactly, with the same bytes on every target.
 
     `target` is `simulator`, a Trainium chip (`trn1`, `trn2`, `trn3`) or an NVIDIA GPU (`sm_90`,
@@ -67,9 +68,6 @@ class Member:
 
     def close(self) -> None:
         self._stop()
-
-    def __enter__(self) -> "Member":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,7 +1,7 @@
 """Reads and writes of a tensor's elements, with bounds checks and taint tracking."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 from tilewright.engine.simulator.dtypes import Array, convert
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.shapes import Ints, offset_range
-from tilewright.engine.simulator.storage import BY_OTHER, NEVER_WRITTEN, WRITTEN, MemoryRegion
+from tilewright.engine.simulator.storage import BY_OTHER, NEVER_WRITTEN, WRITTEN, Ints, MemoryRegion
 from tilewright.engine.simulator.tensor import NkiView, VirtualRegister
 
 
@@ -65,14 +64,17 @@ def locate(tensor: NkiView, *, skip_outside: bool = False) -> ByteView | None:
     """Record a use of `tensor`. Return where it lies, or None if it is all out of bounds."""
     if not isinstance(tensor, NkiView):
         raise Rejected(f"an instruction needs a tensor here, not {type(tensor).__name__}")
-    _record_use(tensor)
+    alloc, here = tensor.storage.allocation, core()
+    if alloc.region.on_chip:
+        here.first_use.setdefault(alloc, here.clock)
+        here.last_use[alloc] = here.clock
     if tensor.out_of_bounds:
         return None
     if tensor.indirection is None:
         return _direct(tensor, tensor.offset, quiet=False)
     starts = tensor.offset + tensor.indirection.scale * indices(tensor.indirection.index)
     # The index may come from an instruction that the simulator lacks.
-    quiet = skip_outside or bool(core().run.unchecked)
+    quiet = skip_outside or bool(here.run.unchecked)
     if tensor.indirection.per_row:
         return _gathered(tensor, starts, quiet)
     return _direct(tensor, int(starts[0]), quiet)
@@ -124,25 +126,23 @@ def write(
     storage, size = tensor.storage, tensor.dtype.itemsize
     bits, each_byte = np.dtype(f"u{size}"), int.from_bytes(b"\1" * size, "little")
     shadow = WRITTEN if values.taint is None else values.taint.astype(bits) * each_byte
-    layers = [
-        (storage.memory.data, convert(values.data, tensor.dtype).view(bits)),
-        (storage.memory.shadow, shadow),
-        *([(storage.last_writer, writer * each_byte)] * (tensor.buffer is MemoryRegion.psum)),
-    ]
-    for buffer, content in layers:
-        _store(view, view.over(buffer, bits), content, where, tensor.shape)
+    rows = ... if view.present is None else view.present
+
+    def store(buffer: Array, content: Any) -> None:
+        target = view.over(buffer, bits)
+        if not isinstance(content, int):
+            content = content.reshape(tensor.shape)[rows]
+        if where is not None:
+            content = np.where(where.reshape(tensor.shape)[rows], content, target[view.pick])
+        target[view.pick] = content
+
+    store(storage.memory.data, convert(values.data, tensor.dtype).view(bits))
+    store(storage.memory.shadow, shadow)
+    if tensor.buffer is MemoryRegion.psum:
+        store(storage.last_writer, writer * each_byte)
     storage.changed = True
     if not tensor.buffer.on_chip:
         core().run.stores.add((storage.allocation, view.start))
-
-
-def _store(view: ByteView, target: Array, content: Any, where: Array | None, shape: Ints) -> None:
-    rows = ... if view.present is None else view.present
-    if not isinstance(content, int):
-        content = content.reshape(shape)[rows]
-    if where is not None:
-        content = np.where(where.reshape(shape)[rows], content, target[view.pick])
-    target[view.pick] = content
 
 
 def _element_taint(tensor: NkiView, shadow: Array) -> Array | None:
@@ -160,29 +160,16 @@ def _spread(rows: Array, present: Array) -> Array:
     return whole
 
 
-def _record_use(tensor: NkiView) -> None:
-    alloc, here = tensor.storage.allocation, core()
-    if alloc.first_use is None:
-        alloc.first_use = here.clock
-        if alloc.region.on_chip:
-            here.tiles.append(alloc)
-    alloc.last_use = here.clock
-
-
 def _direct(tensor: NkiView, offset: int, quiet: bool) -> ByteView | None:
     """Split each stride into a step across partitions and one along them, and check both bounds."""
     alloc, size = tensor.storage.allocation, tensor.dtype.itemsize
     row_bytes, pitch = alloc.row_bytes, tensor.storage.memory.pitch
     row, byte = divmod(offset * size, row_bytes) if alloc.region.on_chip else (0, offset * size)
-    across = [
-        int(stride * size / row_bytes) if alloc.region.on_chip else 0 for stride in tensor.strides
-    ]
-    along = [
-        stride * size - rows * row_bytes
-        for stride, rows in zip(tensor.strides, across, strict=True)
-    ]
-    first_row, last_row = (row + end for end in offset_range(tensor.shape, across))
-    first, last = (byte + end for end in offset_range(tensor.shape, along))
+    steps = [stride * size for stride in tensor.strides]
+    across = [int(step / row_bytes) if alloc.region.on_chip else 0 for step in steps]
+    along = [step - rows * row_bytes for step, rows in zip(steps, across, strict=True)]
+    first_row, last_row = (row + end for end in _offset_range(tensor.shape, across))
+    first, last = (byte + end for end in _offset_range(tensor.shape, along))
     if first_row < 0 or last_row >= alloc.rows:
         fault = f"partitions {first_row} to {last_row} of {alloc}, which has {alloc.rows}"
     elif first < 0 or last + size > row_bytes:
@@ -206,7 +193,7 @@ def _gathered(tensor: NkiView, starts: Array, quiet: bool) -> ByteView | None:
         raise NotSimulated("`vector_offset` on a tile")
     if len(starts) < count:
         raise Rejected(f"`vector_offset` has {len(starts)} indices for {count} rows")
-    below, above = offset_range(tensor.shape[1:], tensor.strides[1:])
+    below, above = _offset_range(tensor.shape[1:], tensor.strides[1:])
     fitting = alloc.row_bytes // size - above + below
     rows = starts[:count] + below
     present = (rows >= 0) & (rows < fitting)
@@ -219,6 +206,12 @@ def _gathered(tensor: NkiView, starts: Array, quiet: bool) -> ByteView | None:
     strides = tuple(stride * size for stride in (1, *tensor.strides[1:]))
     start, shape = -below * size, (fitting, *tensor.shape[1:])
     return ByteView(start, shape, strides, rows[present], None if present.all() else present)
+
+
+def _offset_range(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """Return the lowest and highest offset in a pattern, relative to its first element."""
+    spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
 def _report_outside(tensor: NkiView, message: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 from tilewright.engine.chips import Chip
 from tilewright.engine.simulator import stacks
@@ -44,52 +45,46 @@ def stop_if_huge(tile: NkiAllocation, run: ChipRun) -> None:
 
 
 def check(core: Core) -> None:
-    run = core.run
-    movable: dict[MemoryRegion, list[NkiAllocation]] = {}
-    for tile in core.tiles:
-        if problem := fit_error(tile, run.chip):
+    movable: defaultdict[MemoryRegion, list[NkiAllocation]] = defaultdict(list)
+    for tile in core.first_use:
+        if problem := fit_error(tile, core.run.chip):
             help = "move it" if tile.address else _SMALLER
-            run.report("resources", problem, at=tile.stack, help=help)
+            core.run.report("resources", problem, at=tile.stack, help=help)
         elif tile.address is None:
-            movable.setdefault(tile.region, []).append(tile)
+            movable[tile.region].append(tile)
     for region, tiles in movable.items():
-        _check_peak(run, region, tiles)
+        _check_peak(core, region, tiles)
 
 
-def _check_peak(run: ChipRun, region: MemoryRegion, tiles: Sequence[NkiAllocation]) -> None:
+def _check_peak(core: Core, region: MemoryRegion, tiles: Sequence[NkiAllocation]) -> None:
     """Check the peak size of the live tiles. A tile is live from its first use to its last.
 
     The sum assumes the best packing, with short tiles stacked by quadrants. So no allocator can do
     with less, though a real one may need more.
     """
-    chip = run.chip
+    chip, first_use, last_use = core.run.chip, core.first_use, core.last_use
     room = partition_bytes(chip, region)
 
     def share(tile: NkiAllocation) -> float:
         quadrants = -(-tile.rows // chip.quadrant_partitions)
         return tile.row_bytes * quadrants * chip.quadrant_partitions / chip.max_partitions
 
-    events = [(tile.first_use or 0, False, tile) for tile in tiles]
-    events += [(tile.last_use, True, tile) for tile in tiles]
-    used = peak = 0.0
-    culprit = None
-    for _, leaves, tile in sorted(events, key=lambda event: event[:2]):
-        used += -share(tile) if leaves else share(tile)
-        peak = max(peak, used)
-        if used > room and culprit is None:
-            culprit = tile
-    if culprit is None:
+    events = [(first_use[tile], False, tile) for tile in tiles]
+    events += [(last_use[tile], True, tile) for tile in tiles]
+    events.sort(key=lambda event: event[:2])
+    used = list(accumulate(-share(tile) if leaves else share(tile) for _, leaves, tile in events))
+    if max(used) <= room:
         return
-    now = culprit.first_use or 0
+    now, _, culprit = next(event for event, size in zip(events, used, strict=True) if size > room)
     lines: defaultdict[stacks.Stack, float] = defaultdict(float)
     for tile in tiles:
-        if (tile.first_use or 0) <= now <= tile.last_use:
+        if first_use[tile] <= now <= last_use[tile]:
             lines[tile.stack[:1]] += share(tile)
     lines.pop(culprit.stack[:1])
     largest = sorted(lines, key=lines.__getitem__, reverse=True)[:_MAX_RELATED]
-    run.report(
+    core.run.report(
         "resources",
-        f"the tiles in use at once need {peak:,.0f} bytes of each {region.title} partition, "
+        f"the tiles in use at once need {max(used):,.0f} bytes of each {region.title} partition, "
         f"but {chip.name} has {room:,}",
         at=culprit.stack,
         related=[

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any, Protocol
 
 from tilewright.engine.simulator.run import running
@@ -9,9 +10,7 @@ from tilewright.errors import UsageError
 
 
 class LaunchHandler(Protocol):
-    def handle(
-        self, kernel: "NkiKernel", args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Any: ...
+    def handle(self, kernel: "NkiKernel", arguments: Mapping[str, Any]) -> Any: ...
 
     def skip(self, reason: str) -> None: ...
 
@@ -45,7 +44,7 @@ class NkiKernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if running.core:  # One kernel calls another, which a device compile inlines.
             return self.function(*args, **kwargs)
-        return handler().handle(self, args, kwargs)
+        return handler().handle(self, signature(self.function).bind(*args, **kwargs).arguments)
 
 
 def _jit(old: bool, /, fn: Any = None, **options: Any) -> Any:

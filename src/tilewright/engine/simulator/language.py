@@ -1,32 +1,52 @@
 """`nki.language`: tensors, loops, and the shorthands that stand for one or two instructions."""
 
 import contextlib
+import dataclasses
+import inspect
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilewright.engine.chips import Chip
 from tilewright.engine.simulator import capacity, stacks
 from tilewright.engine.simulator.access import Values, read, write
 from tilewright.engine.simulator.dtypes import DTYPES, FLOAT32, dtype_of
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.isa import arithmetic, matrix, movement
 from tilewright.engine.simulator.isa.instruction import check_tiles
-from tilewright.engine.simulator.objects import NKIObject
 from tilewright.engine.simulator.operators import OPERATORS, MathOp
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.shapes import dense_strides, integers
 from tilewright.engine.simulator.storage import (
     MemoryRegion,
     NkiAllocation,
     NkiStorage,
     ShadowedBytes,
 )
-from tilewright.engine.simulator.tensor import NkiView, VirtualRegister
+from tilewright.engine.simulator.tensor import NkiView, VirtualRegister, integers
 
 _SBUF, _PSUM = MemoryRegion.sbuf, MemoryRegion.psum
+
+
+class NKIObject:
+    """A base class with the `__init__` that a device compile generates, dataclass or not.
+
+    In it a field needs no annotation, and one that is given no value is None.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if cls.__init__ is NKIObject.__init__:  # `dataclass` keeps an `__init__` that it finds.
+            cls.__init__ = NKIObject.__init__  # type: ignore[method-assign]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kind = type(self)
+        values = _defaults(kind)
+        if len(args) > len(values):
+            raise TypeError(f"`{kind.__name__}` has {len(values)} fields, not {len(args)}")
+        values.update(zip(list(values), args, strict=False), **kwargs)
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+        getattr(self, "__post_init__", lambda: None)()
 
 
 class NkiTensor(NkiView):
@@ -37,7 +57,7 @@ class NkiTensor(NkiView):
     @classmethod
     def of(cls, storage: NkiStorage) -> "NkiTensor":
         alloc = storage.allocation
-        return cls(storage, alloc.dtype, alloc.shape, dense_strides(alloc.shape))
+        return cls(storage, alloc.dtype, alloc.shape, alloc.strides)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         assign(self[key], value)
@@ -227,24 +247,16 @@ def device_print(print_prefix: str, tensor: NkiView) -> None:
     print(print_prefix, read(tensor).data)
 
 
-def tile_sizes(chip: Chip) -> dict[str, int]:
-    """The attributes of `nl.tile_size`."""
-    bank = chip.psum_bank_bytes // FLOAT32.itemsize
-    usable = chip.sbuf_bytes_per_partition - chip.sbuf_reserved_bytes
-    return {
-        "pmax": chip.max_partitions,
-        "psum_fmax": bank,
-        "psum_bank_fmax": bank,
-        "psum_bank_fmax_bytes": chip.psum_bank_bytes,
-        "psum_num_banks": chip.psum_banks,
-        "gemm_stationary_fmax": chip.max_stationary_free,
-        "gemm_moving_fmax": bank,
-        "bn_stats_fmax": chip.max_statistics_free,
-        "sbuf_size_bytes": chip.sbuf_bytes_per_partition * chip.max_partitions,
-        "sbuf_fmax": usable // FLOAT32.itemsize,
-        "sbuf_fmax_bytes": usable,
-        "total_available_sbuf_size": usable,
-    }
+def _defaults(kind: type) -> dict[str, Any]:
+    names: list[str] = []
+    for base in reversed(kind.__mro__):
+        plain = (name for name, value in vars(base).items() if not hasattr(value, "__get__"))
+        names += inspect.get_annotations(base) or (x for x in plain if not x.startswith("_"))
+    defaults = {name: getattr(kind, name, None) for name in names}
+    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+    return defaults
 
 
 def _shared(alloc: NkiAllocation) -> NkiStorage:

@@ -10,14 +10,14 @@ import numpy as np
 
 from tilewright.engine.simulator.dtypes import Array, dtype_of, is_torch
 from tilewright.engine.simulator.errors import Rejected
-from tilewright.engine.simulator.language import NkiTensor
-from tilewright.engine.simulator.objects import NKIObject
+from tilewright.engine.simulator.language import NKIObject, NkiTensor
 from tilewright.engine.simulator.run import ChipRun
 from tilewright.engine.simulator.storage import (
     NEVER_WRITTEN,
     MemoryRegion,
     NkiAllocation,
     NkiStorage,
+    ShadowedBytes,
 )
 
 
@@ -129,7 +129,8 @@ def _copy_to_hbm(name: str, array: Any) -> NkiStorage:
         raise Rejected(f"`{name}` cannot be passed to a kernel: {error}") from None
     shape = tuple(array.shape) or (1,)
     alloc = NkiAllocation(name=name, shape=shape, dtype=dtype, region=MemoryRegion.shared_hbm)
-    return NkiStorage.holding(alloc, _to_numpy(array).astype(dtype.numpy, copy=False))
+    data = np.array(_to_numpy(array), dtype.numpy, order="C").reshape(-1).view(np.uint8)
+    return NkiStorage(alloc, ShadowedBytes(data, np.zeros_like(data), alloc.row_bytes))
 
 
 def _content(tensor: NkiTensor, *, shadow: bool = False) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 
 from tilewright.engine.chips import NKI_RELEASE, Chip
 from tilewright.engine.simulator import kernel
-from tilewright.engine.simulator.dtypes import DTYPES
+from tilewright.engine.simulator.dtypes import DTYPES, FLOAT32
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.isa import INSTRUCTIONS
 from tilewright.engine.simulator.isa.constants import CONSTANTS
 from tilewright.engine.simulator.isa.instruction import NkiInstruction
-from tilewright.engine.simulator.language import LANGUAGE, NkiTensor, tile_sizes
+from tilewright.engine.simulator.language import LANGUAGE, NkiTensor
 from tilewright.engine.simulator.marshalling import tree_map
 from tilewright.engine.simulator.run import running
 from tilewright.engine.simulator.tensor import VirtualRegister
@@ -65,7 +65,10 @@ class MissingName:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if running.core is None:
-            return self._call_on_host(args)
+            if not (args and callable(args[0])):
+                return self
+            kernel.handler().skip(f"the simulator lacks `{self.name}`, so it had no effect")
+            return args[0]  # It was used as a decorator.
         module, _, name = self.name.rpartition(".")
         if module in _NOT_SIMULATED and name not in _NOT_SIMULATED[module].split():
             known = [*CONTENTS[module], *_NOT_SIMULATED[module].split()]
@@ -81,12 +84,6 @@ class MissingName:
         running.core.run.skip(f"the simulator lacks `{self.name}`, so the results are wrong")
         return NkiInstruction()
 
-    def _call_on_host(self, args: tuple[Any, ...]) -> Any:
-        if args and callable(args[0]):
-            kernel.handler().skip(f"the simulator lacks `{self.name}`, so it had no effect")
-            return args[0]
-        return self
-
 
 class _TileSize:
     """`nl.tile_size` of the chip being simulated, or outside a kernel of the first chip."""
@@ -94,7 +91,23 @@ class _TileSize:
     default: Chip
 
     def __getattr__(self, name: str) -> int:
-        sizes = tile_sizes(running.core.run.chip if running.core else self.default)
+        chip = running.core.run.chip if running.core else self.default
+        bank = chip.psum_bank_bytes // FLOAT32.itemsize
+        usable = chip.sbuf_bytes_per_partition - chip.sbuf_reserved_bytes
+        sizes = {
+            "pmax": chip.max_partitions,
+            "psum_fmax": bank,
+            "psum_bank_fmax": bank,
+            "psum_bank_fmax_bytes": chip.psum_bank_bytes,
+            "psum_num_banks": chip.psum_banks,
+            "gemm_stationary_fmax": chip.max_stationary_free,
+            "gemm_moving_fmax": bank,
+            "bn_stats_fmax": chip.max_statistics_free,
+            "sbuf_size_bytes": chip.sbuf_bytes_per_partition * chip.max_partitions,
+            "sbuf_fmax": usable // FLOAT32.itemsize,
+            "sbuf_fmax_bytes": usable,
+            "total_available_sbuf_size": usable,
+        }
         if name in sizes:
             return sizes[name]
         if name.endswith("_min_align"):

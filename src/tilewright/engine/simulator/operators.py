@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.engine.simulator.access import Values, propagate
 from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
-from tilewright.engine.simulator.shapes import Ints
+from tilewright.engine.simulator.storage import Ints
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -48,27 +48,27 @@ def operator_of(op: Any) -> MathOp:
     raise Rejected(f"{op!r} is not an operator")
 
 
-def _erf(x: Array) -> Array:
+def _erf(x: Array) -> Any:
     """Formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7."""
     t = 1 / (1 + 0.3275911 * np.abs(x.astype(np.float64)))
     series = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t)
-    return np.asarray(np.sign(x) * (1 - series * np.exp(-np.square(x))))
+    return np.sign(x) * (1 - series * np.exp(-np.square(x)))
 
 
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
 
 
-def _silu_dx(x: Array) -> Array:
-    return np.asarray(_sigmoid(x) * (1 + x * (1 - _sigmoid(x))))
+def _silu_dx(x: Array) -> Any:
+    return _sigmoid(x) * (1 + x * (1 - _sigmoid(x)))
 
 
-def _normal_cdf(x: Array) -> Array:
-    return np.asarray(0.5 * (1 + _erf(x / math.sqrt(2))))
+def _normal_cdf(x: Array) -> Any:
+    return 0.5 * (1 + _erf(x / math.sqrt(2)))
 
 
-def _gelu_tanh(x: Array) -> Array:
-    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+def _gelu_tanh(x: Array) -> Any:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
 def _same_as_numpy(names: str) -> dict[str, Callable[..., Any]]:

@@ -1,15 +1,14 @@
 """The state of one launch on one chip, and of each of its cores."""
 
 import threading
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from tilewright.engine.chips import Chip
 from tilewright.engine.simulator import stacks
 from tilewright.engine.simulator.errors import CoreStopped, Rejected
-from tilewright.engine.simulator.shapes import dense_strides
 from tilewright.engine.simulator.stacks import Stack
 from tilewright.engine.simulator.storage import (
     NEVER_WRITTEN,
@@ -18,7 +17,9 @@ from tilewright.engine.simulator.storage import (
     NkiStorage,
     ShadowedBytes,
 )
-from tilewright.finding import Finding, Frame, Kind, Related, Severity, TensorView, Unchecked
+from tilewright.finding import Finding, Frame, Kind, Related, Severity, Unchecked
+
+_SAME_ORDER = "both cores must reach each `core_barrier` and `sendrecv`, in the same order"
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ class ChipRun:
                 kernel=self.kernel,
                 frames=stacks.frames(calls) + self.launched_at,
                 related=(*related, *(Related(frame, "allocated here") for frame in made_at)),
-                tensor=_view(about),
+                tensor=about.describe() if about and about.name else None,
                 help=help,
             )
         return self.findings[key]
@@ -99,14 +100,18 @@ class ChipRun:
 
 @dataclass(eq=False)
 class Core:
-    """One NeuronCore. `physical` is the memory of the tiles that were given an address."""
+    """One NeuronCore. `clock` counts its instructions, and dates each tile's first and last use.
+
+    `physical` is the memory of the tiles that were given an address.
+    """
 
     run: ChipRun
     index: int
     clock: int = 0
-    tiles: list[NkiAllocation] = field(default_factory=list)
+    first_use: dict[NkiAllocation, int] = field(default_factory=dict)
+    last_use: dict[NkiAllocation, int] = field(default_factory=dict)
     physical: dict[MemoryRegion, ShadowedBytes] = field(default_factory=dict)
-    shared_counts: defaultdict[Hashable, int] = field(default_factory=lambda: defaultdict(int))
+    shared_counts: Counter[Hashable] = field(default_factory=Counter)
     accumulators: dict[str, Any] = field(default_factory=dict)
     barriers: int = 0
     awaits: Callable[[], object] | None = None
@@ -119,21 +124,18 @@ class Core:
             if self.run.stopped:
                 raise CoreStopped
             if not any(core.is_runnable() for core in self.run.cores):
-                self._deadlock(what)
+                self.run.fatal = self.run.report(
+                    "hang",
+                    f"core {self.index} waits for ever for {what}",
+                    help=_SAME_ORDER,
+                )
+                raise CoreStopped
             self.run.scheduler.notify_all()
             self.run.scheduler.wait()
         self.awaits = None
 
     def is_runnable(self) -> bool:
         return not self.finished and (self.awaits is None or bool(self.awaits()))
-
-    def _deadlock(self, what: str) -> NoReturn:
-        self.run.fatal = self.run.report(
-            "hang",
-            f"core {self.index} waits for ever for {what}",
-            help="both cores must reach each `core_barrier` and `sendrecv`, in the same order",
-        )
-        raise CoreStopped
 
 
 class _Running(threading.local):
@@ -160,14 +162,3 @@ def limit(what: str, size: int, maximum: int, help: str) -> None:
         run = core().run
         message = f"{what} is {size:,}, but {run.chip.name} allows {maximum:,}"
         run.report("resources", message, help=help)
-
-
-def _view(about: NkiAllocation | None) -> TensorView | None:
-    if about is None or not about.name:
-        return None
-    return TensorView(
-        name=about.name,
-        dtype=str(about.dtype),
-        shape=about.shape,
-        strides=dense_strides(about.shape),
-    )

@@ -13,6 +13,9 @@ import numpy as np
 
 from tilewright.engine.simulator.dtypes import Array, DType
 from tilewright.engine.simulator.stacks import Stack
+from tilewright.finding import TensorView
+
+Ints = tuple[int, ...]
 
 WRITTEN, NEVER_WRITTEN = 0, 255
 # What last wrote a byte of PSUM through one tile. Zero is "nothing".
@@ -32,16 +35,18 @@ class MemoryRegion(Enum):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class NkiAllocation:
-    """A tensor's description, without its data. Its live range counts instructions."""
+    """A tensor's description, without its data."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: Ints
     dtype: DType
     region: MemoryRegion
     stack: Stack = ()
     address: tuple[int, int] | None = None
-    first_use: int | None = None
-    last_use: int = 0
+
+    @property
+    def strides(self) -> Ints:
+        return dense_strides(self.shape)
 
     @property
     def rows(self) -> int:
@@ -51,6 +56,10 @@ class NkiAllocation:
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[self.region.on_chip :]) * self.dtype.itemsize
+
+    def describe(self) -> TensorView:
+        dtype = str(self.dtype)
+        return TensorView(name=self.name, dtype=dtype, shape=self.shape, strides=self.strides)
 
     def __str__(self) -> str:
         if self.name:
@@ -88,7 +97,6 @@ class NkiStorage:
         self.changed = False
         self.gaps_expected = False
 
-    @classmethod
-    def holding(cls, allocation: NkiAllocation, content: Array) -> "NkiStorage":
-        data = np.array(content, order="C").reshape(-1).view(np.uint8)
-        return cls(allocation, ShadowedBytes(data, np.zeros_like(data), allocation.row_bytes))
+
+def dense_strides(shape: Ints) -> Ints:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -2,21 +2,14 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.engine.simulator.dtypes import DType, dtype_of
 from tilewright.engine.simulator.errors import NotSimulated, Rejected
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.shapes import (
-    Ints,
-    dense_strides,
-    infer_shape,
-    integers,
-    reshape_strides,
-)
-from tilewright.engine.simulator.storage import MemoryRegion, NkiStorage
+from tilewright.engine.simulator.storage import Ints, MemoryRegion, NkiStorage, dense_strides
 
 
 @dataclass(eq=False, slots=True)
@@ -152,8 +145,8 @@ class NkiView:
     reinterpret_cast = view
 
     def reshape(self, shape: Sequence[int]) -> "NkiView":
-        new = infer_shape(integers(shape, "a shape"), self.size)
-        return replace(self, shape=new, strides=reshape_strides(self.shape, self.strides, new))
+        new = _infer_shape(integers(shape, "a shape"), self.size)
+        return replace(self, shape=new, strides=_reshape_strides(self.shape, self.strides, new))
 
     def reshape_dim(self, dim: int, shape: Sequence[int]) -> "NkiView":
         axis = self._axis(dim)
@@ -196,7 +189,7 @@ class NkiView:
         sizes: dict[str, int] = {}
         for group, size in zip(before, self.shape, strict=True):
             parts = tuple((fixed_sizes or {}).get(name, -1) for name in group)
-            sizes.update(zip(group, infer_shape(parts, size), strict=True))
+            sizes.update(zip(group, _infer_shape(parts, size), strict=True))
         order = [list(sizes).index(name) for group in after for name in group]
         merged = [math.prod(sizes[name] for name in group) for group in after]
         return self.reshape(list(sizes.values())).permute(order).reshape(merged)
@@ -256,3 +249,37 @@ def _indices(item: Any, size: int) -> range:
     if step < 1 or not taken:
         raise Rejected(f"the slice {taken.start}:{taken.stop}:{step} is empty or runs backwards")
     return taken
+
+
+def integers(values: Iterable[Any], what: str) -> Ints:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise Rejected(f"{what} must be made of integers, not {values!r}") from None
+
+
+def _infer_shape(shape: Ints, count: int) -> Ints:
+    """Fill in a size of -1, and check that `shape` holds `count` elements."""
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
+        shape = tuple(count // known if size == -1 else size for size in shape)
+    if math.prod(shape) != count or min(shape, default=0) < 0:
+        raise Rejected(f"{count:,} elements cannot take the shape {list(shape)}")
+    return shape
+
+
+def _reshape_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints:
+    """Return the strides that visit the same elements in the same order with another shape."""
+    left = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    found: list[int] = []
+    count, step = 1, 1  # What remains of the run of evenly spaced elements that is being divided.
+    for wanted in reversed(new_shape):
+        while left and (count % wanted or count == 1 < wanted):
+            size, stride = left.pop()
+            if count == 1:
+                step = stride
+            elif stride != count * step:
+                raise Rejected(f"a view with gaps cannot be reshaped to {list(new_shape)}")
+            count *= size
+        found.append(step)
+        count, step = count // wanted, step * wanted
+    return tuple(reversed(found))

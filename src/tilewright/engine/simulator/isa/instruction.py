@@ -60,7 +60,7 @@ def check_memory(regions: tuple[MemoryRegion, ...], **operands: Any) -> None:
 
 
 def check_tiles(regions: tuple[MemoryRegion, ...] = ON_CHIP, **tiles: Any) -> None:
-    """Check tiles for a compute engine, whose SIMD lanes are each wired to one partition."""
+    """Check tiles for a compute engine, which processes all partitions in parallel."""
     check_memory(regions, **tiles)
     for name, tile in tiles.items():
         alloc, size = tile.storage.allocation, tile.dtype.itemsize

@@ -61,15 +61,9 @@ def nc_matmul(
         if stationary.shape[1] != 2 or moving.shape[1] != 2:
             raise Rejected("in `double_row` mode, axis 1 of both tiles must have size 2")
         left, right = (side.reshaped(2 * len(side.data), -1) for side in (left, right))
-    multiply(
-        dst,
-        left,
-        right,
-        partitions=stationary.shape[0],
-        accumulate=False if is_transpose and accumulate is None else accumulate,
-        tile_size=tile_size,
-        any_dtype=is_transpose,
-    )
+    if is_transpose and accumulate is None:
+        accumulate = False
+    multiply(dst, left, right, stationary.shape[0], accumulate, tile_size, any_dtype=is_transpose)
 
 
 @instruction
@@ -96,7 +90,6 @@ def multiply(
     dst: NkiView,
     left: Values,
     right: Values,
-    *,
     partitions: int,
     accumulate: bool | None,
     tile_size: Sequence[int] | None,

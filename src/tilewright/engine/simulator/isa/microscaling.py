@@ -66,14 +66,8 @@ def nc_matmul_mx(
 ) -> None:
     check_tiles(SBUF, stationary=stationary, stationary_scale=stationary_scale)
     check_tiles(SBUF, moving=moving, moving_scale=moving_scale)
-    multiply(
-        dst,
-        _dequantized(stationary, stationary_scale),
-        _dequantized(moving, moving_scale),
-        partitions=stationary.shape[0],
-        accumulate=accumulate,
-        tile_size=tile_size,
-    )
+    left, right = _dequantized(stationary, stationary_scale), _dequantized(moving, moving_scale)
+    multiply(dst, left, right, stationary.shape[0], accumulate, tile_size)
 
 
 def _scale_rows(data: NkiView, scale: NkiView) -> Array:
@@ -86,11 +80,8 @@ def _scale_rows(data: NkiView, scale: NkiView) -> Array:
     first = np.arange(0, data.shape[0], _GROUP_ROWS)
     found: Array = first - first % quadrant + first % quadrant // _GROUP_ROWS
     width = data.size // data.shape[0]
-    if (
-        scale.dtype.itemsize != 1
-        or scale.shape[0] <= found[-1]
-        or scale.size != scale.shape[0] * width
-    ):
+    rows = scale.shape[0]
+    if scale.dtype.itemsize != 1 or rows <= found[-1] or scale.size != rows * width:
         raise Rejected(
             f"the scales must be bytes, in at least {found[-1] + 1} partitions of {width} each"
         )

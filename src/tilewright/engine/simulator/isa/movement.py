@@ -192,9 +192,7 @@ def _fetch(src: NkiView, oob_mode: Any) -> tuple[Values, Array | None]:
     """Read a DMA's source. If some rows are skipped, also return a mask of the elements read."""
     view = locate(src, skip_outside=oob_mode is _SKIP)
     values = read_view(src, view)
-    if oob_mode is not _SKIP or not src.is_indirect():
-        return values, None
     present = np.zeros(src.shape[0], bool) if view is None else view.present
-    if present is None:
+    if oob_mode is not _SKIP or not src.is_indirect() or present is None:
         return values, None
     return values, np.repeat(present, src.size // len(present)).reshape(src.shape)
