@@ -11,15 +11,31 @@ from tilewright.errors import UsageError
 
 __all__ = ["main"]
 
+_INSTRUCTIONS = """\
+Tilewright runs, checks, proves and compiles Triton kernels without a GPU. Write scripts as for a
+GPU, with device="cuda". Use `check` to find faults at their lines. To solve a KernelBench problem
+or an ATen operator, `submit` a version, repair what its `reasons` name, and submit again until it
+is accepted. The tools run the code that they are given, and are no sandbox."""
+
 
 def main(store: Path | None) -> None:
     try:
-        from tilewright.mcp.server import build
+        from mcp.server.mcpserver import MCPServer
     except ImportError as error:
         raise UsageError(f"the server needs the MCP SDK, pip install 'mcp>=2': {error}") from None
-    from tilewright.judge import Judge
+    from importlib.metadata import version
 
+    from tilewright.judge import Judge
+    from tilewright.mcp import scripts, versions
+
+    server = MCPServer(
+        "tilewright", instructions=_INSTRUCTIONS, version=version("tilewright"), log_level="WARNING"
+    )
     with contextlib.closing(Judge()) as judge:
+        judged = versions.VersionTools(judge, store)
+        tools = scripts.check, scripts.prove, scripts.compile, scripts.targets, scripts.tune
+        for tool in (*tools, judged.submit, judged.history):
+            server.add_tool(tool)
         if sys.stdin.isatty():
             print("tilewright: waiting for an MCP client on stdin", file=sys.stderr)
-        build(judge, store).run("stdio")
+        server.run("stdio")

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ async def in_thread(work: Callable[[], _T]) -> _T:
 
 
 async def on_script(
-    context: Context[Any, Any],
+    context: Context,
     command: str,
     flags: Mapping[str, object],
     path: str | None,
@@ -48,26 +48,24 @@ async def on_script(
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         script, report = Path(folder, "script.py"), Path(folder, "report.json")
         script.write_text(source or "", encoding="utf-8", errors="replace")
-        words = [
-            command,
-            f"--json={report}",
-            *_as_arguments(flags),
-            "--",
-            path or script.name,
-            *args,
-        ]
-        status, output = await _run(context, words, seconds, None if path else folder)
+        words = [command, *_as_arguments({"json": report, **flags}), "--", path or script.name]
+        status, output = await _run(context, [*words, *args], seconds, None if path else folder)
+        if status is None:
+            stopped = f"`{command}` was stopped after {seconds:g} s"
+            raise ToolError(f"{stopped}; raise `seconds`\n{output}")
+        if status == Status.WRONG_CALL:
+            raise ToolError(output.strip())
         try:
-            document = json.loads(report.read_text("utf-8"))
-        except (OSError, ValueError):
+            outcome, document = _OUTCOMES[Status(status)], json.loads(report.read_text("utf-8"))
+        except (KeyError, OSError, ValueError):
             raise ToolError(f"`{command}` ended with status {status}:\n{output}") from None
-    return {"outcome": _OUTCOMES.get(Status(status), "incomplete"), **document, "output": output}
+    return {"outcome": outcome, **document, "output": output}
 
 
 async def _run(
-    context: Context[Any, Any], words: list[str], seconds: float, folder: str | None
-) -> tuple[int, str]:
-    """Return the exit status and the output. A call that is cancelled leaves no process behind."""
+    context: Context, words: list[str], seconds: float, folder: str | None
+) -> tuple[int | None, str]:
+    """Return the exit status (None on a timeout) and the output. No process outlives the call."""
     with tempfile.TemporaryFile() as log:
         try:
             process = await anyio.open_process(
@@ -95,19 +93,11 @@ async def _run(
             with anyio.CancelScope(shield=True):
                 await process.aclose()
         log.seek(max(0, os.fstat(log.fileno()).st_size - _KEPT_BYTES))
-        output = log.read().decode(errors="replace")
-    if status is None:
-        raise ToolError(f"`{words[0]}` was stopped after {seconds:g} s; raise `seconds`\n{output}")
-    if status == Status.WRONG_CALL:
-        raise ToolError(output.strip())
-    if status not in _OUTCOMES:
-        raise ToolError(f"`{words[0]}` ended with status {status}:\n{output}")
-    return status, output
+        return status, log.read().decode(errors="replace")
 
 
-def _as_arguments(flags: Mapping[str, object]) -> list[str]:
+def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
     """A value is joined to its flag, so that it can never be taken for another flag."""
-    given = {
-        name: value for name, value in flags.items() if value is not None and value is not False
-    }
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            yield f"--{name}" if value is True else f"--{name}={value}"

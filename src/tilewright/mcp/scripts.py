@@ -1,6 +1,6 @@
 """The tools that run a script, and `targets`. Their docstrings are what a model reads."""
 
-import dataclasses
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from mcp.server.mcpserver import Context
@@ -98,11 +98,8 @@ async def targets(target: Targets = None) -> Result:
 
     def describe() -> list[Result]:
         if target is None:
-            return [dataclasses.asdict(each) for each in ARCHITECTURES.values()]
-        return [
-            dataclasses.asdict(each)
-            | {"intrinsics": list(map(dataclasses.asdict, each.intrinsics))}
-            for each in parse_targets(target)
-        ]
+            return [asdict(each) for each in ARCHITECTURES.values()]
+        named = parse_targets(target)
+        return [asdict(each) | {"intrinsics": list(map(asdict, each.intrinsics))} for each in named]
 
     return {"targets": await in_thread(describe)}

@@ -85,13 +85,8 @@ class VersionTools:
 
         def read() -> Result:
             versions = VersionStore(self._store).history(_problem(problem))
-            return {
-                "versions": [
-                    _described(each) | ({"source": each.source} if sources else {})
-                    for each in versions
-                ],
-                "summary": Summary.of(versions, target_speedup).to_json(),
-            }
+            listed = [_described(x) | ({"source": x.source} if sources else {}) for x in versions]
+            return {"versions": listed, "summary": Summary.of(versions, target_speedup).to_json()}
 
         return await in_thread(read)
 

@@ -7,6 +7,7 @@ import pytest
 
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _FILE = {"metavar": "FILE"}
+_SECONDS = {"metavar": "S", "type": float}
 _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("target", {"metavar": "T[,T]", "action": "append"}, "GPUs; the tests see the first (sm_90)"),
     ("json", _FILE, "write the report as JSON"),
@@ -19,11 +20,7 @@ _OPTIONS: list[tuple[str, dict[str, Any], str]] = [
     ("no-compile", {"action": "store_false"}, "do not compile for the targets"),
     ("python", {"metavar": "EXE"}, "compile with the Triton of another interpreter"),
     ("threads", {"metavar": "N", "type": int}, "threads that run a kernel"),
-    (
-        "hang-seconds",
-        {"metavar": "S", "type": float},
-        "stop a kernel if no program ends in S seconds (20)",
-    ),
+    ("hang-seconds", _SECONDS, "stop a kernel if no program ends in S seconds (20)"),
     ("baseline", _FILE, "do not report the findings stored here"),
     ("write-baseline", _FILE, "store this run's findings as a baseline"),
 ]
@@ -63,7 +60,7 @@ def _start(config: pytest.Config, given: Namespace) -> None:
     elif not (given.help or given.version or config.pluginmanager.has_plugin("tilewright-run")):
         from tilewright.pytest_plugin.run import CheckedRun
 
-        config.pluginmanager.register(CheckedRun.start(config, options), "tilewright-run")
+        config.pluginmanager.register(CheckedRun(config, options), "tilewright-run")
 
 
 def _setting(flag: str) -> str:

@@ -13,7 +13,7 @@ from tilewright.checker import Checker, Request, make_checker, record_failure
 from tilewright.errors import UsageError
 from tilewright.finding import Unchecked
 from tilewright.host import Session
-from tilewright.report import Baseline, Files, Report, Status, describe_unchecked, text
+from tilewright.report import Baseline, Report, Status, describe_unchecked, text
 
 _NOT_CHECKED = "not checked by Tilewright: "
 _MOST_TESTS_LISTED = 20
@@ -23,26 +23,19 @@ _LOST = Unchecked(kernel="", reason="a worker crashed, so its last test was not 
 class CheckedRun:
     """The plugin. `_total` reports on the whole run, and `_stray` on what is outside any test."""
 
-    def __init__(self, checker: Checker, files: Files) -> None:
-        self._checker = checker
-        self._files = files
+    def __init__(self, config: pytest.Config, options: dict[str, Any]) -> None:
         self._outer = Session.current.observer if Session.current else None
-        self._total = checker.settings.new_report()
-        self._stray = checker.settings.new_report()
-        self._unchecked_tests: dict[str, None] = {}
         self._is_worker = False
+        self._unchecked_tests: dict[str, None] = {}
         self._problem: str | None = None
-
-    @classmethod
-    def start(cls, config: pytest.Config, options: dict[str, Any]) -> "CheckedRun":
         with _as_usage_error():
             request = Request.parse(options, config.rootpath, config.invocation_params.dir)
             workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-            run = cls(make_checker(request.settings.shared_by(workers)), request.files)
-            stack = contextlib.ExitStack()
-            config.add_cleanup(stack.close)
-            stack.enter_context(run._checker.active())
-        return run
+            self._files = request.files
+            self._checker = make_checker(request.settings.shared_by(workers))
+            self._total, self._stray = request.settings.new_report(), request.settings.new_report()
+            config.add_cleanup((stack := contextlib.ExitStack()).close)
+            stack.enter_context(self._checker.active())
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._is_worker = hasattr(session.config, "workerinput")
@@ -111,7 +104,7 @@ class CheckedRun:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self) -> None:
-        """The host has just listed a worker as an unchecked child process, but it checks itself."""
+        """Drop the "unchecked child process" entry for a new worker: it checks itself."""
         self._checker.report = self._checker.settings.new_report(self._total.root)
 
     @pytest.hookimpl(optionalhook=True)

@@ -6,9 +6,8 @@ The submodules `text` and `page` import rich and Jinja, so they load only where 
 from tilewright.report.baseline import Baseline
 from tilewright.report.data import as_json
 from tilewright.report.files import Files, write_file
-from tilewright.report.model import Report
+from tilewright.report.model import Report, Status
 from tilewright.report.source import shorten
-from tilewright.report.status import Status
 from tilewright.report.unwritten import Unwritten
 from tilewright.report.words import counted, describe_unchecked, visible
 

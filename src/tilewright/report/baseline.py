@@ -1,12 +1,12 @@
 """Known findings, stored so that they are recognised after lines move or a package is moved."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tilewright.errors import UsageError
-from tilewright.finding import Finding, Frame
+from tilewright.finding import Finding
 from tilewright.report.faults import AT_LAUNCH, sites
 from tilewright.report.source import source
 
@@ -28,8 +28,22 @@ class Fingerprint:
     kernel: str
 
 
-def fingerprints(finding: Finding) -> list[Fingerprint]:
-    return [_fingerprint(finding, frame) for frame in sites(finding)]
+def fingerprints(finding: Finding) -> Iterator[Fingerprint]:
+    for frame in sites(finding):
+        file = source(frame.file)
+        function, lines = file.function(frame.line)
+        *above, code = (
+            " ".join(file.line(number).split())
+            for number in range(min(lines.start, frame.line), frame.line + 1)
+        )
+        yield Fingerprint(
+            file=_within_package(Path(frame.file)),
+            function=function,
+            code=code,
+            occurrence=above.count(code),
+            kind=finding.kind,
+            kernel=finding.kernel if finding.kind in AT_LAUNCH or not code else "",
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +58,7 @@ class Baseline:
 
     @classmethod
     def of(cls, findings: Iterable[Finding]) -> "Baseline":
-        return cls(frozenset((fingerprints(found)[0], found.severity) for found in findings))
+        return cls(frozenset((next(fingerprints(found)), found.severity) for found in findings))
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -74,23 +88,6 @@ class Baseline:
     def text(self) -> str:
         entries = [asdict(place) | {"severity": level} for place, level in sorted(self.known)]
         return json.dumps({"baseline": VERSION, "findings": entries}, indent=2) + "\n"
-
-
-def _fingerprint(finding: Finding, frame: Frame) -> Fingerprint:
-    file = source(frame.file)
-    function, lines = file.function(frame.line)
-    *above, code = (
-        " ".join(file.line(number).split())
-        for number in range(min(lines.start, frame.line), frame.line + 1)
-    )
-    return Fingerprint(
-        file=_within_package(Path(frame.file)),
-        function=function,
-        code=code,
-        occurrence=above.count(code),
-        kind=finding.kind,
-        kernel=finding.kernel if finding.kind in AT_LAUNCH or not code else "",
-    )
 
 
 def _within_package(path: Path) -> str:

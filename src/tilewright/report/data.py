@@ -1,6 +1,5 @@
 """A report as JSON."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,10 +11,6 @@ from tilewright.report.model import Report
 from tilewright.report.source import shorten, source
 
 VERSION = 1
-
-
-def render(report: Report) -> str:
-    return json.dumps(as_json(report), indent=2) + "\n"
 
 
 def as_json(report: Report) -> dict[str, Any]:

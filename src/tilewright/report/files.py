@@ -1,13 +1,14 @@
 """The files that a report is written to."""
 
 import errno
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.errors import UsageError
-from tilewright.report import data
 from tilewright.report.baseline import Baseline
+from tilewright.report.data import as_json
 from tilewright.report.model import Report
 
 
@@ -64,7 +65,7 @@ def _render(form: str, report: Report) -> str:
     if form == "baseline":
         return Baseline.of(report.known).text()
     if form == "json":
-        return data.render(report)
+        return json.dumps(as_json(report), indent=2) + "\n"
     if form == "sarif":
         from tilewright.report import sarif
 

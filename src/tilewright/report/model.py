@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,6 @@ from tilewright.finding import Finding, Frame, Profile, Unchecked
 from tilewright.report.baseline import Baseline
 from tilewright.report.faults import FindingGroup, Key, keys, sites
 from tilewright.report.source import source
-from tilewright.report.status import Status
 from tilewright.report.unwritten import Unwritten
 from tilewright.report.words import counted
 
@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _MERGING = threading.RLock()
+
+
+class Status(IntEnum):
+    """The exit status of a command."""
+
+    CLEAN = 0
+    FAILED = 1
+    WRONG_CALL = 2
+    INCOMPLETE = 3
+    INTERRUPTED = 130
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -172,7 +182,8 @@ class Report:
     def __rich__(self) -> "Text":
         from tilewright.report import text
 
-        return text.with_summary(self.details(), self.tally(), self.remarks(), self.exit_status)
+        color = {Status.CLEAN: "green", Status.FAILED: "red"}.get(self.exit_status, "yellow")
+        return text.with_summary(self.details(), self.tally(), self.remarks(), color)
 
     def __str__(self) -> str:
         return self.__rich__().plain

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilewright.finding import ProgramId, TensorView, Touch
 
@@ -20,8 +21,7 @@ _MAX_RUNS = 4096
 Run = tuple[int, int]  # Adjacent elements, as the offset of the first and their count.
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Cells:
+class Cells(NamedTuple):
     """A rectangle of elements. `bottom` and `right` are just past it."""
 
     top: int
@@ -35,8 +35,7 @@ class Cells:
         return Cells(top, left, bottom, right) if top < bottom and left < right else None
 
 
-@dataclass(frozen=True, slots=True)
-class Box:
+class Box(NamedTuple):
     """A rectangle in pixels."""
 
     x: float
@@ -45,8 +44,7 @@ class Box:
     height: float
 
 
-@dataclass(frozen=True, slots=True)
-class Highlight:
+class Highlight(NamedTuple):
     """A region, and the programs that touched it. `color` is the same in a close-up."""
 
     programs: tuple[ProgramId, ...]
@@ -102,9 +100,7 @@ class Plane:
     ) -> None:
         sized = zip(tensor.strides, tensor.shape, itertools.count())
         axes = sorted(axis for axis in sized if axis[0] > 0 and axis[1] > 1)
-        self._axes = axes
         extent = 1 + sum(stride * (size - 1) for stride, size, _ in axes)
-        self._is_empty = 0 in tensor.shape
         if len(axes) > 1:
             self.pitch = axes[1][0]
             down = ", ".join(str(number) for *_, number in reversed(axes[1:]))
@@ -116,7 +112,7 @@ class Plane:
             self._layout = f"Elements are in memory order, {self.pitch:,} to a row."
         self._rows = -(-extent // self.pitch)
         self._touches = touches
-        self._body = self._cover(self._runs())
+        self._body = () if 0 in tensor.shape else self._cover(_runs(axes))
         runs: defaultdict[ProgramId, list[Run]] = defaultdict(list)
         for touch in touches:
             runs[touch.program].append((touch.offset, touch.count))
@@ -149,17 +145,6 @@ class Plane:
         window = Cells(top, left, top + _CLOSE_ROWS, min(self.pitch, left + _CLOSE_COLUMNS))
         return self._draw(window, width, height)
 
-    def _runs(self) -> list[Run]:
-        """Return the tensor's elements as runs. Where there are too many gaps to see, fill them."""
-        runs = [(0, 1)]
-        for stride, size, _ in self._axes:
-            length = runs[-1][0] + runs[-1][1]
-            if (len(runs) == 1 and stride <= length) or len(runs) * size > _MAX_RUNS:
-                runs = [(0, length + stride * (size - 1))]
-            else:
-                runs = [(at + stride * step, count) for step in range(size) for at, count in runs]
-        return [] if self._is_empty else runs
-
     def _cover(self, runs: Iterable[Run]) -> tuple[Cells, ...]:
         """Cover runs of elements with few rectangles."""
         pieces = (piece for run in _joined(runs) for piece in _fold(*run, self.pitch))
@@ -167,7 +152,7 @@ class Plane:
         for piece in sorted(pieces, key=lambda cells: (cells.left, cells.right, cells.top)):
             last = cover[-1] if cover else piece
             if (last.left, last.right, last.bottom) == (piece.left, piece.right, piece.top):
-                cover[-1] = Cells(last.top, last.left, piece.bottom, last.right)
+                cover[-1] = last._replace(bottom=piece.bottom)
             else:
                 cover.append(piece)
         return tuple(cover)
@@ -205,6 +190,18 @@ class Plane:
         )
 
 
+def _runs(axes: Iterable[tuple[int, int, int]]) -> list[Run]:
+    """Return a tensor's elements as runs. Where there are too many gaps to see, fill them."""
+    runs = [(0, 1)]
+    for stride, size, _ in axes:
+        length = sum(runs[-1])
+        if (len(runs) == 1 and stride <= length) or len(runs) * size > _MAX_RUNS:
+            runs = [(0, length + stride * (size - 1))]
+        else:
+            runs = [(at + stride * step, count) for step in range(size) for at, count in runs]
+    return runs
+
+
 def _joined(runs: Iterable[Run]) -> list[Run]:
     joined: list[Run] = []
     for offset, count in sorted(runs):
@@ -227,9 +224,5 @@ def _fold(offset: int, count: int, pitch: int) -> Iterator[Cells]:
 
 
 def _bounding_box(parts: Sequence[Cells]) -> Cells:
-    return Cells(
-        min(part.top for part in parts),
-        min(part.left for part in parts),
-        max(part.bottom for part in parts),
-        max(part.right for part in parts),
-    )
+    tops, lefts, bottoms, rights = zip(*parts, strict=True)
+    return Cells(min(tops), min(lefts), max(bottoms), max(rights))

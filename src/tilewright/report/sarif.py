@@ -31,14 +31,9 @@ def render(report: Report) -> str:
         {"level": "note", "message": _message(remark)}
         for remark in (report.tally(), *report.remarks())
     ]
+    driver = {"name": "Tilewright", "version": version("tilewright")}
     run = {
-        "tool": {
-            "driver": {
-                "name": "Tilewright",
-                "version": version("tilewright"),
-                "rules": [_rule(kind) for kind in kinds],
-            }
-        },
+        "tool": {"driver": {**driver, "rules": [_rule(kind) for kind in kinds]}},
         "invocations": [{"executionSuccessful": success, "toolExecutionNotifications": notices}],
         "originalUriBaseIds": {_ROOT: {"uri": root.as_uri().rstrip("/") + "/"}},
         "columnKind": "unicodeCodePoints",
@@ -68,7 +63,7 @@ def _result(finding: Finding, rule: int, root: Path) -> _Json:
         *finding.notes,
         *([f"Help: {finding.help}"] if finding.help else []),
     ]
-    identity = json.dumps(astuple(fingerprints(finding)[0]))
+    identity = json.dumps(astuple(next(fingerprints(finding))))
     result: _Json = {
         "ruleId": finding.kind,
         "ruleIndex": rule,

@@ -12,13 +12,11 @@ from rich.text import Text
 from tilewright.finding import Finding, Frame, Unchecked, user_frames
 from tilewright.report import words
 from tilewright.report.source import shorten, source
-from tilewright.report.status import Status
 from tilewright.report.unwritten import Unwritten
 from tilewright.report.words import visible
 
 _CONTEXT = "bold blue"
 _COLORS = {"error": "bold red", "warning": "bold yellow", "unchecked": "bold magenta"}
-_VERDICTS = {Status.CLEAN: "bold green", Status.FAILED: "bold red"}
 _MAX_CALLERS = 6
 
 
@@ -34,9 +32,8 @@ def string(report: RichCast, *, color: bool) -> str:
     return captured.get()
 
 
-def with_summary(details: list[Text], tally: str, remarks: list[str], status: Status) -> Text:
-    style = _VERDICTS.get(status, "bold yellow")
-    head = Text.assemble(("tilewright: ", "bold"), (visible(tally), style))
+def with_summary(details: list[Text], tally: str, remarks: list[str], color: str) -> Text:
+    head = Text.assemble(("tilewright: ", "bold"), (visible(tally), f"bold {color}"))
     summary = Text("\n").join([head, *(Text(f"  {visible(remark)}") for remark in remarks)])
     return Text("\n\n").join([*details, summary])
 
@@ -113,7 +110,7 @@ class _Paragraph:
             self._add((f"{self._gutter}   {line}".rstrip(), ""))
 
     def excerpt(
-        self, frame: Frame, mark: str, color: str, label: str, arithmetic: bool = False
+        self, frame: Frame, caret: str, color: str, label: str, arithmetic: bool = False
     ) -> None:
         file = source(frame.file)
         code = file.line(frame.line)
@@ -131,7 +128,7 @@ class _Paragraph:
             return
         indent, width = cell_len(visible(code[:start])), cell_len(visible(code[start:end]))
         self._add((f"{frame.line:>{len(self._gutter)}} | ", _CONTEXT), (code, ""))
-        self._add(bar, (f" {' ' * indent}{mark * max(1, width)} {label}".rstrip(), color))
+        self._add(bar, (f" {' ' * indent}{caret * max(1, width)} {label}".rstrip(), color))
         self._add(bar)
 
     def footer(self, label: str, message: str) -> None:
