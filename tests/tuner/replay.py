@@ -36,9 +36,7 @@ class Recorded(ConfigTimer):
 
         def analyze(*args, grid, warmup):
             site = CallSite(kernel.fn, args, {}, grid)
-            job = TuningJob(kernel, kernel._request, site, TARGET)
-            self.tuning = job._enumerate()
-            self.tuning.analyze(job._sampler, has_reference=False)
+            self.tuning = TuningJob(kernel, kernel._request, site, TARGET)._analyze()
             self.model = self.tuning.model
 
         with mock.patch.object(kernel, "run", analyze):

@@ -3,7 +3,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from tuner.tuner_samples import FakeMeasure, count_up, increment
@@ -20,9 +19,9 @@ import os, sys
 from tilewright.tuner.store import TuningId, TuningStore, Trial
 identity = TuningId(kernel="k'; --", source="s", target="t", compiler="c", timer="gpu", key="{}")
 for at in range(10):
-    TuningStore().record(identity, f"{sys.argv[1]} {at}", Trial(status="ran", seconds=1.0))
+    TuningStore(identity).record(f"{sys.argv[1]} {at}", Trial(status="ran", seconds=1.0))
 if sys.argv[1] == "killed":
-    with TuningStore()._database.writing() as database:
+    with TuningStore(identity)._database.writing() as database:
         database.execute("PRAGMA cache_spill = 1")
         database.execute("DELETE FROM trials")
         os.kill(os.getpid(), 9)
@@ -116,17 +115,17 @@ def test_a_helper_whose_source_cannot_be_read_gives_the_released_digest(project)
 
 @pytest.mark.parametrize("field", ["source", "target", "compiler", "timer", "key"])
 def test_trials_belong_to_one_identity(field):
-    TuningStore().record(IDENTITY, "{}", trial := Trial(status="ran", seconds=1.0))
-    other = replace(IDENTITY, **{field: "other"})
-    assert TuningStore().trials(IDENTITY) == {"{}": trial} and TuningStore().trials(other) == {}
-    assert TuningStore().neighbours(other) == ({"{}": {"{}": trial}} if field == "key" else {})
+    TuningStore(IDENTITY).record("{}", trial := Trial(status="ran", seconds=1.0))
+    other = IDENTITY._replace(**{field: "other"})
+    assert TuningStore(IDENTITY).trials() == {"{}": trial} and TuningStore(other).trials() == {}
+    assert TuningStore(other).neighbours() == ({"{}": {"{}": trial}} if field == "key" else {})
 
 
 def test_writers_side_by_side_and_one_killed_in_a_write_lose_nothing():
     names = ("one", "killed", "two")
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, name]) for name in names]
     assert [each.wait() for each in writers] == [0, -signal.SIGKILL, 0]
-    assert set(TuningStore().trials(IDENTITY)) == {
+    assert set(TuningStore(IDENTITY).trials()) == {
         f"{name} {at}" for name in names for at in range(10)
     }
 
@@ -134,7 +133,7 @@ def test_writers_side_by_side_and_one_killed_in_a_write_lose_nothing():
 def test_format_1_is_read(store_path):
     execute(store_path, FORMAT_1)
     expected = Trial(status="ran", seconds=2e-5, predicted=3e-5)
-    assert TuningStore().trials(IDENTITY) == {'{"BLOCK": 64}': expected}
+    assert TuningStore(IDENTITY).trials() == {'{"BLOCK": 64}': expected}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,10 +15,8 @@ from tilewright.cli.script import Script
 from tilewright.cli.targets import print_table
 from tilewright.errors import UsageError
 from tilewright.report import Files, Report, Status, visible, write_file
+from tilewright.support.patches import Patches
 from tilewright.targets import Target, target
-
-if TYPE_CHECKING:
-    from tilewright.tuner.tuning import Tuning
 
 
 def command(
@@ -65,15 +63,11 @@ def command(
 
     from tilewright.support.cluster import Cluster, Requirement
     from tilewright.targets import toolchain
-    from tilewright.tuner import context, page
+    from tilewright.tuner import context, page, tables
     from tilewright.tuner import export as exporter
 
     if export:
-        exporter.check_destination(export)
-        if export == html or export.is_dir() or not export.parent.is_dir():
-            raise UsageError(
-                f"cannot write {export}: it is a folder, lacks its folder, or is --html"
-            )
+        exporter.check_destination(export, html)
     with contextlib.ExitStack() as stack:
         triton = Requirement("triton", toolchain.settings, toolchain.Toolchain.find)
         cluster = stack.enter_context(contextlib.closing(Cluster(ray, triton))) if ray else None
@@ -84,11 +78,16 @@ def command(
                 break
         with shared.busy():
             for tuning in tunings:
-                _print(tuning, wanted or None)
+                shown = tables.describe(tuning)
+                print(visible(f"{tuning.title}: {tuning.summary}"))
+                print_table(tables.HEADS, ([*map(visible, it.values())] for it in shown["configs"]))
+                for line in tuning.explain(wanted).splitlines() if wanted else shown["remarks"]:
+                    print(visible(f"  {line}"))
+                print(flush=True)
     for path, render in ((export, exporter.render), (html, page.render)):
         if path and tunings:  # A run that tuned nothing leaves an earlier file alone.
             write_file(path, render(tunings))
-    write_json(json, report, tunings=list(map(_described, tunings)))
+    write_json(json, report, tunings=list(map(tables.describe, tunings)))
     if _is_bad(report):
         finish(report, Files.of())
     if not tunings:
@@ -99,7 +98,6 @@ def command(
 def _run(script: Script, gpu: Target | None) -> Report:
     import triton
 
-    from tilewright.support.patches import Patches
     from tilewright.tuner.decorator import autotune
 
     settings = Settings.parse(target=gpu or "sm_90", compile=False)
@@ -115,27 +113,6 @@ def _run(script: Script, gpu: Target | None) -> Report:
 def _is_bad(report: Report) -> bool:
     has_errors = any(each.severity == "error" for each in report.findings)
     return bool(report.failure or report.interrupted or report.unchecked or has_errors)
-
-
-def _print(tuning: "Tuning", wanted: dict[str, Any] | None) -> None:
-    from tilewright.tuner import tables
-
-    print(visible(f"{tuning.title}: {tuning.summary}"))
-    print_table(tables.HEADS, ([*map(visible, row)] for row in tables.shortlist(tuning)))
-    for line in tuning.explain(wanted).splitlines() if wanted else tables.remarks(tuning):
-        print(visible(f"  {line}"))
-    print(flush=True)
-
-
-def _described(tuning: "Tuning") -> dict[str, Any]:
-    from tilewright.tuner import tables
-
-    return {
-        "title": tuning.title,
-        "summary": tuning.summary,
-        "configs": [dict(zip(tables.HEADS, row, strict=True)) for row in tables.shortlist(tuning)],
-        "remarks": tables.remarks(tuning),
-    }
 
 
 def _settings(text: str) -> dict[str, Any]:

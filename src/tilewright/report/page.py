@@ -30,9 +30,9 @@ class Line:
 
 
 def templates(package: str) -> jinja2.Environment:
-    """Return the Jinja environment for a package's templates, with autoescaping on."""
+    """Return the Jinja environment for a package's templates, which may include `page.css`."""
     return jinja2.Environment(
-        loader=jinja2.PackageLoader(package),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, __package__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

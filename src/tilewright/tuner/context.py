@@ -5,15 +5,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any
 
 from tilewright import host
 from tilewright.support.cluster import Cluster
 from tilewright.support.workers import Pool, Service
-from tilewright.targets import Build, Depth, SerializedKernel, Target
 from tilewright.targets.builder import Builder
-from tilewright.tuner.tuning import Tuning
 
 # Workers take seconds to start, and kernels are often tuned in a row. But they also hold memory.
 _IDLE_SECONDS = 20.0
@@ -24,14 +22,14 @@ _MOST_COMPILERS = 16
 class TuningContext:
     """The worker pools, which start on demand and stop when idle, and the command's options.
 
-    With a `shortlist`, each tuning compiles that many of its best configs, even if it is stored,
+    With a `shortlist`, each `Tuning` compiles that many of its best configs, even if it is stored,
     and is kept in `tunings`. With `again`, stored trials are ignored.
     """
 
     cluster: Cluster | None = None
     shortlist: int = 0
     again: bool = False
-    tunings: list[Tuning] = field(default_factory=list)
+    tunings: list[Any] = field(default_factory=list)
     services: dict[int, Service] = field(default_factory=dict)
     """The measuring service of each device, kept so that a changed environment reuses it."""
     _builder: Builder | None = None
@@ -100,10 +98,6 @@ _inherited: list[TuningContext] = []
 
 def current() -> TuningContext:
     return _stack[-1]
-
-
-def build(kernel: SerializedKernel, target: Target, depth: Depth) -> "Future[Build]":
-    return current().builder.build(kernel, target, depth)
 
 
 @contextlib.contextmanager

@@ -17,11 +17,12 @@ from tilewright.tuner.tuning import Tuning, duration
 _HEAD = '"""Configs for `triton.autotune`, written by `tilewright tune`."""\n'
 
 
-def check_destination(path: Path) -> None:
-    """Refuse to replace a file that is not an earlier export."""
+def check_destination(path: Path, html: Path | None) -> None:
     with contextlib.suppress(OSError):
         if path.is_file() and not _HEAD.encode().startswith(path.read_bytes()[: len(_HEAD)]):
             raise UsageError(f"cannot write {path}: it exists, and is not an earlier export")
+    if path == html or path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder, lacks its folder, or is --html")
 
 
 def render(tunings: Sequence[Tuning]) -> str:

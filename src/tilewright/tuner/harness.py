@@ -76,8 +76,8 @@ class BenchmarkHarness:
         if self._use.expected is None:
             group, detail = self._find_group(label, outputs, representatives)
         elif detail := self._difference(outputs, self._use.expected):
-            return Trial(status="wrong", detail=detail)
-        return Trial(status="ran", seconds=timer and timer(run), group=group, detail=detail)
+            return Trial("wrong", detail=detail)
+        return Trial("ran", seconds=timer and timer(run), group=group, detail=detail)
 
     def cold_time(self, run: Run) -> float:
         """Return the median time of a run, with the L2 cache flushed before each."""

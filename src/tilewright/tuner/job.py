@@ -40,7 +40,7 @@ class TuningJob:
         self, autotuner: Any, request: TuningRequest, site: CallSite, target: Target
     ) -> None:
         self._autotuner, self._request, self._site, self._target = autotuner, request, site, target
-        self._context, self._store, self._sampler = context.current(), TuningStore(), Sampler(site)
+        self._context, self._sampler = context.current(), Sampler(site)
         named = (name for name in autotuner.keys if name in site.given)
         self._key = {name: json.loads(space.text(site.given[name])) for name in named}
         on_gpu = "do_bench" if custom_do_bench(autotuner) else "gpu"
@@ -48,7 +48,7 @@ class TuningJob:
         types = {name: str(tensor.dtype) for name, tensor in site.tensors.items()}
         grid = {"(grid reads)": request.grid_reads(site)}
         settings = "".join(f" {name}={value}" for name, value in toolchain.settings())
-        self._identity = TuningId(
+        identity = TuningId(
             kernel=site.function.__name__,
             source=source_digest(site.function),
             target=f"{target.name} {target.product}",
@@ -56,6 +56,7 @@ class TuningJob:
             timer=timer + (" with reference" if request.reference else ""),
             key=space.text(types | site.fixed_constants | self._key | grid),
         )
+        self._store = TuningStore(identity)
 
     def run(self) -> Tuning:
         started, is_timed = time.perf_counter(), self._context.has_gpu or self._request.measure
@@ -73,14 +74,18 @@ class TuningJob:
         tuning.builds = {at: replace(each, image=None) for at, each in tuning.builds.items()}
         return tuning
 
-    def _enumerate(self, found: InferredSpace | None = None) -> Tuning:
+    def _analyze(self) -> Tuning:
+        """Read the IR: infer the space, exclude the configs that cannot run, and model the rest."""
+        request, sampler = self._request, self._sampler
+        found = InferredSpace() if request.configs else infer(sampler, self._target, request.axes)
+        tuning = self._enumerate(found)
+        tuning.analyze(sampler, request.reference is not None)
+        return tuning
+
+    def _enumerate(self, found: InferredSpace) -> Tuning:
         """Enumerate the space, and apply the user's own constraints."""
         request, site = self._request, self._site
-        if found is None:
-            asked = not request.configs
-            found = infer(self._sampler, self._target, request.axes) if asked else InferredSpace()
-        configs = request.enumerate(site, found.axes)
-        tuning = Tuning(site, self._key, self._target, found, configs, context.build)
+        tuning = Tuning(site, self._key, self._target, found, request.enumerate(site, found.axes))
         arguments = {**site.defaults, **site.given}
         tuning.exclude(constraints.of_user(tuning.configs, arguments, request.constraints))
         allowed = [tuning.configs[at] for at in tuning.admitted]
@@ -94,7 +99,7 @@ class TuningJob:
 
     def _from_store(self) -> Tuning | None:
         """Return the stored result of a finished search, without reading any IR."""
-        if (finished := self._store.finished(self._identity, self._request.digest())) is None:
+        if (finished := self._store.searches().get(self._request.digest())) is None:
             return None
         found = finished.findings
         tuning = self._enumerate(InferredSpace(dict(found["axes"]), found["notes"]))
@@ -102,14 +107,14 @@ class TuningJob:
             return None
         tuning.exclude((at, reason) for reason, some in found["excluded"].items() for at in some)
         self._resume(tuning)
-        tuning.winner, tuning.timer = tuning.indices[finished.winner], self._identity.timer
+        tuning.winner = tuning.indices[finished.winner]
+        tuning.timer = self._store.identity.timer
         return tuning
 
     def _resume(self, tuning: Tuning) -> None:
-        stored = self._store.trials(self._identity)
         usable = {
             label: trial
-            for label, trial in stored.items()
+            for label, trial in self._store.trials().items()
             if label in tuning.indices and (trial.group is None or trial.group in tuning.indices)
         }
         # If nothing worked, the fault may have been in `measure`, the reference or the machine.
@@ -123,13 +128,14 @@ class TuningJob:
     def _search(self, stored: Tuning | None) -> Tuning:
         if not stored and not self._request.measure and not launching.has_hooks(self._autotuner):
             timers.reset_worker()  # The worker starts while the IR is read.
-        tuning = self._enumerate()
-        tuning.analyze(self._sampler, self._request.reference is not None)
-        tuning.timer = self._identity.timer
+        tuning = self._analyze()
+        tuning.timer = self._store.identity.timer
         settled: set[str] = set()
         if not self._context.again:
             self._resume(tuning)
-            settled = self._store.settled(self._identity) & tuning.trials.keys()
+            # The trials of a finished search do not count against this one's budget.
+            tried = (each.findings.get("tried", ()) for each in self._store.searches().values())
+            settled = settled.union(*tried) & tuning.trials.keys()
         search = BayesianSearch(tuning.model, tuning.configs, self._neighbours(tuning))
         if not stored or not tuning.timings:
             self._measure(tuning, search, self._request.budget + len(settled))
@@ -150,7 +156,7 @@ class TuningJob:
         with progress.bar(tuning, budget) as advance:
 
             def record(label: str, trial: Trial) -> None:
-                self._store.record(self._identity, label, trial)
+                self._store.record(label, trial)
                 advance()
 
             def search_with(timer: timers.ConfigTimer) -> None:
@@ -181,8 +187,7 @@ class TuningJob:
 
     def _rank(self, stored: Tuning | None) -> Tuning:
         """With no GPU, rank by the model. Under a check, the first few configs are run."""
-        tuning, session = self._enumerate(), host.emulation()
-        tuning.analyze(self._sampler, self._request.reference is not None)
+        tuning, session = self._analyze(), host.emulation()
         checks_all = session and session.all_configs
         if count := self._context.shortlist:
             # Spills are known only after the compile, so some more are compiled than are listed.
@@ -235,13 +240,14 @@ class TuningJob:
 
     def _neighbours(self, tuning: Tuning) -> list[Neighbour]:
         found = []
-        for key, tried in self._store.neighbours(self._identity).items():
+        for key, tried in self._store.neighbours().items():
             ratios = {
                 tuning.indices[label]: trial.seconds / trial.predicted
                 for label, trial in trials.trusted(tried).items()
                 if trial.seconds and trial.predicted and label in tuning.indices
             }
-            found += [Neighbour(_distance(key, self._identity.key), ratios)] if ratios else []
+            if ratios:
+                found.append(Neighbour(_distance(key, self._store.identity.key), ratios))
         return sorted(found, key=lambda each: each.distance)[:_NEIGHBOURS]
 
     def _finish(self, tuning: Tuning, winner: int) -> None:
@@ -250,7 +256,7 @@ class TuningJob:
             excluded.setdefault(reason, []).append(at)
         findings = asdict(tuning.inferred) | {"excluded": excluded, "tried": list(tuning.trials)}
         finished = FinishedSearch(tuning.labels[winner], self._allowed, findings)
-        self._store.finish(self._identity, self._request.digest(), finished)
+        self._store.finish(self._request.digest(), finished)
 
 
 def _stays_in_arguments(launch: Launch) -> bool:

@@ -3,20 +3,19 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tilewright.report.page import templates
 from tilewright.tuner import tables
 from tilewright.tuner.tuning import Tuning, duration
 
-WIDTH, HEIGHT = 440, 220
+_WIDTH, _HEIGHT = 440, 220
 _CELL = 11
 _MOST_CELLS = 4000
 _SLOWEST_SHADE = 4.0
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
+class Point(NamedTuple):
     """A config in a plot. `style` is a CSS class, and `shade` falls from 1 for the fastest to 0."""
 
     x: float
@@ -26,40 +25,16 @@ class Point:
     shade: float = 1.0
 
 
-@dataclass(frozen=True, slots=True)
-class SpacePlot:
-    """The space as a grid: half of the settings run across, and the others down."""
-
-    across: list[str]
-    down: list[str]
-    cells: list[Point]
-    width: float
-    height: float
-    hidden: int
-
-
-@dataclass(frozen=True, slots=True)
-class SearchPlot:
-    """The trials' times in the order of the search, and the best so far."""
-
-    dots: list[Point]
-    best: list[tuple[float, float]]
-    ticks: list[tuple[float, str]]
-
-
 def render(tunings: Sequence[Tuning]) -> str:
-    environment = templates(__package__)
-    return environment.get_template("page.html").render(
-        tunings=tunings,
-        tables=tables,
-        plot_space=_plot_space,
-        plot_search=_plot_search,
-        cell=_CELL,
-        size=(WIDTH, HEIGHT),
+    template = templates(__package__).get_template("page.html")
+    sections = [(tables.describe(each), _plot_space(each), _plot_search(each)) for each in tunings]
+    return template.render(
+        sections=sections, heads=tables.HEADS, cell=_CELL, size=(_WIDTH, _HEIGHT)
     )
 
 
-def _plot_space(tuning: Tuning) -> SpacePlot:
+def _plot_space(tuning: Tuning) -> dict[str, Any]:
+    """Lay the space out as a grid: half of the settings run across, and the others down."""
     assert tuning.predicted is not None
     timings, predicted = tuning.timings, tuning.predicted
     order = sorted(
@@ -80,8 +55,8 @@ def _plot_space(tuning: Tuning) -> SpacePlot:
         slowness = math.log(timings.get(at, predicted[at]) / best, _SLOWEST_SHADE)
         shade = min(max(1 - slowness, 0.08), 1.0)
         cells.append(Point(xs[at], ys[at], _style(tuning, at), _title(tuning, at), shade))
-    width, height = (max(each.values()) + _CELL for each in (xs, ys))
-    return SpacePlot(across, down, cells, width, height, len(order) - len(shown))
+    size, hidden = [max(each.values()) + _CELL for each in (xs, ys)], len(order) - len(shown)
+    return {"across": across, "down": down, "cells": cells, "size": size, "hidden": hidden}
 
 
 def _offsets(settings: dict[int, dict[str, object]], names: list[str]) -> dict[int, float]:
@@ -98,27 +73,28 @@ def _offsets(settings: dict[int, dict[str, object]], names: list[str]) -> dict[i
     return {at: offsets[key] for at, key in keys.items()}
 
 
-def _plot_search(tuning: Tuning) -> SearchPlot | None:
+def _plot_search(tuning: Tuning) -> dict[str, Any] | None:
+    """Plot the trials' times in the order of the search, and the best so far."""
     times = [trial.seconds for trial in tuning.trials.values() if trial.seconds]
     if not times:
         return None
     low, high, timings = min(times) / 1.05, max(times) * 1.05, tuning.timings
 
     def height(seconds: float) -> float:
-        return HEIGHT * math.log(high / seconds) / math.log(high / low)
+        return _HEIGHT * math.log(high / seconds) / math.log(high / low)
 
     dots, best = [], math.inf
     line: list[tuple[float, float]] = []
     for order, (label, trial) in enumerate(tuning.trials.items()):
-        at, x = tuning.indices[label], WIDTH * (order + 0.5) / len(tuning.trials)
+        at, x = tuning.indices[label], _WIDTH * (order + 0.5) / len(tuning.trials)
         y = height(trial.seconds) if trial.seconds else 0
         dots.append(Point(x, y, _style(tuning, at), _title(tuning, at)))
         if timings.get(at, math.inf) < best:
             line += [(x, height(best))] if line else []
             line.append((x, height(best := timings[at])))
-    line += [(WIDTH, height(best))] if line else []
+    line += [(_WIDTH, height(best))] if line else []
     steps = {min(times) * (max(times) / min(times)) ** (step / 3) for step in range(4)}
-    return SearchPlot(dots, line, [(height(each), duration(each)) for each in steps])
+    return {"dots": dots, "best": line, "ticks": [(height(each), duration(each)) for each in steps]}
 
 
 def _style(tuning: Tuning, at: int) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 
 from tilewright.errors import UsageError
 from tilewright.targets import Build
@@ -34,7 +33,10 @@ class Scheduler:
         tuning, timer, learnt = self._tuning, self._timer, None
         while (left := self._left(budget)) > 0 and (untried := self._untried()):
             if len(untried) <= left:
-                self._try_all(untried)
+                self._compile(untried)
+                fitting = tuning.ranked(self._untried(self._ready))
+                for start in range(0, len(fitting), timer.width):
+                    self.attempt(fitting[start : start + timer.width])
                 break
             if learnt != len(tuning.builds):
                 learnt = len(tuning.builds)
@@ -56,7 +58,7 @@ class Scheduler:
         results = self._timer.trials(indices, self._representatives(), timed)
         for at, trial in zip(indices, results, strict=True):
             if trial.seconds and tuning.predicted is not None:
-                trial = replace(trial, predicted=float(tuning.predicted[at]))
+                trial = trial._replace(predicted=float(tuning.predicted[at]))
             tuning.new_trials += 1
             self._add(tuning.labels[at], trial)
             if trial.status == "faulted" and isinstance(self._timer, InProcessTimer):
@@ -75,7 +77,7 @@ class Scheduler:
             if again.group not in (None, label):
                 for member, trial in list(tuning.trials.items()):
                     if trial.group == label:
-                        self._add(member, replace(trial, group=again.group, detail=None))
+                        self._add(member, trial._replace(group=again.group, detail=None))
 
     def _next_batch(self, search: BayesianSearch, untried: list[int], left: int) -> list[int]:
         """Keep the compilers busy, and return the configs to measure now, if there are any."""
@@ -95,12 +97,6 @@ class Scheduler:
         if ready and self._compiling.keys().isdisjoint(wanted[:front]):
             return search.propose(timings, ready, width)
         return [at for at in wanted[:front] if at in self._ready][:width]
-
-    def _try_all(self, indices: list[int]) -> None:
-        self._compile(indices)
-        fitting = self._tuning.ranked(self._untried(self._ready))
-        for start in range(0, len(fitting), self._timer.width):
-            self.attempt(fitting[start : start + self._timer.width])
 
     def _add(self, label: str, trial: Trial) -> None:
         self._tuning.trials[label] = trial

@@ -3,9 +3,9 @@
 A Gaussian process models the error of the cost model, in natural logarithms of time.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ContextDecorator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,8 @@ _NOISE, _SLOW_NOISE = 0.01, 0.1
 # Length scales, in doublings.
 _SETTING_SCALE, _KEY_SCALE = 1.5, 4.0
 _EXPLORATION = 1.7  # The lower confidence bound is this many deviations below the mean.
-_THREADS = ThreadpoolController()
+# The matrices are small, and BLAS's threads would spin on the compilers' processors.
+_on_one_thread: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +57,6 @@ class Neighbour:
     ratios: Mapping[int, float]
 
 
-@contextlib.contextmanager
-def _on_one_thread() -> Iterator[None]:
-    """The matrices are small, and BLAS's threads would spin on the compilers' processors."""
-    with _THREADS.limit(limits=1, user_api="blas"):
-        yield
-
-
 class BayesianSearch:
     """The posterior over the configs' times, given measurements under this key and others."""
 
@@ -81,7 +75,7 @@ class BayesianSearch:
         slopes = [self._model.sensitivities(), self._log_slowdown[:, None] / 4]
         self._slopes = np.hstack(slopes) * _WEIGHT_ERROR
 
-    @_on_one_thread()
+    @_on_one_thread
     def propose(self, seconds: Mapping[int, float], among: Sequence[int], count: int) -> list[int]:
         """Return the most promising configs, each chosen as if those before it were measured."""
         candidates = np.array(among, int)
@@ -100,7 +94,7 @@ class BayesianSearch:
             variance, mean[at] = variance - shared**2, np.inf
         return chosen
 
-    @_on_one_thread()
+    @_on_one_thread
     def expected(self, seconds: Mapping[int, float]) -> Column:
         """Return each config's likely time."""
         likely: Column = np.exp(self._posterior(seconds, np.arange(len(self.prior)))[1])

@@ -4,7 +4,6 @@ A fault makes a CUDA context unusable. Here that ends only this process, which t
 """
 
 import copy
-import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -89,7 +88,7 @@ class _MeasuringWorker:
             return {"status": "failed", "detail": reason}
         if trial.detail:
             self._inputs = None  # A config with other outputs may have written anywhere.
-        return dataclasses.asdict(trial)
+        return trial._asdict()
 
     def _load(self, request: Json) -> None:
         self._inputs, self._given, self._harness = None, {}, None

@@ -3,15 +3,13 @@
 Every trial is a transaction of its own, so a killed process loses at most the one it was running.
 """
 
-import dataclasses
 import hashlib
 import json
 import os
 import pickle
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.support.database import AccessError, Database, Schema, data_path
 from tilewright.targets import ClassItem, FunctionItem, ModuleItem, serialization
@@ -41,12 +39,12 @@ _SCHEMA = Schema(
 )
 _FAMILY = "kernel = ? AND source = ? AND target = ? AND compiler = ? AND meter = ?"
 _TUNING = f"(SELECT id FROM tunings WHERE {_FAMILY} AND key = ?)"
+_ADD_TUNING = "INSERT OR IGNORE INTO tunings VALUES (NULL, ?, ?, ?, ?, ?, ?)"
 # The column `camp` holds the agreement group, and `meter` the timer.
 _TRIAL = "config, status, seconds, predicted, camp, detail"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TuningId:
+class TuningId(NamedTuple):
     """What identifies a tuning. `timer` says how it was timed, and `key` is a JSON object."""
 
     kernel: str
@@ -57,12 +55,11 @@ class TuningId:
     key: str
 
 
-@dataclass(frozen=True, slots=True)
-class FinishedSearch:
+class FinishedSearch(NamedTuple):
     """A search that ran to its end.
 
     `allowed` is a digest of the configs that the user's constraints let through. `findings` has the
-    inferred space and the exclusions, so that no IR need be read again.
+    inferred space, the exclusions and the labels that were `tried`, so that no IR is read again.
     """
 
     winner: str
@@ -96,69 +93,54 @@ def _hashed_text(item: FunctionItem | ClassItem | ModuleItem | None) -> str:
 
 
 class TuningStore:
-    """The tunings in the file that `TILEWRIGHT_TUNING_DB` names, or else in the default one."""
+    """One tuning's rows, in the file that `TILEWRIGHT_TUNING_DB` names or the default one."""
 
-    def __init__(self) -> None:
+    def __init__(self, identity: TuningId) -> None:
         path = os.environ.get("TILEWRIGHT_TUNING_DB") or data_path("tuning.sqlite")
-        self._database = Database(Path(path).expanduser(), _SCHEMA)
+        self.identity, self._database = identity, Database(Path(path).expanduser(), _SCHEMA)
         self._has_warned = False
 
-    def trials(self, identity: TuningId) -> dict[str, Trial]:
-        """Return a tuning's trials by their config's label, in the order that they were made."""
+    def trials(self) -> dict[str, Trial]:
+        """Return the trials by their config's label, in the order that they were made."""
         query = f"SELECT {_TRIAL} FROM trials WHERE tuning = {_TUNING} ORDER BY rowid"
-        return {label: _trial(rest) for label, *rest in self._read(identity, query)}
+        return {label: Trial(*rest) for label, *rest in self._read(query)}
 
-    def neighbours(self, identity: TuningId) -> dict[str, dict[str, Trial]]:
+    def neighbours(self) -> dict[str, dict[str, Trial]]:
         """Return the trials of the same kernel under each other key."""
         query = (
             f"SELECT key, {_TRIAL} FROM trials JOIN tunings ON tuning = id "
             f"WHERE {_FAMILY} AND key != ? ORDER BY trials.rowid"
         )
         found: dict[str, dict[str, Trial]] = {}
-        for key, label, *rest in self._read(identity, query):
-            found.setdefault(key, {})[label] = _trial(rest)
+        for key, label, *rest in self._read(query):
+            found.setdefault(key, {})[label] = Trial(*rest)
         return found
 
-    def finished(self, identity: TuningId, request: str) -> FinishedSearch | None:
-        query = (
-            f"SELECT winner, allowed, findings FROM searches WHERE tuning = {_TUNING} "
-            "AND request = ?"
-        )
-        for winner, allowed, findings in self._read(identity, query, request):
-            return FinishedSearch(winner, allowed, json.loads(findings))
-        return None
+    def searches(self) -> dict[str, FinishedSearch]:
+        """Return the finished searches by the digest of their request."""
+        query = f"SELECT request, winner, allowed, findings FROM searches WHERE tuning = {_TUNING}"
+        return {
+            request: FinishedSearch(winner, allowed, json.loads(findings))
+            for request, winner, allowed, findings in self._read(query)
+        }
 
-    def settled(self, identity: TuningId) -> set[str]:
-        """Return the labels of the trials that counted against a finished search's budget."""
-        query = f"SELECT findings FROM searches WHERE tuning = {_TUNING}"
-        rows = self._read(identity, query)
-        return {label for (findings,) in rows for label in json.loads(findings).get("tried", ())}
+    def record(self, label: str, trial: Trial) -> None:
+        self._write("trials", label, *trial)
 
-    def record(self, identity: TuningId, label: str, trial: Trial) -> None:
-        statement = f"INSERT OR REPLACE INTO trials VALUES ({_TUNING}, ?, ?, ?, ?, ?, ?)"
-        self._write(identity, statement, label, *dataclasses.astuple(trial))
+    def finish(self, request: str, search: FinishedSearch) -> None:
+        self._write("searches", request, search.winner, search.allowed, json.dumps(search.findings))
 
-    def finish(self, identity: TuningId, request: str, finished: FinishedSearch) -> None:
-        statement = f"INSERT OR REPLACE INTO searches VALUES ({_TUNING}, ?, ?, ?, ?)"
-        findings = json.dumps(finished.findings)
-        self._write(identity, statement, request, finished.winner, finished.allowed, findings)
+    def _read(self, query: str) -> list[Any]:
+        return self._database.select(query, *self.identity)
 
-    def _read(self, identity: TuningId, query: str, *values: object) -> list[Any]:
-        return self._database.select(query, *dataclasses.astuple(identity), *values)
-
-    def _write(self, identity: TuningId, statement: str, *values: object) -> None:
+    def _write(self, table: str, *row: object) -> None:
         """Only warn if the store cannot be written: this process still has its results."""
-        names = dataclasses.astuple(identity)
+        statement = f"INSERT OR REPLACE INTO {table} VALUES ({_TUNING}{', ?' * len(row)})"
         try:
             with self._database.writing() as database:
-                database.execute("INSERT OR IGNORE INTO tunings VALUES (NULL,?,?,?,?,?,?)", names)
-                database.execute(statement, (*names, *values))
+                database.execute(_ADD_TUNING, self.identity)
+                database.execute(statement, (*self.identity, *row))
         except AccessError as error:
             if not self._has_warned:
                 self._has_warned = True
                 warnings.warn(f"tuning results are not saved: {error}", stacklevel=1)
-
-
-def _trial(row: list[Any]) -> Trial:
-    status, seconds, predicted, group, detail = row
-    return Trial(status=status, seconds=seconds, predicted=predicted, group=group, detail=detail)

@@ -1,6 +1,7 @@
 """A tuning's shortlist and exclusions, as rows of text."""
 
 from collections import Counter
+from typing import Any
 
 from tilewright.checks import limits
 from tilewright.targets import resources
@@ -9,32 +10,35 @@ from tilewright.tuner.tuning import Tuning, duration
 HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")
 
 
-def shortlist(tuning: Tuning) -> list[list[str]]:
+def describe(tuning: Tuning) -> dict[str, Any]:
+    """Return what the terminal, `--json` and `--html` all show of a tuning."""
+    rows = (_row(tuning, rank, at) for rank, at in enumerate(tuning.shortlist, 1))
+    return {
+        "title": tuning.title,
+        "summary": tuning.summary,
+        "configs": [dict(zip(HEADS, row, strict=True)) for row in rows],
+        "remarks": _remarks(tuning),
+    }
+
+
+def _row(tuning: Tuning, rank: int, at: int) -> list[str]:
     """A time that was not measured is given only relative to the first."""
-    rows = []
-    for rank, at in enumerate(tuning.shortlist, 1):
-        if at in tuning.timings or tuning.predicted is None:
-            time = duration(tuning.timings[at])
-        else:
-            time = f"~{tuning.predicted[at] / tuning.predicted[tuning.shortlist[0]]:.2f}x"
-        build = tuning.builds[at]
-        occupancy = resources.occupancy(build, tuning.target)
-        used = dict.fromkeys(each.name for dot in build.dots for each in dot.instructions)
-        figures = (build.shared_bytes, build.registers, build.spill_bytes)
-        rows.append(
-            [
-                *(str(rank), tuning.describe(at), time),
-                *("-" if figure is None else str(figure) for figure in figures),
-                "-" if occupancy is None else f"{occupancy:.0%}",
-                f"not compiled: {limits.explained(build.failure).message}"
-                if build.failure
-                else ", ".join(used) or "-",
-            ]
-        )
-    return rows
+    if at in tuning.timings or tuning.predicted is None:
+        time = duration(tuning.timings[at])
+    else:
+        time = f"~{tuning.predicted[at] / tuning.predicted[tuning.shortlist[0]]:.2f}x"
+    build = tuning.builds[at]
+    occupancy = resources.occupancy(build, tuning.target)
+    figures = [build.shared_bytes, build.registers, build.spill_bytes]
+    matrix = ", ".join(dict.fromkeys(each.name for dot in build.dots for each in dot.instructions))
+    if build.failure:
+        matrix = f"not compiled: {limits.explained(build.failure).message}"
+    share = None if occupancy is None else f"{occupancy:.0%}"
+    cells = [rank, tuning.describe(at), time, *figures, share, matrix or None]
+    return ["-" if cell is None else str(cell) for cell in cells]
 
 
-def remarks(tuning: Tuning) -> list[str]:
+def _remarks(tuning: Tuning) -> list[str]:
     """Say what each constant is, and give an example of each way that a config dropped out."""
     lines = []
     for name, note in tuning.inferred.notes.items():

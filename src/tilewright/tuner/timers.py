@@ -23,14 +23,11 @@ from tilewright.tuner import context, launching, service
 from tilewright.tuner.harness import ArgumentUse, BenchmarkHarness, Run, is_device_broken
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import Trial
-from tilewright.tuner.tuning import Tuning
+from tilewright.tuner.tuning import Tuning, completed
 
 _SERVICE = service.__name__
 # A worker applies its own time limit to kernels. This one is for a worker that is itself stuck.
 _WORKER_SECONDS = 600.0
-
-STARTED: "Future[Any]" = Future()
-STARTED.set_result(None)
 
 
 class WorkerUnavailable(Exception):
@@ -45,7 +42,7 @@ class ConfigTimer(Protocol):
 
     depth: Depth
     width: int = 1
-    started: "Future[Any]" = STARTED
+    started: "Future[Any]" = completed(None)
 
     def trials(self, indices: Sequence[int], against: Sequence[int], timed: bool) -> list[Trial]:
         """Try configs. `against` has the representatives of the agreement groups so far."""
@@ -67,10 +64,10 @@ class UserTimer(ConfigTimer):
         try:
             answer = self._measure(config)
         except Exception as error:
-            return Trial(status="failed", detail=f"measure raised {_first_line(error)}")
+            return Trial("failed", detail=f"measure raised {_first_line(error)}")
         if not 0 < (seconds := _float_or_nan(answer)) < math.inf:
-            return Trial(status="failed", detail=f"measure returned {answer!r}, and not seconds")
-        return Trial(status="ran", seconds=seconds)
+            return Trial("failed", detail=f"measure returned {answer!r}, and not seconds")
+        return Trial("ran", seconds=seconds)
 
 
 class InProcessTimer(ConfigTimer):
@@ -96,7 +93,7 @@ class InProcessTimer(ConfigTimer):
                 return self._harness.trial(label, self._launcher(at), others, timer)
         except Exception as error:
             detail = _first_line(error)
-            return Trial(status="faulted" if is_device_broken() else "failed", detail=detail)
+            return Trial("faulted" if is_device_broken() else "failed", detail=detail)
 
     def _run_once(self, at: int) -> None:
         with self._precompiled(at):
@@ -187,9 +184,9 @@ def _trial_of(reply: Reply) -> Trial:
     if reply.status in ("crashed", "hung"):
         detail = f"its worker {reply.value}"
     if reply.status == "hung" or error == Hang.__name__:
-        return Trial(status="hung", detail=detail)
+        return Trial("hung", detail=detail)
     if reply.status == "crashed" or error == service.DeviceFault.__name__:
-        return Trial(status="faulted", detail=detail)
+        return Trial("faulted", detail=detail)
     raise WorkerUnavailable(str(reply.value))
 
 

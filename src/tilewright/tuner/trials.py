@@ -7,15 +7,13 @@ by the label of its first config, which is its representative.
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 """What a config holds beside its `kwargs`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Trial:
+class Trial(NamedTuple):
     """The result of trying one config. `wrong` means that it differs from the user's reference.
 
     `seconds` is None unless it was timed, and `group` is None unless it was compared with other

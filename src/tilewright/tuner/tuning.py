@@ -12,8 +12,8 @@ import numpy as np
 from tilewright.checks import descriptors
 from tilewright.compat.arguments import is_descriptor
 from tilewright.finding import ProgramId
-from tilewright.targets import Build, Depth, Failure, SerializedKernel, Target
-from tilewright.tuner import constraints, space, trials
+from tilewright.targets import Build, Depth, Failure, Target
+from tilewright.tuner import constraints, context, space, trials
 from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.cost_model import CostModel
 from tilewright.tuner.inference import InferredSpace
@@ -38,10 +38,8 @@ class Tuning:
         target: Target,
         inferred: InferredSpace,
         configs: Sequence[Config],
-        build: Callable[[SerializedKernel, Target, Depth], "Future[Build]"],
     ) -> None:
         self.site, self.key, self.target, self.inferred = site, key, target, inferred
-        self._build = build
         self.name: str = site.function.__name__
         self.configs: list[Config] = []
         self.labels: list[str] = []
@@ -61,8 +59,7 @@ class Tuning:
 
     @property
     def title(self) -> str:
-        key = space.describe(self.key)
-        return f"{self.name}({key}) on {self.target.name}"
+        return f"{self.name}({space.describe(self.key)}) on {self.target.name}"
 
     @property
     def summary(self) -> str:
@@ -143,16 +140,18 @@ class Tuning:
         try:
             named = self.site.arguments(self.configs[at])
         except Exception as error:
-            return _done(Build(failure=Failure(stage="options", message=_raised("a hook", error))))
+            return completed(
+                Build(failure=Failure(stage="options", message=_raised("a hook", error)))
+            )
         for name in (name for name, value in named.items() if is_descriptor(value)):
             for each in descriptors.findings_for_host(named[name], "", (), tma=self.target.has_tma):
                 failure = Failure(stage="options", message=f"`{name}`: {each.message}")
-                return _done(Build(failure=replace(failure, kind="descriptor")))
+                return completed(Build(failure=replace(failure, kind="descriptor")))
         try:
             kernel = self.site.serialize(named)
         except Exception as error:  # Serializing calls the arguments' own methods.
-            return _done(Build.unknown(_raised("serializing", error)))
-        return self._build(kernel, self.target, depth)
+            return completed(Build.unknown(_raised("serializing", error)))
+        return context.current().builder.build(kernel, self.target, depth)
 
     def admit(self, at: int, build: Build) -> bool:
         self.builds[at] = build
@@ -225,7 +224,7 @@ def _raised(what: str, error: Exception) -> str:
     return f"{what} raised {type(error).__name__}: {error}"
 
 
-def _done(build: Build) -> "Future[Build]":
-    future: Future[Build] = Future()
-    future.set_result(build)
+def completed(result: Any) -> "Future[Any]":
+    future: Future[Any] = Future()
+    future.set_result(result)
     return future
