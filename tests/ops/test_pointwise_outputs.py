@@ -115,3 +115,14 @@ def test_two_outputs_must_not_share_memory():
     sum_and_difference(x, 1, out=(memory[:4], memory[4:8]))
     with pytest.raises(RuntimeError, match="single memory location"):
         sum_and_difference(x, 1, out=(memory[:4], memory[:4]))
+
+
+@pytest.mark.parametrize("result", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("wanted", [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int64])
+def test_an_output_of_a_lower_category_gets_pytorchs_message(result, wanted):
+    x, out = torch.ones(2, dtype=result), torch.ones(2, dtype=wanted)
+    with pytest.raises(RuntimeError) as expected:
+        torch.add(x, x, out=out)
+    with pytest.raises(RuntimeError) as raised:
+        add(x.cuda(), x.cuda(), out=out.cuda())
+    assert str(raised.value) == str(expected.value)

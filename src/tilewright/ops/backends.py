@@ -83,12 +83,9 @@ def current() -> Backend:
 @functools.cache
 def named(name: str) -> Backend:
     plugins = metadata.entry_points(group=_ENTRY_POINTS)
-    for plugin in plugins:
-        if plugin.name.lower() == name.lower():
-            return _load(plugin)
-    for backend in _BUILT_IN:
-        if backend.name == name.lower():
-            return backend
+    for each in (*plugins, *_BUILT_IN):
+        if each.name.lower() == name.lower():
+            return each if isinstance(each, Backend) else _load(each)
     known = ", ".join(sorted({*plugins.names, *(backend.name for backend in _BUILT_IN)}))
     raise UsageError(f"there is no back end named {name!r}: choose from {known}")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilewright.ops import dtypes, layout
+from tilewright.ops import layout
 from tilewright.ops.errors import InvalidCall
 from tilewright.ops.layout import Sizes, TensorGeometry
 
@@ -61,8 +61,13 @@ def _check_alone(out: torch.Tensor, dtype: torch.dtype, shape: Sizes, *, is_inpu
             f"output with shape {list(sizes)} doesn't match the broadcast shape {list(shape)}"
         )
     if not torch.can_cast(dtype, out.dtype):
-        result, wanted = dtypes.ATEN_NAMES[dtype], dtypes.ATEN_NAMES[out.dtype]
+        result, wanted = _aten_name(dtype), _aten_name(out.dtype)
         raise InvalidCall(f"result type {result} can't be cast to the desired output type {wanted}")
+
+
+def _aten_name(dtype: torch.dtype) -> str:
+    legacy = torch.empty(0, dtype=dtype, device="cpu").type()  # Such as `torch.LongTensor`.
+    return legacy.removeprefix("torch.").removesuffix("Tensor")
 
 
 def overlap_checks(operands: Sequence[object], first_out: int) -> Iterator[OverlapCheck]:
