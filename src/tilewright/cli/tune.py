@@ -63,7 +63,7 @@ def command(
 
     from tilewright.support.cluster import Cluster, Requirement
     from tilewright.targets import toolchain
-    from tilewright.tuner import context, page, tables
+    from tilewright.tuner import context, display
     from tilewright.tuner import export as exporter
 
     if export:
@@ -78,16 +78,17 @@ def command(
                 break
         with shared.busy():
             for tuning in tunings:
-                shown = tables.describe(tuning)
+                shown = display.describe(tuning)
                 print(visible(f"{tuning.title}: {tuning.summary}"))
-                print_table(tables.HEADS, ([*map(visible, it.values())] for it in shown["configs"]))
+                rows = ([*map(visible, row.values())] for row in shown["configs"])
+                print_table(display.HEADS, rows)
                 for line in tuning.explain(wanted).splitlines() if wanted else shown["remarks"]:
                     print(visible(f"  {line}"))
                 print(flush=True)
-    for path, render in ((export, exporter.render), (html, page.render)):
+    for path, render in ((export, exporter.render), (html, display.page)):
         if path and tunings:  # A run that tuned nothing leaves an earlier file alone.
             write_file(path, render(tunings))
-    write_json(json, report, tunings=list(map(tables.describe, tunings)))
+    write_json(json, report, tunings=list(map(display.describe, tunings)))
     if _is_bad(report):
         finish(report, Files.of())
     if not tunings:

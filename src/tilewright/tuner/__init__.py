@@ -6,4 +6,4 @@ some configs (`sampling`, `work`), drops those that cannot run (`constraints`), 
 and `store` keeps the results.
 """
 
-__all__ = ["context", "decorator", "export", "page", "tables", "tuning", "validate"]
+__all__ = ["context", "decorator", "display", "export", "validate"]

@@ -94,7 +94,7 @@ def of_intrinsics(steps: Sequence[StepColumns], target: Target, model: CostModel
 def of_reach(
     configs: Sequence[Config], work: SpaceWork, sampler: Sampler, fills: bool
 ) -> Exclusions:
-    """Leave out a config that runs off a buffer where others do not.
+    """Leave out a config that accesses a buffer out of bounds where others do not.
 
     With `fills`, also one that stops short of the end of an output that others write up to: its
     tiles shrank and the grid did not grow, or the grid shrank and the tiles did not grow.
@@ -108,7 +108,7 @@ def of_reach(
         if fills and reach.last == buffer.extent - 1 and _tiles(sample, buffer)
     }
 
-    def fault(sample: Sample | None) -> str | None:
+    def why_excluded(sample: Sample | None) -> str | None:
         if sample is None:
             return None
         for buffer, reach in sample.work.reaches.items():
@@ -121,15 +121,15 @@ def of_reach(
                     return f"coverage: it writes only up to {place}"
         return None
 
-    suspects = {
+    faulty = {
         (name, value)
         for name, sweep in work.sweeps.items()
         for value, sample in sweep.items()
-        if fault(sample)
+        if why_excluded(sample)
     }
-    for at, config in enumerate(configs if suspects or work.is_exact else ()):
+    for at, config in enumerate(configs if faulty or work.is_exact else ()):
         values = {(name, space.text(each)) for name, each in sampler.constants(config).items()}
-        if (work.is_exact or values & suspects) and (reason := fault(sampler(config))):
+        if (work.is_exact or values & faulty) and (reason := why_excluded(sampler(config))):
             yield at, reason
 
 

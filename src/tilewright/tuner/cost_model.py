@@ -5,10 +5,9 @@ the link to L2), and has a critical path of latencies. Programs that are residen
 resources and overlap their latencies. They run in waves, and DRAM bandwidth bounds the total.
 """
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +49,6 @@ class Weights:
     sharpness: float = 1.67
 
 
-_WEIGHTS = [field.name for field in dataclasses.fields(Weights)]
 _SCHEDULERS = 4
 _MOST_REGISTERS = 255
 _BASE_REGISTERS = 28
@@ -149,11 +147,10 @@ class CostModel:
     def penalties(self) -> Column:
         return np.where(self._shared > self._target.shared_bytes_per_block, _OVERSIZE_PENALTY, 1.0)
 
-    def sensitivities(self, weights: Weights | None = None) -> NDArray[np.float64]:
+    def sensitivities(self) -> NDArray[np.float64]:
         """Return how the logarithm of each config's time moves with that of each weight."""
-        weights = weights or Weights()
-        usual = self.seconds(weights)
-        doubled = (dataclasses.replace(weights, **{n: 2 * getattr(weights, n)}) for n in _WEIGHTS)
+        usual = self.seconds()
+        doubled = (Weights(**{name: 2 * value}) for name, value in asdict(Weights()).items())
         return np.stack([np.log2(self.seconds(each) / usual) for each in doubled], axis=1)
 
     def _resident(self) -> Column:
@@ -170,7 +167,8 @@ class CostModel:
 
     def _add(self, columns: StepColumns, runs: Column) -> None:
         step, sums = columns.step, self._sums
-        size = columns.elements * step.item_bytes * (runs > 0)
+        live = columns.elements * (runs > 0)
+        size = live * step.item_bytes
         # A tile with fewer elements than there are threads is computed redundantly.
         elements = np.maximum(columns.elements, self._threads)
         if step.kind == "dot":
@@ -187,9 +185,7 @@ class CostModel:
             sums["rows"] += runs * columns.elements / (columns.shape[-1] if columns.shape else 1)
             sums["accessed"] += 0 if step.uses_descriptor else runs * elements * step.item_bytes
             if step.kind == "load" and not step.feeds_dot:
-                self._live_bytes[step.scope] += (
-                    columns.elements * max(step.item_bytes, 4) * (runs > 0)
-                )
+                self._live_bytes[step.scope] += live * max(step.item_bytes, 4)
             if step.feeds_dot:
                 sums["staged" if step.depth else "unstaged"] += size
 

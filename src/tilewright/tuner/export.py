@@ -27,35 +27,27 @@ def check_destination(path: Path, html: Path | None) -> None:
 
 def render(tunings: Sequence[Tuning]) -> str:
     """Give each kernel a list: its winners, or where nothing was timed, its shortlists."""
-    kernels: dict[object, dict[str, list[str]]] = {}
+    kernels: dict[str, dict[str, list[str]]] = {}
     names: dict[object, str] = {}
     hooks: dict[object, str] = {}
     for tuning in tunings:
-        function = tuning.site.function.fn
-        if function not in names:
-            names[function] = _fresh(f"{tuning.name.strip('_').upper()}_CONFIGS", names)
+        name = _name(names, tuning.site.function.fn, f"{tuning.name.strip('_').upper()}_CONFIGS")
         for config, remark in _chosen(tuning):
-            if config.pre_hook and config.pre_hook not in hooks:
-                hooks[config.pre_hook] = _fresh(f"{tuning.name}_pre_hook", hooks)
-            entry = kernels.setdefault(function, {})
-            entry.setdefault(_source(config, hooks), []).append(remark)
-    lists = [
-        f"{names[function]} = [\n"
-        + "".join(
-            "".join(f"    # {json.dumps(each)[1:-1]}\n" for each in remarks) + f"    {source},\n"
-            for source, remarks in configs.items()
-        )
-        + "]\n"
-        for function, configs in kernels.items()
-    ]
-    stubs = [
-        f"\ndef {name}(named):\n"
-        '    raise NotImplementedError("put the pre_hook of these configs here")\n\n'
-        for name in hooks.values()
-    ]
-    uses_types = any("tl." in source for configs in kernels.values() for source in configs)
-    imports = "import triton\n" + "import triton.language as tl\n" * uses_types
-    return "\n".join([_HEAD, imports, *stubs, *lists])
+            hook = config.pre_hook and _name(hooks, config.pre_hook, f"{tuning.name}_pre_hook")
+            kernels.setdefault(name, {}).setdefault(_source(config, hook), []).append(remark)
+    text = f"{_HEAD}\nimport triton\n"
+    if any("tl." in source for configs in kernels.values() for source in configs):
+        text += "import triton.language as tl\n"
+    for hook in hooks.values():
+        text += f"\n\ndef {hook}(named):\n"
+        text += '    raise NotImplementedError("put the pre_hook of these configs here")\n\n'
+    for name, configs in kernels.items():
+        text += f"\n{name} = [\n"
+        for source, remarks in configs.items():
+            text += "".join(f"    # {json.dumps(each)[1:-1]}\n" for each in remarks)
+            text += f"    {source},\n"
+        text += "]\n"
+    return text
 
 
 def _chosen(tuning: Tuning) -> Iterator[tuple[Config, str]]:
@@ -67,11 +59,11 @@ def _chosen(tuning: Tuning) -> Iterator[tuple[Config, str]]:
         yield tuning.configs[at], f"{tuning.title}: not timed, rank {rank} by the cost model"
 
 
-def _source(config: Config, hooks: dict[object, str]) -> str:
+def _source(config: Config, hook: str | None) -> str:
     constants = ", ".join(f"{name!r}: {_literal(name, v)}" for name, v in config.kwargs.items())
     options = {name: getattr(config, name) for name in OPTIONS}
     given = [f"{name}={value!r}" for name, value in options.items() if value is not None]
-    given += [f"pre_hook={hooks[config.pre_hook]}"] if config.pre_hook else []
+    given += [f"pre_hook={hook}"] if hook else []
     return f"triton.Config({', '.join([f'{{{constants}}}', *given])})"
 
 
@@ -85,7 +77,8 @@ def _literal(name: str, value: object) -> str:
     raise UsageError(f"cannot export `{name}`, since its value {value!r} is not a literal")
 
 
-def _fresh(name: str, taken: dict[object, str]) -> str:
-    name = re.sub(r"\W|^(?=\d)", "_", name)
-    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
-    return next(each for each in (name, *numbered) if each not in taken.values())
+def _name(names: dict[object, str], owner: object, wanted: str) -> str:
+    """Return the identifier of `owner`. A new one is `wanted`, with a number if that is taken."""
+    wanted = re.sub(r"\W|^(?=\d)", "_", wanted)
+    choices = [wanted, *(f"{wanted}_{number}" for number in range(2, len(names) + 3))]
+    return names.setdefault(owner, next(each for each in choices if each not in names.values()))

@@ -194,8 +194,8 @@ class TuningJob:
             picks = tuning.best_fitting(count + count // 2, "binary", int)
             picks = tuning.shortlist = tuning.ranked(picks)[:count]
         else:
-            count = len(self._request.configs) if not self._request.axes else 0
-            count = (count or _CHECKED_CONFIGS) if checks_all else 1
+            listed = 0 if self._request.axes else len(self._request.configs)
+            count = (listed or _CHECKED_CONFIGS) if checks_all else 1
             constants = [space.text(config.kwargs) for config in tuning.configs]
             picks = tuning.best_fitting(count, "memory", constants.__getitem__)
         if stored and stored.winner is not None:  # It is what a GPU would run.

@@ -97,7 +97,8 @@ class SpaceWork:
         self.is_exact = len(distinct) <= 2 + sum(len(each) - 1 for each in values.values())
         self.sweeps: dict[str, dict[str, Sample]] = {}
         central = sorted(distinct.values(), key=lambda each: _off_center(each.kwargs, values))
-        base, origin = sampler.first(central if self.is_exact else _spaced(central))
+        spaced = central[: _MOST_BASES // 2] + central[:: max(1, 2 * len(central) // _MOST_BASES)]
+        base, origin = sampler.first(central if self.is_exact else spaced)
         if self.is_exact:
             samples = [sampler(config) or origin for config in distinct.values()]
             indices = {name: at for at, name in enumerate(distinct)}
@@ -133,10 +134,6 @@ def _off_center(constants: Mapping[str, Any], values: Mapping[str, dict[str, Any
         for name, value in constants.items()
         if name in values
     )
-
-
-def _spaced(configs: list[Config]) -> list[Config]:
-    return configs[: _MOST_BASES // 2] + configs[:: max(1, 2 * len(configs) // _MOST_BASES)]
 
 
 def _filled(sweep: list[Sample | None], origin: Sample) -> list[Sample]:

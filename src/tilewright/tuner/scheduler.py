@@ -14,7 +14,7 @@ from tilewright.tuner.tuning import Tuning
 Recorder = Callable[[str, Trial], None]
 
 _FRONT = 8
-"""Any of this many best proposals is measured once it is compiled, rather than the very best."""
+"""Of this many best proposals, the first to finish compiling is measured."""
 _SPARE_COMPILES = 1.5
 """How many compiles for each processor may go unused."""
 _MOST_BUDGETS = 4
@@ -31,7 +31,7 @@ class Scheduler:
 
     def search(self, search: BayesianSearch, budget: int) -> None:
         tuning, timer, learnt = self._tuning, self._timer, None
-        while (left := self._left(budget)) > 0 and (untried := self._untried()):
+        while (left := self._trials_left(budget)) > 0 and (untried := self._untried()):
             if len(untried) <= left:
                 self._compile(untried)
                 fitting = tuning.ranked(self._untried(self._ready))
@@ -69,11 +69,11 @@ class Scheduler:
 
     def _merge_groups(self) -> None:
         """Merge agreement groups that two workers or processes started without comparing them."""
-        tuning, leaders = self._tuning, self._representatives()
-        for order, leader in enumerate(leaders[1:], 1):
-            label, groups = tuning.labels[leader], trials.groups(tuning.trials)
-            earlier = [at for at in leaders[:order] if tuning.labels[at] in groups]
-            (again,) = self._timer.trials([leader], earlier, False)
+        tuning, representatives = self._tuning, self._representatives()
+        for order, later in enumerate(representatives[1:], 1):
+            label, groups = tuning.labels[later], trials.groups(tuning.trials)
+            earlier = [at for at in representatives[:order] if tuning.labels[at] in groups]
+            (again,) = self._timer.trials([later], earlier, False)
             if again.group not in (None, label):
                 for member, trial in list(tuning.trials.items()):
                     if trial.group == label:
@@ -103,12 +103,11 @@ class Scheduler:
         self._record(label, trial)
 
     def _representatives(self) -> list[int]:
-        tuning = self._tuning
-        leaders = [tuning.indices[group] for group in trials.groups(tuning.trials)]
-        self._compile(leaders)
-        return [at for at in leaders if at in self._ready]
+        indices = [self._tuning.indices[group] for group in trials.groups(self._tuning.trials)]
+        self._compile(indices)
+        return [at for at in indices if at in self._ready]
 
-    def _left(self, budget: int) -> int:
+    def _trials_left(self, budget: int) -> int:
         spent = len(self._tuning.trials)
         if self._tuning.timings or spent < budget:
             return budget - spent

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -140,13 +139,10 @@ class Tuning:
         try:
             named = self.site.arguments(self.configs[at])
         except Exception as error:
-            return completed(
-                Build(failure=Failure(stage="options", message=_raised("a hook", error)))
-            )
+            return _refused(message=_raised("a hook", error))
         for name in (name for name, value in named.items() if is_descriptor(value)):
             for each in descriptors.findings_for_host(named[name], "", (), tma=self.target.has_tma):
-                failure = Failure(stage="options", message=f"`{name}`: {each.message}")
-                return completed(Build(failure=replace(failure, kind="descriptor")))
+                return _refused(message=f"`{name}`: {each.message}", kind="descriptor")
         try:
             kernel = self.site.serialize(named)
         except Exception as error:  # Serializing calls the arguments' own methods.
@@ -183,13 +179,12 @@ class Tuning:
         verdict = "chosen" if at == self.winner else "allowed"
         if trial and trial.seconds:
             return f"{verdict}: it took {duration(trial.seconds)}"
+        verdict += ", but not measured"
         if self.predicted is None:
-            return f"{verdict}, but not measured"
+            return verdict
         rank = 1 + int((self.predicted < self.predicted[at]).sum())
         fits = "" if at in self.builds else " or compiled"
-        return (
-            f"{verdict}, but not measured{fits}: the model ranks it {rank} of {len(self.configs)}"
-        )
+        return f"{verdict}{fits}: the model ranks it {rank} of {len(self.configs)}"
 
     @property
     def disagreement(self) -> str | None:
@@ -222,6 +217,10 @@ def duration(seconds: float) -> str:
 
 def _raised(what: str, error: Exception) -> str:
     return f"{what} raised {type(error).__name__}: {error}"
+
+
+def _refused(**failure: Any) -> "Future[Build]":
+    return completed(Build(failure=Failure(stage="options", **failure)))
 
 
 def completed(result: Any) -> "Future[Any]":

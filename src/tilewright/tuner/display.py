@@ -1,36 +1,72 @@
-"""Tunings as one HTML page that needs no other file and runs no script."""
+"""Presents tunings: as rows of text, and as an HTML page with plots."""
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from tilewright.checks import limits
 from tilewright.report.page import templates
-from tilewright.tuner import tables
+from tilewright.targets import resources
 from tilewright.tuner.tuning import Tuning, duration
 
+HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")
 _WIDTH, _HEIGHT = 440, 220
 _CELL = 11
 _MOST_CELLS = 4000
 _SLOWEST_SHADE = 4.0
 
 
-class Point(NamedTuple):
-    """A config in a plot. `style` is a CSS class, and `shade` falls from 1 for the fastest to 0."""
+def describe(tuning: Tuning) -> dict[str, Any]:
+    """Return what the terminal, `--json` and `--html` all show of a tuning."""
+    rows = (_row(tuning, rank, at) for rank, at in enumerate(tuning.shortlist, 1))
+    return {
+        "title": tuning.title,
+        "summary": tuning.summary,
+        "configs": [dict(zip(HEADS, row, strict=True)) for row in rows],
+        "remarks": _remarks(tuning),
+    }
 
-    x: float
-    y: float
-    style: str
-    title: str
-    shade: float = 1.0
+
+def _row(tuning: Tuning, rank: int, at: int) -> list[str]:
+    """A time that was not measured is given only relative to the first."""
+    if at in tuning.timings or tuning.predicted is None:
+        time = duration(tuning.timings[at])
+    else:
+        time = f"~{tuning.predicted[at] / tuning.predicted[tuning.shortlist[0]]:.2f}x"
+    build = tuning.builds[at]
+    occupancy = resources.occupancy(build, tuning.target)
+    figures = [build.shared_bytes, build.registers, build.spill_bytes]
+    matrix = ", ".join(dict.fromkeys(each.name for dot in build.dots for each in dot.instructions))
+    if build.failure:
+        matrix = f"not compiled: {limits.explained(build.failure).message}"
+    share = None if occupancy is None else f"{occupancy:.0%}"
+    cells = [rank, tuning.describe(at), time, *figures, share, matrix or None]
+    return ["-" if cell is None else str(cell) for cell in cells]
 
 
-def render(tunings: Sequence[Tuning]) -> str:
+def _remarks(tuning: Tuning) -> list[str]:
+    """Say what each constant is, and give an example of each way that a config dropped out."""
+    lines = []
+    for name, note in tuning.inferred.notes.items():
+        values = ", ".join(map(str, tuning.inferred.axes.get(name, ())))
+        lines.append(f"{name} takes {values}: {note}" if values else f"{name} stays: {note}")
+    tried = {tuning.indices[label] for label in tuning.trials} - tuning.timings.keys()
+    outcomes = {at: tuning.outcome(at) for at in (*tuning.excluded, *sorted(tried))}
+    kinds = {at: text.partition(":")[0] for at, text in outcomes.items()}
+    for kind, count in Counter(kinds.values()).most_common():
+        at = next(at for at in kinds if kinds[at] == kind)
+        reason = outcomes[at].partition(": ")[2]
+        lines.append(f"{count} {kind}, such as {tuning.describe(at)}: {reason}")
+    return lines
+
+
+def page(tunings: Sequence[Tuning]) -> str:
+    """Return HTML that needs no other file and runs no script."""
     template = templates(__package__).get_template("page.html")
-    sections = [(tables.describe(each), _plot_space(each), _plot_search(each)) for each in tunings]
-    return template.render(
-        sections=sections, heads=tables.HEADS, cell=_CELL, size=(_WIDTH, _HEIGHT)
-    )
+    sections = [(describe(each), _plot_space(each), _plot_search(each)) for each in tunings]
+    return template.render(sections=sections, heads=HEADS, cell=_CELL, size=(_WIDTH, _HEIGHT))
 
 
 def _plot_space(tuning: Tuning) -> dict[str, Any]:
@@ -54,7 +90,7 @@ def _plot_space(tuning: Tuning) -> dict[str, Any]:
     for at in shown:
         slowness = math.log(timings.get(at, predicted[at]) / best, _SLOWEST_SHADE)
         shade = min(max(1 - slowness, 0.08), 1.0)
-        cells.append(Point(xs[at], ys[at], _style(tuning, at), _title(tuning, at), shade))
+        cells.append(_point(tuning, at, xs[at], ys[at], shade))
     size, hidden = [max(each.values()) + _CELL for each in (xs, ys)], len(order) - len(shown)
     return {"across": across, "down": down, "cells": cells, "size": size, "hidden": hidden}
 
@@ -88,7 +124,7 @@ def _plot_search(tuning: Tuning) -> dict[str, Any] | None:
     for order, (label, trial) in enumerate(tuning.trials.items()):
         at, x = tuning.indices[label], _WIDTH * (order + 0.5) / len(tuning.trials)
         y = height(trial.seconds) if trial.seconds else 0
-        dots.append(Point(x, y, _style(tuning, at), _title(tuning, at)))
+        dots.append(_point(tuning, at, x, y))
         if timings.get(at, math.inf) < best:
             line += [(x, height(best))] if line else []
             line.append((x, height(best := timings[at])))
@@ -97,7 +133,7 @@ def _plot_search(tuning: Tuning) -> dict[str, Any] | None:
     return {"dots": dots, "best": line, "ticks": [(height(each), duration(each)) for each in steps]}
 
 
-def _style(tuning: Tuning, at: int) -> str:
+def _css_class(tuning: Tuning, at: int) -> str:
     if at == tuning.winner:
         return "winner"
     if at in tuning.excluded:
@@ -107,5 +143,7 @@ def _style(tuning: Tuning, at: int) -> str:
     return "measured" if at in tuning.shortlist else "untried"
 
 
-def _title(tuning: Tuning, at: int) -> str:
-    return f"{tuning.describe(at)}\n{tuning.outcome(at)}"
+def _point(tuning: Tuning, at: int, x: float, y: float, shade: float = 1.0) -> dict[str, Any]:
+    """Return a config's mark in a plot. `shade` falls from 1, for the fastest, to 0."""
+    title = f"{tuning.describe(at)}\n{tuning.outcome(at)}"
+    return {"x": x, "y": y, "style": _css_class(tuning, at), "title": title, "shade": shade}
