@@ -27,7 +27,7 @@ def keys(finding: Finding) -> list[Key]:
 
 @dataclass(frozen=True, slots=True)
 class FindingGroup:
-    """The findings of one fault: the first of the most severe, and a note on each variant."""
+    """The findings of one fault: its first error (or else warning), and a note on each variant."""
 
     first: Finding
     count: int
@@ -42,7 +42,7 @@ class FindingGroup:
         lead, rest = (other, self) if more_severe else (self, other)
         known = {form for form, _ in lead.variants}
         new = tuple(variant for variant in rest.variants if variant[0] not in known)
-        # Only a finding that names a program counts elements.
+        # `count` is a number of elements only if the finding names a program.
         count = lead.count + rest.count if lead.first.program else lead.count
         return FindingGroup(lead.first, count, (lead.variants + new)[:_MAX_VARIANTS])
 

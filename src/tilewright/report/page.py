@@ -25,7 +25,7 @@ class Line:
 
     number: int
     before: str
-    marked: str = ""
+    highlighted: str = ""
     after: str = ""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tilewright.engine.frontend.call_graph import CallGraph
 from tilewright.engine.frontend.source import SourceFunction
 from tilewright.finding import Finding, Related
-from tilewright.support.scopes import UNBOUND, Reference, enclosed
+from tilewright.support.scopes import UNBOUND, Reference, bound_names, enclosed
 from tilewright.support.syntax import tree
 
 
@@ -55,18 +55,15 @@ def _binding(function: SourceFunction, name: str) -> list[ast.AST]:
     found: list[ast.AST] = []
     for outer in ast.walk(tree(function.python.__code__.co_filename)):
         if isinstance(outer, ast.FunctionDef) and outer.lineno < line <= (outer.end_lineno or 0):
-            found = [node for node in ast.walk(outer) if _bound_by(node) == name][:1] or found
+            found = [node for node in ast.walk(outer) if _binds(node, name)][:1] or found
     return found
 
 
-def _bound_by(node: ast.AST) -> str | None:
+def _binds(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.alias):
-        return node.asname or node.name.partition(".")[0]
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        return node.id
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return node.name
-    return node.arg if isinstance(node, ast.arg) else None
+        return name == (node.asname or node.name.partition(".")[0])
+    is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
+    return is_definition or name in bound_names([node])
 
 
 def _undefined(function: SourceFunction) -> Iterator[Finding]:

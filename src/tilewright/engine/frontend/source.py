@@ -41,7 +41,7 @@ class SourceFunction:
         return compile_error(message, frames=self.frames(node), **fields)
 
     def in_module(self, name: str) -> object:
-        """Return the value that a device compile finds for a name."""
+        """Look a name up as a device compile does: no closure."""
         return self.python.__globals__.get(name, vars(builtins).get(name, UNBOUND))
 
     def values(self, use: Reference) -> list[Any]:

@@ -99,8 +99,8 @@ def read_view(tensor: NkiView, view: ByteView | None) -> Values:
     if view is None:
         return Values(np.zeros(tensor.shape, tensor.dtype.numpy))
     storage, size = tensor.storage, tensor.dtype.itemsize
-    data = view.over(storage.memory.data, tensor.dtype.numpy)[view.pick].copy()
-    shadow = view.over(storage.memory.shadow, f"u{size}")[view.pick]
+    data = view.over(storage.data, tensor.dtype.numpy)[view.pick].copy()
+    shadow = view.over(storage.shadow, f"u{size}")[view.pick]
     values = Values(data, _element_taint(tensor, shadow) if shadow.any() else None)
     if view.present is None:
         return values
@@ -136,8 +136,8 @@ def write(
             content = np.where(where.reshape(tensor.shape)[rows], content, target[view.pick])
         target[view.pick] = content
 
-    store(storage.memory.data, convert(values.data, tensor.dtype).view(bits))
-    store(storage.memory.shadow, shadow)
+    store(storage.data, convert(values.data, tensor.dtype).view(bits))
+    store(storage.shadow, shadow)
     if tensor.buffer is MemoryRegion.psum:
         store(storage.last_writer, writer * each_byte)
     storage.changed = True
@@ -163,7 +163,7 @@ def _spread(rows: Array, present: Array) -> Array:
 def _direct(tensor: NkiView, offset: int, quiet: bool) -> ByteView | None:
     """Split each stride into a step across partitions and one along them, and check both bounds."""
     alloc, size = tensor.storage.allocation, tensor.dtype.itemsize
-    row_bytes, pitch = alloc.row_bytes, tensor.storage.memory.pitch
+    row_bytes, pitch = alloc.row_bytes, tensor.storage.pitch
     row, byte = divmod(offset * size, row_bytes) if alloc.region.on_chip else (0, offset * size)
     steps = [stride * size for stride in tensor.strides]
     across = [int(step / row_bytes) if alloc.region.on_chip else 0 for step in steps]

@@ -17,21 +17,16 @@ from tilewright.engine.simulator.isa import arithmetic, matrix, movement
 from tilewright.engine.simulator.isa.instruction import check_tiles
 from tilewright.engine.simulator.operators import OPERATORS, MathOp
 from tilewright.engine.simulator.run import core
-from tilewright.engine.simulator.storage import (
-    MemoryRegion,
-    NkiAllocation,
-    NkiStorage,
-    ShadowedBytes,
-)
+from tilewright.engine.simulator.storage import MemoryRegion, NkiAllocation, NkiStorage
 from tilewright.engine.simulator.tensor import NkiView, VirtualRegister, integers
 
 _SBUF, _PSUM = MemoryRegion.sbuf, MemoryRegion.psum
 
 
 class NKIObject:
-    """A base class with the `__init__` that a device compile generates, dataclass or not.
+    """The base of a kernel's classes. It has the `__init__` that a device compile generates.
 
-    In it a field needs no annotation, and one that is given no value is None.
+    Unlike in a dataclass, a field needs no annotation, and defaults to None.
     """
 
     def __init_subclass__(cls) -> None:
@@ -89,15 +84,12 @@ def ndarray(
         region=buffer,
         stack=stacks.stack(),
     )
-    if buffer is MemoryRegion.shared_hbm:
-        return NkiTensor.of(_shared(alloc))
     if buffer.on_chip:
         capacity.stop_if_huge(alloc, core().run)
-    if address is None or not buffer.on_chip:
-        return NkiTensor.of(NkiStorage(alloc))
-    partition, byte = integers(address, "an address")
-    alloc.address = partition, byte
-    return NkiTensor.of(_placed(alloc, partition, byte))
+        if address is not None:
+            partition, byte = integers(address, "an address")
+            alloc.address = partition, byte
+    return NkiTensor.of(_allocate(alloc))
 
 
 def full(
@@ -259,29 +251,25 @@ def _defaults(kind: type) -> dict[str, Any]:
     return defaults
 
 
-def _shared(alloc: NkiAllocation) -> NkiStorage:
-    """Both cores run the same code, so the n-th allocation on a line is one tensor for both."""
+def _allocate(alloc: NkiAllocation) -> NkiStorage:
     here = core()
-    if len(here.run.cores) == 1:
-        return NkiStorage(alloc)
-    line = alloc.name or alloc.stack, alloc.shape, alloc.dtype
-    here.shared_counts[line] += 1
-    key = line, here.shared_counts[line]
-    if key not in here.run.shared:
-        here.run.shared[key] = NkiStorage(alloc)
-    return here.run.shared[key]
-
-
-def _placed(alloc: NkiAllocation, partition: int, byte: int) -> NkiStorage:
-    """Tiles with an address share the core's memory, so those that overlap affect each other."""
-    here = core()
-    chip = here.run.chip
-    if capacity.fit_error(alloc, chip):
-        return NkiStorage(alloc)
-    if alloc.region not in here.physical:
-        pitch = capacity.partition_bytes(chip, alloc.region)
-        here.physical[alloc.region] = ShadowedBytes.unwritten(chip.max_partitions, pitch)
-    return NkiStorage(alloc, here.physical[alloc.region].at(partition, byte))
+    run, region = here.run, alloc.region
+    if region is MemoryRegion.shared_hbm and len(run.cores) > 1:
+        # Both cores run the same code, so the n-th allocation on a line is one tensor for both.
+        line = alloc.name or alloc.stack, alloc.shape, alloc.dtype
+        here.shared_counts[line] += 1
+        key = line, here.shared_counts[line]
+        if key not in run.shared:
+            run.shared[key] = NkiStorage(alloc)
+        return run.shared[key]
+    if alloc.address and not capacity.fit_error(alloc, run.chip):
+        # Tiles with an address share the core's memory, so those that overlap affect each other.
+        if region not in here.physical:
+            shape = run.chip.max_partitions, capacity.partition_bytes(run.chip, region)
+            whole = NkiAllocation(name="", shape=shape, dtype=DTYPES["uint8"], region=region)
+            here.physical[region] = NkiStorage(whole)
+        return NkiStorage(alloc, within=here.physical[region])
+    return NkiStorage(alloc)
 
 
 LANGUAGE: dict[str, Any] = {

@@ -67,7 +67,7 @@ def simulate(
     for core in run.cores:
         capacity.check(core)
     if errors:
-        return _explain(run, errors[0])
+        return RunResult(error=errors[0], cause=_explain(run, errors[0]))
     if len(returned) < len(threads):
         return RunResult(error=RuntimeError(f"`{run.kernel}` did not finish"), cause=run.fatal)
     marshaller.check_outputs(returned[0])
@@ -113,21 +113,20 @@ def _is_in_kernel(thread: threading.Thread) -> bool:
     return bool(frame and frame.f_globals["__name__"] != "threading" and stacks.stack(frame))
 
 
-def _explain(run: ChipRun, error: Exception) -> RunResult:
+def _explain(run: ChipRun, error: Exception) -> Finding | None:
     """A device compile evaluates the kernel's Python, so an exception in it is a compile error."""
     calls, ours = stacks.raised_at(error)
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    rejected = isinstance(error, Rejected)
     if isinstance(error, NotSimulated):
         run.skip(f"the simulator lacks {error}, so the kernel was not run past it", calls)
-        return RunResult(error=error)
-    if isinstance(error, MemoryError) or (ours and not isinstance(error, Rejected)):
+    elif isinstance(error, MemoryError) or (ours and not rejected):
         run.skip(f"the simulator could not follow this call ({text})", calls)
-        return RunResult(error=error)
-    for found in run.findings.values():
-        if found.kind == "out-of-bounds" and isinstance(error, Rejected):
-            return RunResult(error=error, cause=found)  # The shape error follows from it.
-    message = str(error) if isinstance(error, Rejected) else f"the kernel raises {text}"
-    # The script may catch the exception on purpose. If it does not, the warning becomes an error.
-    return RunResult(
-        error=error, cause=run.report("compile", message, at=calls, severity="warning")
-    )
+    else:
+        for found in run.findings.values():
+            if rejected and found.kind == "out-of-bounds":
+                return found  # The shape error follows from it.
+        message = str(error) if rejected else f"the kernel raises {text}"
+        # The script may catch the exception on purpose. If not, the warning becomes an error.
+        return run.report("compile", message, at=calls, severity="warning")
+    return None

@@ -14,10 +14,10 @@ from tilewright.engine.simulator.language import NKIObject, NkiTensor
 from tilewright.engine.simulator.run import ChipRun
 from tilewright.engine.simulator.storage import (
     NEVER_WRITTEN,
+    WRITTEN,
     MemoryRegion,
     NkiAllocation,
     NkiStorage,
-    ShadowedBytes,
 )
 
 
@@ -61,7 +61,7 @@ class Marshaller:
         tree_map(returned, self._check_output)
         for _, storage in self._arrays.values():
             if storage.changed:
-                self._report_taint(storage.memory.shadow, f"the argument {storage.allocation}")
+                self._report_taint(storage.shadow, f"the argument {storage.allocation}")
 
     def results(self, returned: Any) -> Any:
         """Update the arguments that were written, and convert what the kernel returned."""
@@ -104,7 +104,7 @@ class Marshaller:
             )
 
     def _report_taint(self, shadow: Array, where: str) -> None:
-        for origin in np.unique(shadow[(shadow != 0) & (shadow != NEVER_WRITTEN)]):
+        for origin in np.unique(shadow[(shadow != WRITTEN) & (shadow != NEVER_WRITTEN)]):
             self._run.report_taint(int(origin), where)
 
 
@@ -129,16 +129,18 @@ def _copy_to_hbm(name: str, array: Any) -> NkiStorage:
         raise Rejected(f"`{name}` cannot be passed to a kernel: {error}") from None
     shape = tuple(array.shape) or (1,)
     alloc = NkiAllocation(name=name, shape=shape, dtype=dtype, region=MemoryRegion.shared_hbm)
-    data = np.array(_to_numpy(array), dtype.numpy, order="C").reshape(-1).view(np.uint8)
-    return NkiStorage(alloc, ShadowedBytes(data, np.zeros_like(data), alloc.row_bytes))
+    storage = NkiStorage(alloc)
+    storage.data.view(dtype.numpy)[:] = _to_numpy(array).reshape(-1)
+    storage.shadow[:] = WRITTEN
+    return storage
 
 
 def _content(tensor: NkiTensor, *, shadow: bool = False) -> Array:
     """Copy a result's elements, or the shadow of each one's first byte."""
-    memory, size = tensor.storage.memory, tensor.dtype.itemsize
+    storage, size = tensor.storage, tensor.dtype.itemsize
     dtype = np.uint8 if shadow else tensor.dtype.numpy
     if tensor.out_of_bounds or not tensor.size:
         return np.zeros(tensor.shape, dtype)
     strides = [stride * size for stride in tensor.strides]
-    buffer = memory.shadow if shadow else memory.data
+    buffer = storage.shadow if shadow else storage.data
     return np.ndarray(tensor.shape, dtype, buffer, tensor.offset * size, strides).copy()

@@ -3,26 +3,18 @@
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.engine.chips import Chip
 from tilewright.engine.simulator import stacks
 from tilewright.engine.simulator.errors import CoreStopped, Rejected
 from tilewright.engine.simulator.stacks import Stack
-from tilewright.engine.simulator.storage import (
-    NEVER_WRITTEN,
-    MemoryRegion,
-    NkiAllocation,
-    NkiStorage,
-    ShadowedBytes,
-)
+from tilewright.engine.simulator.storage import NEVER_WRITTEN, NkiAllocation, NkiStorage
 from tilewright.finding import Finding, Frame, Kind, Related, Severity, Unchecked
 
 _SAME_ORDER = "both cores must reach each `core_barrier` and `sendrecv`, in the same order"
 
 
-@dataclass(eq=False)
 class ChipRun:
     """One launch on one chip. `grid` is the `n` of `kernel[n]`, and a `fatal` finding ended it.
 
@@ -31,23 +23,19 @@ class ChipRun:
     leave the end of its output unwritten on purpose.
     """
 
-    kernel: str
-    chip: Chip
-    grid: int | None
-    launched_at: tuple[Frame, ...]
-    findings: dict[Hashable, Finding] = field(default_factory=dict)
-    unchecked: dict[str, Unchecked] = field(default_factory=dict)
-    origins: dict[Stack, tuple[int, NkiAllocation]] = field(default_factory=dict)
-    shared: dict[Hashable, NkiStorage] = field(default_factory=dict)
-    stores: set[Hashable] = field(default_factory=set)
-    mailboxes: defaultdict[Hashable, deque[Any]] = field(default_factory=lambda: defaultdict(deque))
-    scheduler: threading.Condition = field(default_factory=threading.Condition)
-    fatal: Finding | None = None
-    data_dependent: bool = False
-    stopped: bool = False
-
-    def __post_init__(self) -> None:
-        self.cores = [Core(self, index) for index in range(self.grid or 1)]
+    def __init__(self, kernel: str, chip: Chip, grid: int | None, launched_at: tuple[Frame, ...]):
+        self.kernel, self.chip, self.grid, self.launched_at = kernel, chip, grid, launched_at
+        self.cores = [Core(self, index) for index in range(grid or 1)]
+        self.findings: dict[Hashable, Finding] = {}
+        self.unchecked: dict[str, Unchecked] = {}
+        self.origins: dict[Stack, tuple[int, NkiAllocation]] = {}
+        self.shared: dict[Hashable, NkiStorage] = {}
+        self.stores: set[Hashable] = set()
+        self.mailboxes: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
+        self.scheduler = threading.Condition()
+        self.fatal: Finding | None = None
+        self.data_dependent = False
+        self.stopped = False
 
     def report(
         self,
@@ -98,24 +86,23 @@ class ChipRun:
         )
 
 
-@dataclass(eq=False)
 class Core:
     """One NeuronCore. `clock` counts its instructions, and dates each tile's first and last use.
 
-    `physical` is the memory of the tiles that were given an address.
+    `physical` has the whole SBUF and PSUM, which hold the tiles that were given an address.
     """
 
-    run: ChipRun
-    index: int
-    clock: int = 0
-    first_use: dict[NkiAllocation, int] = field(default_factory=dict)
-    last_use: dict[NkiAllocation, int] = field(default_factory=dict)
-    physical: dict[MemoryRegion, ShadowedBytes] = field(default_factory=dict)
-    shared_counts: Counter[Hashable] = field(default_factory=Counter)
-    accumulators: dict[str, Any] = field(default_factory=dict)
-    barriers: int = 0
-    awaits: Callable[[], object] | None = None
-    finished: bool = False
+    def __init__(self, run: ChipRun, index: int) -> None:
+        self.run, self.index = run, index
+        self.clock = 0
+        self.first_use: dict[NkiAllocation, int] = {}
+        self.last_use: dict[NkiAllocation, int] = {}
+        self.physical: dict[Hashable, NkiStorage] = {}
+        self.shared_counts: Counter[Hashable] = Counter()
+        self.accumulators: dict[str, Any] = {}
+        self.barriers = 0
+        self.awaits: Callable[[], object] | None = None
+        self.finished = False
 
     def wait_until(self, ready: Callable[[], object], what: str) -> None:
         """Yield to the other core until `ready`. One runs at a time, so runs are repeatable."""

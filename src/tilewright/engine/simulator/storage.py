@@ -68,32 +68,25 @@ class NkiAllocation:
         return f"the {list(self.shape)} {noun} in {self.region.title}"
 
 
-@dataclass(frozen=True, slots=True)
-class ShadowedBytes:
-    """Flat bytes and their shadow, in rows that start `pitch` apart."""
-
-    data: Array
-    shadow: Array
-    pitch: int
-
-    @classmethod
-    def unwritten(cls, rows: int, pitch: int) -> "ShadowedBytes":
-        size = rows * pitch
-        return cls(np.zeros(size, np.uint8), np.full(size, NEVER_WRITTEN, np.uint8), pitch)
-
-    def at(self, row: int, byte: int) -> "ShadowedBytes":
-        start = row * self.pitch + byte
-        return ShadowedBytes(self.data[start:], self.shadow[start:], self.pitch)
-
-
 class NkiStorage:
-    """A tensor's memory. `gaps_expected` means that a reported fault may have left it unwritten."""
+    """A tensor's bytes and their shadow, in rows that start `pitch` apart.
 
-    def __init__(self, allocation: NkiAllocation, memory: ShadowedBytes | None = None) -> None:
+    A tile with an address lies `within` the storage of a whole SBUF or PSUM. `gaps_expected` means
+    that a reported fault may have left it unwritten.
+    """
+
+    def __init__(self, allocation: NkiAllocation, within: "NkiStorage | None" = None) -> None:
         self.allocation = allocation
-        self.memory = memory or ShadowedBytes.unwritten(allocation.rows, allocation.row_bytes)
+        self.pitch: int = within.pitch if within else allocation.row_bytes
+        if within and allocation.address:
+            start = allocation.address[0] * self.pitch + allocation.address[1]
+            self.data: Array = within.data[start:]
+            self.shadow: Array = within.shadow[start:]
+        else:
+            self.data = np.zeros(allocation.rows * self.pitch, np.uint8)
+            self.shadow = np.full_like(self.data, NEVER_WRITTEN)
         in_psum = allocation.region is MemoryRegion.psum
-        self.last_writer = np.zeros(self.memory.data.size * in_psum, np.uint8)
+        self.last_writer = np.zeros(self.data.size * in_psum, np.uint8)
         self.changed = False
         self.gaps_expected = False
 

@@ -82,7 +82,7 @@ def check_alike(**tiles: NkiView) -> None:
 
 
 def check_not_both_psum(**tiles: NkiView) -> None:
-    if all(tile.buffer is MemoryRegion.psum for tile in tiles.values()):
+    if all(tile.buffer in PSUM for tile in tiles.values()):
         names = " and ".join(f"`{name}`" for name in tiles)
         require(False, f"{names} are both in PSUM", "copy one of them to SBUF first")
 

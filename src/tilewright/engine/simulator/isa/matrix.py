@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tilewright.engine.simulator.access import Values, locate, propagate, read_view, write
-from tilewright.engine.simulator.dtypes import Array
 from tilewright.engine.simulator.errors import Rejected
 from tilewright.engine.simulator.isa import constants
 from tilewright.engine.simulator.isa.instruction import (
@@ -20,7 +19,7 @@ from tilewright.engine.simulator.isa.instruction import (
     write_rows,
 )
 from tilewright.engine.simulator.run import core, limit, require
-from tilewright.engine.simulator.storage import BY_MATMUL, BY_OTHER, NEVER_WRITTEN, MemoryRegion
+from tilewright.engine.simulator.storage import BY_MATMUL, BY_OTHER, NEVER_WRITTEN
 from tilewright.engine.simulator.tensor import NkiView
 
 _SPLIT = "split the product into several `nc_matmul`s"
@@ -117,7 +116,7 @@ def multiply(
     limit("the free axis of `moving`", width, widths.get(dst.dtype, widths["float32"]), _SPLIT)
     product = propagate(left.data.T @ right.data, _columns(left).reshaped(-1, 1), _columns(right))
     product = product.reshaped(*dst.shape)
-    if (accumulate is None or accumulate) and dst.buffer is MemoryRegion.psum:
+    if (accumulate is None or accumulate) and dst.buffer in PSUM:
         earlier = _earlier_sums(dst, explicit=accumulate is not None)
         product = propagate(product.data + earlier.data, product, earlier)
     write(dst, product, writer=BY_MATMUL)
@@ -135,7 +134,7 @@ def _earlier_sums(dst: NkiView, explicit: bool) -> Values:
         return nothing
     run, storage = core().run, dst.storage
     writer = view.over(storage.last_writer, np.uint8)
-    unwritten = view.over(storage.memory.shadow, np.uint8) == NEVER_WRITTEN
+    unwritten = view.over(storage.shadow, np.uint8) == NEVER_WRITTEN
     if explicit and unwritten.any() and not storage.gaps_expected:
         run.report(
             "uninitialized",
@@ -143,7 +142,7 @@ def _earlier_sums(dst: NkiView, explicit: bool) -> Values:
             about=storage.allocation,
             help="overwrite in the first step, as with `accumulate=(k > 0)`",
         )
-    adds: Array = ~unwritten if explicit else writer != 0
+    adds = ~unwritten if explicit else writer != 0
     if not adds.any():
         return nothing
     held = read_view(dst, view).astype(np.float32)
