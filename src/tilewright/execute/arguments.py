@@ -46,10 +46,9 @@ class ArgumentPack:
 
     def __init__(self, launch: Launch, compiled: Compiled) -> None:
         self.tensors: list[Tensor | None] = [None]
-        self.storages: list[Storage] = []
+        self.storages: list[tuple[Storage, Usage]] = []
         self.values: list[int] = []
         self._buffers = [_NO_BUFFER]
-        self._usages: list[Usage] = []
         self._indices: dict[int, int] = {}
         self._kept: list[object] = []
         for parameter, value in zip(compiled.parameters, _flatten(launch.arguments), strict=True):
@@ -82,15 +81,15 @@ class ArgumentPack:
         storage = tensor.storage
         index = self._indices.setdefault(storage.address, len(self.storages))
         if index == len(self.storages):
-            self.storages.append(storage)
-            self._usages.append(usage)
+            self.storages.append((storage, usage))
         else:
-            self._usages[index] |= usage
-            if storage.size_bytes > self.storages[index].size_bytes:
-                self.storages[index] = storage
+            known, known_usage = self.storages[index]
+            larger = storage if storage.size_bytes > known.size_bytes else known
+            self.storages[index] = larger, known_usage | usage
         reach, gaps = extent(tensor.shape, tensor.strides, tensor.item_bytes)
         # A view can outlive part of its storage, after `resize_`.
-        size = max(0, min(reach, storage.address + storage.size_bytes - tensor.address))
+        room = storage.address + storage.size_bytes - tensor.address
+        size = reach if reach <= room else max(0, room)
         bounds = structs.BufferBounds(start=tensor.address, bytes=size, storage=index)
         if gaps:
             self._kept.append(gaps)
@@ -99,13 +98,11 @@ class ArgumentPack:
         self.tensors.append(tensor)
 
     def changed(self) -> list[Storage]:
-        pairs = zip(self.storages, self._usages, strict=True)
-        return [storage for storage, usage in pairs if usage.uses & _CHANGES]
+        return [storage for storage, usage in self.storages if usage.uses & _CHANGES]
 
     def track_copies(self) -> None:
         """Give each output a write map if never-written memory could be copied to it."""
-        pairs = zip(self.storages, self._usages, strict=True)
-        if any(usage.uses & _READS and each.written.flags is not None for each, usage in pairs):
+        if any(usage.uses & _READS and x.written.flags is not None for x, usage in self.storages):
             for storage in self.changed():
                 if storage.written.flags is None:
                     storage.written.track(storage.size_bytes, storage.written.granule, written=True)
@@ -113,7 +110,7 @@ class ArgumentPack:
     def pack(self, header: Any) -> bytes:
         """Return a struct Launch with all that follows it."""
         parts = [header, array("Q", self.values), *self._buffers]
-        for storage, usage in zip(self.storages, self._usages, strict=True):
+        for storage, usage in self.storages:
             packed = structs.Storage(
                 address=storage.address,
                 bytes=storage.size_bytes,

@@ -1,6 +1,5 @@
 """Runs one launch on the fast path, and again with taint or in order if the runtime asks."""
 
-import math
 import os
 import sys
 import threading
@@ -60,18 +59,18 @@ def run(launch: Launch, options: Options = _DEFAULTS) -> Outcome:
         except Unsupported as error:
             reason = f"the executor cannot run {error}"
             frames = user_frames(error.frames) + launch.frames
-            return Outcome(
-                unchecked=(Unchecked(kernel=launch.kernel.name, reason=reason, frames=frames),)
-            )
+            unchecked = Unchecked(kernel=launch.kernel.name, reason=reason, frames=frames)
+            return Outcome(unchecked=(unchecked,))
 
 
 def _run(launch: Launch, options: Options) -> Outcome:
     code = native.load(launch, tracks_taint=options.nan, finds_nans=options.nan)
     arguments = ArgumentPack(launch, code.compiled)
     while True:
-        started = time.thread_time()
+        started = None if code.compiled.optimized else time.thread_time()  # It is a system call.
         answer = _attempt(launch, options, code, arguments)
-        code.seconds += time.thread_time() - started
+        if started is not None:
+            code.seconds += time.thread_time() - started
         if answer == Status.DONE and not options.profile:
             _drop_full_maps(arguments.changed())
             return NOTHING
@@ -115,8 +114,9 @@ def _attempt(
     threads = min(options.threads or _CORES, _MAX_SCRATCH_BYTES // scratch_bytes)
     if options.threads is None and threads > 1:
         threads = -threads
-    (width, height, depth), chosen, count = launch.grid, 0, math.prod(launch.grid)
-    if count >> 60 or max(launch.grid) >> 31:
+    width, height, depth = launch.grid
+    chosen, count = 0, width * height * depth
+    if count >> 60 or (width | height | depth) >> 31:
         raise Unsupported(f"a grid of {count:,} programs")
     if options.programs is not None:
         indices = array("q", sorted({x + width * (y + height * z) for x, y, z in options.programs}))

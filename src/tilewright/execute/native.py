@@ -31,7 +31,7 @@ _STACK_LIMIT_LINES = 50_000
 @dataclass(eq=False, slots=True)
 class LoadedKernel:
     """A kernel that is ready to call. It remembers if it needed the fixed schedule, and for how
-    many `seconds` it has run. `pointer` is to its struct Kernel, and `library` owns its code."""
+    many `seconds` it has run unoptimized. `pointer` is to its Kernel; `library` owns its code."""
 
     compiled: Compiled
     pointer: Any
