@@ -10,7 +10,7 @@ from execute.scripts import run
 from triton.language.extra import libdevice
 
 from tilewright.execute import abi, library
-from tilewright.execute.codegen import generate
+from tilewright.execute.codegen.kernel import generate
 from tilewright.execute.compiled import Variant
 
 MATH = (

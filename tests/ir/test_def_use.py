@@ -45,18 +45,9 @@ def test_a_backward_slice_follows_data_through_loops_and_calls(analyzed):
 
 def test_a_slice_follows_copies_but_no_operation_that_it_is_told_to_stop_at(analyzed):
     chains, parameters, ops = analyzed
-    roots = chains.roots([ops["store"].value], through=lambda op: op.name != "arith.muli")
-    assert roots == {parameters["x"], parameters["y"], ops["arith.muli"].result}
-
-
-def test_a_forward_slice_is_the_reverse(analyzed):
-    chains, parameters, ops = analyzed
-    stored = ops["store"].value
-    reaching = {
-        name for name, value in parameters.items() if stored in chains.forward_slice([value])
-    }
-    assert reaching == {"x", "y", "start"}
-    assert stored not in chains.forward_slice([parameters["start"]], through=lambda op: False)
+    found = chains.backward_slice([ops["store"].value], through=lambda op: op.name != "arith.muli")
+    assert names(parameters, found) == {"x", "y"}
+    assert ops["arith.muli"].result in found
 
 
 def test_definitions_users_and_depths(analyzed):

@@ -1,6 +1,6 @@
 """Runs a launch as native code on all cores, with every check on."""
 
-from tilewright.execute.codegen import supported_operations
+from tilewright.execute.codegen.kernel import supported_operations
 from tilewright.execute.driver import Options, prepare, run
 
 __all__ = ["Options", "prepare", "run", "supported_operations"]

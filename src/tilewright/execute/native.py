@@ -16,7 +16,7 @@ from tilewright import ir
 from tilewright.errors import Unsupported
 from tilewright.execute import library
 from tilewright.execute.abi import structs
-from tilewright.execute.codegen import generate
+from tilewright.execute.codegen.kernel import generate
 from tilewright.execute.compiled import Compiled, Variant
 from tilewright.launch import Kernel, Launch
 from tilewright.support import cache

@@ -5,7 +5,7 @@ from tilewright.ir.control_flow import block_order, jumps
 from tilewright.ir.def_use import DefUse, closure
 from tilewright.ir.effects import Footprint, MemoryEffects, memory_effects
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Type, Value
-from tilewright.ir.operations import OPERATIONS, Effect, Trait, names_with
+from tilewright.ir.operations import OPERATIONS, Effect, Trait, by_name, names_with
 from tilewright.ir.parser import ParseError, parse
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Type",
     "Value",
     "block_order",
+    "by_name",
     "closure",
     "enums",
     "evaluate",

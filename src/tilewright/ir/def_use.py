@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 
 from tilewright.ir.control_flow import copies, jumps, returns
 from tilewright.ir.nodes import Block, Module, Op, Region, Value
@@ -101,35 +100,3 @@ class DefUse:
         """Return `values` and all that they are computed from, by way of operations that `through`
         accepts and values that `only` accepts."""
         return closure(filter(only, values), lambda each: filter(only, self.inputs(each, through)))
-
-    def forward_slice(
-        self,
-        values: Iterable[Value],
-        through: Callable[[Op], object] = bool,
-        only: Callable[[Value], object] = bool,
-    ) -> set[Value]:
-        """Return `values` and all that is computed from them; see `backward_slice`."""
-
-        def step(value: Value) -> Iterable[Value]:
-            outputs = filter(only, self._outputs.get(value, ()))
-            return (output for output in outputs if value in self.inputs(output, through))
-
-        return closure(filter(only, values), step)
-
-    def roots(
-        self,
-        values: Iterable[Value],
-        through: Callable[[Op], object] = bool,
-        only: Callable[[Value], object] = bool,
-    ) -> set[Value]:
-        """Return the values at which the backward slice ends."""
-        behind = self.backward_slice(values, through, only)
-        return {value for value in behind if not any(map(only, self.inputs(value, through)))}
-
-    @cached_property
-    def _outputs(self) -> dict[Value, list[Value]]:
-        outputs = defaultdict(list)
-        for value in {*self.definitions, *self.owners, *self.sources}:
-            for each in self.inputs(value):
-                outputs[each].append(value)
-        return outputs

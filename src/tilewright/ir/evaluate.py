@@ -6,7 +6,7 @@ last element. A loop's body is evaluated twice, whatever its trip count.
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,49 +138,45 @@ def propagate(
     return _Evaluator(module, grid, ids, wanted, exact=True).run(arguments)
 
 
+@dataclass(slots=True)
 class _Evaluator:
-    def __init__(
-        self,
-        module: Module,
-        grid: ProgramId,
-        programs: Integers,
-        wanted: Callable[[Op], object],
-        exact: bool,
-    ) -> None:
-        self._module, self._grid, self._programs = module, grid, programs
-        self._wanted, self._exact = wanted, exact
-        self._known: dict[Value, Known | None] = {}
-        self._visits: list[Visit] = []
+    module: Module
+    grid: ProgramId
+    programs: Integers
+    wanted: Callable[[Op], object]
+    exact: bool
+    known: dict[Value, Known | None] = field(default_factory=dict)
+    visits: list[Visit] = field(default_factory=list)
 
     def run(self, arguments: Sequence[int | None]) -> list[Visit]:
-        entry, values = self._module.entry, []
+        entry, values = self.module.entry, []
         for at, (parameter, value) in enumerate(zip(entry.parameters, arguments, strict=True)):
             kind = parameter.type
             known = None if value is None or kind.is_float else self._constant(value, kind)
             values.append(Known(known.values, base=at) if known and kind.is_pointer else known)
         with np.errstate(all="ignore"):
-            self._region(entry.body, values, ControlState(np.ones(self._programs.shape[1])))
-        return self._visits
+            self._region(entry.body, values, ControlState(np.ones(self.programs.shape[1])))
+        return self.visits
 
     def _constant(self, value: int, kind: Type) -> Known:
-        return _constant(value, _bits(kind.element) if self._exact else 64)
+        return _constant(value, _bits(kind.element) if self.exact else 64)
 
     def _get(self, values: Sequence[Value]) -> list[Known | None]:
-        return list(map(self._known.get, values))
+        return list(map(self.known.get, values))
 
     def _region(self, region: Region, arguments: Values, state: ControlState) -> Values:
         """Evaluate a region. Return what it yields, if it has a single block."""
         entries = {0: (arguments, state)}
         for index in block_order(region) if len(region) > 1 else range(len(region)):
             block, (arguments, state) = region[index], entries[index]
-            self._known.update(zip(block.arguments, arguments, strict=False))
+            self.known.update(zip(block.arguments, arguments, strict=False))
             for op in block.ops:
                 self._op(op, state)
             end = block.terminator
             for order, (target, passed) in enumerate(jumps(end)):
                 values, edge = self._get(passed), state
                 if end.name == "cf.cond_br":
-                    edge = state.branch(self._known.get(end.condition), holds=order == 0)
+                    edge = state.branch(self.known.get(end.condition), holds=order == 0)
                 if target in entries:
                     others, other_edge = entries[target]
                     taken = Known((edge.runs > 0).astype(np.int64), np.logical_not(edge.is_certain))
@@ -190,32 +186,32 @@ class _Evaluator:
 
     def _op(self, op: Op, state: ControlState) -> None:
         if op.name == "scf.for":
-            self._known.update(zip(op.results, self._loop(op, state), strict=True))
+            self.known.update(zip(op.results, self._loop(op, state), strict=True))
             return
-        if is_wanted := self._wanted(op):
-            self._visits.append(Visit(op, self._get(op.operands), state))
+        if is_wanted := self.wanted(op):
+            self.visits.append(Visit(op, self._get(op.operands), state))
         if op.name == "scf.if":
-            condition = self._known.get(op.condition)
+            condition = self.known.get(op.condition)
             yes = self._region(op.then_region, (), state.branch(condition, True))
             no = self._region(op.else_region, (), state.branch(condition, False))
-            self._known.update(zip(op.results, self._merge(condition, yes, no), strict=True))
+            self.known.update(zip(op.results, self._merge(condition, yes, no), strict=True))
         elif op.name == "scf.while":
             for region in op.regions:
                 self._region(region, (), replace(state, is_certain=False))
         elif op.name == "tt.call":
-            self._region(self._module.functions[op.callee].body, self._get(op.operands), state)
+            self._region(self.module.functions[op.callee].body, self._get(op.operands), state)
         elif len(op.results) != 1 or (kind := op.result.type).is_float:
             return
         elif op.name == "arith.constant":
             value = op.attributes["value"]
-            self._known[op.result] = self._constant(value, kind) if isinstance(value, int) else None
-        elif not self._exact:
-            self._known[op.result] = self._compute(op, self._get(op.operands))
+            self.known[op.result] = self._constant(value, kind) if isinstance(value, int) else None
+        elif not self.exact:
+            self.known[op.result] = self._compute(op, self._get(op.operands))
         elif is_wanted and op.name == "tt.make_tensor_descriptor":
-            self._known[op.result] = _constant(len(self._visits) - 1)
+            self.known[op.result] = _constant(len(self.visits) - 1)
         elif not kind.shape:
             known = self._compute(op, operands := self._get(op.operands))
-            self._known[op.result] = known and _wrapped(op, operands, known)
+            self.known[op.result] = known and _wrapped(op, operands, known)
 
     def _compute(self, op: Op, operands: Values) -> Known | None:
         match op.name, operands:
@@ -238,16 +234,16 @@ class _Evaluator:
             case "tt.make_range", _:
                 return _constant(op.end - 1)
             case "tt.get_program_id", _:
-                return Known(self._programs[op.axis])
+                return Known(self.programs[op.axis])
             case "tt.get_num_programs", _:
-                return _constant(self._grid[op.axis])
+                return _constant(self.grid[op.axis])
         return None
 
     def _merge(self, condition: Known | None, yes: Values, no: Values) -> list[Known | None]:
         """Choose between two lists of values, in each program."""
 
         def choose(a: Known | None, b: Known | None) -> Known | None:
-            if self._exact and (a or b):  # One side is enough for the programs that choose it.
+            if self.exact and (a or b):  # One side is enough for the programs that choose it.
                 a, b = a or _UNKNOWN, b or _UNKNOWN
             if not (condition and a and b):
                 return None
@@ -263,15 +259,15 @@ class _Evaluator:
         length = ub.values - lb.values if lb and ub else _GUESSED_EXTENT
         trips = np.maximum(-(-length // np.where(step.values, step.values, 1)), 0)
         is_guess = (lb or _UNKNOWN).is_guess | (ub or _UNKNOWN).is_guess | step.is_guess
-        if self._exact and lb and ub:  # `length` itself may have wrapped around.
+        if self.exact and lb and ub:  # `length` itself may have wrapped around.
             is_guess = is_guess | (step.values <= 0) | ((length > 0) != (ub.values > lb.values))
         is_certain = state.is_certain & np.logical_not(is_guess)
         inside = ControlState(state.runs * trips, is_certain, (*state.loops, op), state.is_repeat)
-        if self._wanted(op):
-            self._visits.append(Visit(op, operands, inside))
+        if self.wanted(op):
+            self.visits.append(Visit(op, operands, inside))
         first = [lb, *given.init_args]
         second = [lb and Known(lb.values + step.values), *self._region(op.body, first, inside)]
-        if not self._exact:
+        if not self.exact:
             return self._last_iteration(op, first, second, Known(trips, is_guess), inside)
         again = ControlState(inside.runs * (trips > 1), is_certain, inside.loops, True)
         third = self._region(op.body, second, again)
@@ -283,25 +279,22 @@ class _Evaluator:
     ) -> Values:
         """Evaluate the body with arguments that are extrapolated from the first two iterations."""
 
-        def after(count: Integers) -> list[Known | None]:
-            return [
-                Known(
-                    a.values + (b.values - a.values) * count,
-                    trips.is_guess | a.is_guess | b.is_guess,
-                    a.base,
-                )
-                if a and b and a.base == b.base
-                else None
-                for a, b in zip(first, second, strict=True)
-            ]
+        def extrapolated(a: Known | None, b: Known | None, count: Integers) -> Known | None:
+            if not (a and b and a.base == b.base):
+                return None
+            is_guess = trips.is_guess | a.is_guess | b.is_guess
+            return Known(a.values + (b.values - a.values) * count, is_guess, a.base)
 
-        start = len(self._visits)
+        def after(count: Integers) -> list[Known | None]:
+            return [extrapolated(a, b, count) for a, b in zip(first, second, strict=True)]
+
+        start = len(self.visits)
         yielded = self._region(op.body, after(trips.values - 1), replace(inside, is_repeat=True))
         results = after(trips.values)[1:]
         for index, (result, value) in enumerate(zip(results, yielded, strict=True)):
             if result and not (value and np.all(result.values == value.values)):
                 results[index] = None  # It does not change by equal steps.
-                for visit in self._visits[start:]:
+                for visit in self.visits[start:]:
                     visit.state = replace(visit.state, is_certain=False)
         return results
 

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Flag, IntEnum, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.ir import enums
+
+T = TypeVar("T")
 
 
 class Effect(Flag):
@@ -66,8 +68,13 @@ def _row(
     return OpInfo(names, traits, tuple(regions.split()), effect, address, decoded)
 
 
-def _each(dialect: str, names: str, row: OpInfo) -> dict[str, OpInfo]:
-    return {f"{dialect}.{name}": row for name in names.split()}
+def by_name(rows: Mapping[str, T]) -> dict[str, T]:
+    """Expand a table whose keys may list several operations of a dialect: `arith.addi subi`."""
+    found: dict[str, T] = {}
+    for key, row in rows.items():
+        dialect, names = key.split(".", 1)
+        found |= {f"{dialect}.{name}": row for name in names.split()}
+    return found
 
 
 _ASSEMBLY_READS = re.compile(r"\bldu?\.|\b(global|buffer|flat|s)_load")
@@ -84,75 +91,58 @@ def _foreign_effect(attributes: Mapping[str, Any]) -> Effect:
     return Effect.READ if _ASSEMBLY_READS.search(assembly) else Effect.NONE
 
 
-_PURE = Trait.PURE
+_PURE, _TERMINATOR = Trait.PURE, Trait.TERMINATOR
 _ELEMENTWISE = _PURE | Trait.ELEMENTWISE
+_SIGNED, _UNSIGNED = _ELEMENTWISE | Trait.SIGNED, _ELEMENTWISE | Trait.UNSIGNED
 _CAST = _ELEMENTWISE | Trait.CAST
 _REARRANGES = _PURE | Trait.REARRANGES
 _LOOP = Trait.CONTROL_FLOW | Trait.LOOP
 _ATOMIC_READ, _ATOMIC_WRITE = Effect.READ | Effect.ATOMIC, Effect.WRITE | Effect.ATOMIC
 _ORDERED: dict[str, Any] = {"sem": enums.MemSemantic, "scope": enums.MemSyncScope}
+_SCALED: dict[str, Any] = dict.fromkeys(("a_elem_type", "b_elem_type"), enums.ScaleDotElemType)
 
-OPERATIONS: Mapping[str, OpInfo] = {
+_ROWS = {
     # Values from nothing
     "arith.constant": _row("", _PURE),
     "ub.poison": _row("", _PURE),
-    **_each("tt", "make_range get_program_id get_num_programs", _row("", _PURE)),
+    "tt.make_range get_program_id get_num_programs": _row("", _PURE),
     # Integers
-    **_each("arith", "addi subi muli", _row("lhs rhs", _ELEMENTWISE | Trait.WRAPS)),
-    **_each("arith", "andi ori xori shli", _row("lhs rhs", _ELEMENTWISE)),
-    **_each(
-        "arith",
-        "divsi ceildivsi floordivsi remsi minsi maxsi shrsi",
-        _row("lhs rhs", _ELEMENTWISE | Trait.SIGNED),
-    ),
-    **_each(
-        "arith", "divui remui minui maxui shrui", _row("lhs rhs", _ELEMENTWISE | Trait.UNSIGNED)
-    ),
+    "arith.addi subi muli": _row("lhs rhs", _ELEMENTWISE | Trait.WRAPS),
+    "arith.andi ori xori shli": _row("lhs rhs", _ELEMENTWISE),
+    "arith.divsi ceildivsi floordivsi remsi minsi maxsi shrsi": _row("lhs rhs", _SIGNED),
+    "arith.divui remui minui maxui shrui": _row("lhs rhs", _UNSIGNED),
     "arith.cmpi": _row("lhs rhs", _ELEMENTWISE, predicate=enums.IntPredicate),
     "arith.select": _row("condition true_value false_value", _ELEMENTWISE),
-    "math.absi": _row("operand", _ELEMENTWISE | Trait.SIGNED),
-    "tt.mulhiui": _row("x y", _ELEMENTWISE | Trait.UNSIGNED),
+    "math.absi": _row("operand", _SIGNED),
+    "tt.mulhiui": _row("x y", _UNSIGNED),
     "tt.addptr": _row("ptr offset", _ELEMENTWISE),
     # Floats
-    **_each(
-        "arith",
-        "addf subf mulf divf remf minimumf maximumf minnumf maxnumf",
-        _row("lhs rhs", _ELEMENTWISE),
-    ),
+    "arith.addf subf mulf divf remf": _row("lhs rhs", _ELEMENTWISE),
+    "arith.minimumf maximumf minnumf maxnumf": _row("lhs rhs", _ELEMENTWISE),
     "arith.negf": _row("operand", _ELEMENTWISE),
     "arith.cmpf": _row("lhs rhs", _ELEMENTWISE, predicate=enums.FloatPredicate),
-    **_each(
-        "math",
-        "absf floor ceil exp exp2 log log2 sin cos tanh erf sqrt rsqrt",
-        _row("operand", _ELEMENTWISE),
-    ),
+    "math.absf floor ceil sqrt rsqrt": _row("operand", _ELEMENTWISE),
+    "math.exp exp2 log log2 sin cos tanh erf": _row("operand", _ELEMENTWISE),
     "math.copysign": _row("lhs rhs", _ELEMENTWISE),
     "math.fma": _row("a b c", _ELEMENTWISE),
-    **_each("tt", "precise_divf approx_divf", _row("x y", _ELEMENTWISE)),
+    "tt.precise_divf approx_divf": _row("x y", _ELEMENTWISE),
     "tt.precise_sqrt": _row("x", _ELEMENTWISE),
     "tt.clampf": _row("x min max", _ELEMENTWISE),
     # Casts. `arith` calls their operand `in`, which Python reserves.
-    **_each("arith", "bitcast extf truncf fptosi fptoui", _row("src", _CAST)),
-    **_each("arith", "extsi sitofp", _row("src", _CAST | Trait.SIGNED)),
-    **_each("arith", "extui uitofp", _row("src", _CAST | Trait.UNSIGNED)),
+    "arith.bitcast extf truncf fptosi fptoui": _row("src", _CAST),
+    "arith.extsi sitofp": _row("src", _CAST | Trait.SIGNED),
+    "arith.extui uitofp": _row("src", _CAST | Trait.UNSIGNED),
     "arith.trunci": _row("src", _CAST | Trait.WRAPS),
-    **_each("tt", "bitcast int_to_ptr ptr_to_int", _row("src", _CAST)),
+    "tt.bitcast int_to_ptr ptr_to_int": _row("src", _CAST),
     "tt.fp_to_fp": _row("src", _CAST, rounding=enums.RoundingMode),
     # Whole tensors
-    **_each(
-        "tt", "splat unsplat broadcast expand_dims reshape trans split", _row("src", _REARRANGES)
-    ),
-    **_each("tt", "join cat", _row("lhs rhs", _REARRANGES)),
+    "tt.splat unsplat broadcast expand_dims reshape trans split": _row("src", _REARRANGES),
+    "tt.join cat": _row("lhs rhs", _REARRANGES),
     "tt.gather": _row("src indices", _PURE),
     "tt.histogram": _row("src mask?", _PURE),
     "tt.dot": _row("a b c", _PURE, inputPrecision=enums.InputPrecision),
-    "tt.dot_scaled": _row(
-        "a b c a_scale? b_scale?",
-        _PURE,
-        a_elem_type=enums.ScaleDotElemType,
-        b_elem_type=enums.ScaleDotElemType,
-    ),
-    **_each("tt", "reduce scan", _row("srcs*", _PURE, regions="combine_op")),
+    "tt.dot_scaled": _row("a b c a_scale? b_scale?", _PURE, **_SCALED),
+    "tt.reduce scan": _row("srcs*", _PURE, regions="combine_op"),
     "tt.map_elementwise": _row("srcs*", _PURE, regions="scalar_op"),
     # Memory. The `ptr` of a load or a store may be a block pointer.
     "tt.load": _row("ptr mask? other?", effect=Effect.READ, padding=enums.PaddingOption),
@@ -182,33 +172,30 @@ OPERATIONS: Mapping[str, OpInfo] = {
     "scf.while": _row("inits*", _LOOP, regions="before after"),
     "scf.if": _row("condition", Trait.CONTROL_FLOW, regions="then_region else_region"),
     "tt.call": _row("operands*", Trait.CONTROL_FLOW),
-    "scf.condition": _row("condition args*", Trait.TERMINATOR),
-    "scf.yield": _row("srcs*", Trait.TERMINATOR),
-    **_each(
-        "tt",
-        "return reduce.return scan.return map_elementwise.return",
-        _row("srcs*", Trait.TERMINATOR),
-    ),
-    "cf.br": _row("dest_operands*", Trait.TERMINATOR),
-    "cf.cond_br": _row("condition true_dest_operands* false_dest_operands*", Trait.TERMINATOR),
+    "scf.condition": _row("condition args*", _TERMINATOR),
+    "scf.yield": _row("srcs*", _TERMINATOR),
+    "tt.return reduce.return scan.return map_elementwise.return": _row("srcs*", _TERMINATOR),
+    "cf.br": _row("dest_operands*", _TERMINATOR),
+    "cf.cond_br": _row("condition true_dest_operands* false_dest_operands*", _TERMINATOR),
     # Debugging and synchronization
     "tt.assert": _row("condition"),
     "llvm.intr.assume": _row("condition"),
     "tt.print": _row("args*"),
     "gpu.barrier": _row("", Trait.BARRIER),
-    **_each("ttg", "barrier local_barrier", _row("", Trait.BARRIER)),
-    **_each("tt", "grid_dependency_wait grid_dependency_launch_dependents", _row()),
+    "ttg.barrier local_barrier": _row("", Trait.BARRIER),
+    "tt.grid_dependency_wait grid_dependency_launch_dependents": _row(),
     # Our own, which `simplify` writes and describes
     "tw.access": _row(
         "ptr mask? other? value? cmp?", effect=lambda attributes: attributes["access"].effect
     ),
     "tw.inline": _row("", Trait.CONTROL_FLOW, regions="body"),
-    "tw.unreachable": _row("", Trait.TERMINATOR),
+    "tw.unreachable": _row("", _TERMINATOR),
     "tw.round_to_tf32": _row("src", _ELEMENTWISE),
     "tw.descriptor": _row("base inner_offset shape* strides*"),
     "tw.hint": _row("src"),
     "tw.executed": _row(),
 }
+OPERATIONS: Mapping[str, OpInfo] = by_name(_ROWS)
 UNKNOWN = _row("operands*", effect=Effect.UPDATE)
 """The row of any operation that the table lacks. It may do anything."""
 

@@ -137,9 +137,7 @@ class _Reader:
         """Replace the placeholders of `_use`, once the region's values are all known."""
 
         def resolved(op: Op) -> Op:
-            operands = (
-                self._values.get(self._forward.get(value, ""), value) for value in op.operands
-            )
+            operands = (self._values.get(self._forward.get(x, ""), x) for x in op.operands)
             regions = (tuple(map(self._resolve, region)) for region in op.regions)
             return replace(op, operands=tuple(operands), regions=tuple(regions))
 

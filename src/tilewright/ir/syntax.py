@@ -102,9 +102,7 @@ def attribute(text: str) -> Any:
 def _dense(text: str, kind: Type) -> Any:
     if text[0] == '"':
         raw, size = bytes.fromhex(text[3:-1]), kind.item_bytes
-        items = [
-            hex(int.from_bytes(raw[at : at + size], "little")) for at in range(0, len(raw), size)
-        ]
+        items = ["0x" + raw[at : at + size][::-1].hex() for at in range(0, len(raw), size)]
     else:
         items = split(text.replace("[", "").replace("]", ""))
     elements = tuple(_number(item, kind) for item in items)

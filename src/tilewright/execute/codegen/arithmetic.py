@@ -6,20 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.errors import Unsupported
-from tilewright.execute.codegen import floats, libdevice
+from tilewright.execute.codegen import floats, functions, libdevice
 from tilewright.execute.codegen.builder import FALSE, Builder, Reg
-from tilewright.execute.codegen.functions import (
-    Function,
-    binary,
-    divide,
-    divide_rounding,
-    high_product,
-    intrinsic,
-    named,
-    shift,
-)
+from tilewright.execute.codegen.functions import Function, binary, intrinsic, named
 from tilewright.execute.compiled import Variant
-from tilewright.ir import Op, Trait
+from tilewright.ir import Op, Trait, by_name
 from tilewright.ir.enums import RoundingMode
 
 COSTLY = 24
@@ -60,7 +51,7 @@ def _convert_float(op: Op) -> Rule:
 def _external(op: Op) -> Rule:
     function, kind = libdevice.find(op.symbol), op.result.type
     if function is None:
-        raise Unsupported(f"the external function {op.attributes['symbol']}")
+        raise Unsupported(f"the external function {op.symbol}")
     if kind.is_float:
         return Rule(function, COSTLY)
     return Rule(lambda b, *x: b.resize(function(b, *x), floats.held_as(kind), signed=False), COSTLY)
@@ -94,65 +85,58 @@ def _absolute(op: Op) -> Rule:
 
 
 def _shift(name: str) -> Rule:
-    return Rule(lambda b, x, y: shift(b, name, x, y), 2)
+    return Rule(lambda b, x, y: functions.shift(b, name, x, y), 2)
 
 
-_RULES: dict[str, Rule | Callable[[Op], Rule]] = {
+def _divide(op: Op) -> Rule:
+    signed, remainder = op.has(Trait.SIGNED), op.name.startswith("arith.rem")
+    return Rule(partial(functions.divide, signed=signed, remainder=remainder), COSTLY)
+
+
+def _math(cost: int) -> Callable[[Op], Rule]:
+    return lambda op: Rule(named(op.name.removeprefix("math.")), cost)
+
+
+_ROWS: dict[str, Rule | Callable[[Op], Rule]] = {
     **{f"arith.{name}i": Rule(binary(name)) for name in ("add", "sub", "mul", "and", "or", "xor")},
     **{f"arith.{name}f": Rule(binary(f"f{name}")) for name in ("add", "sub", "mul")},
-    **{
-        f"arith.{end}{sign}i": Rule(intrinsic(sign + end))
-        for end in ("min", "max")
-        for sign in "su"
-    },
-    **{
-        f"arith.{name}f": Rule(intrinsic(name), 3)
-        for name in ("minnum", "maxnum", "minimum", "maximum")
-    },
-    **{f"math.{name}": Rule(named(name), 2) for name in ("floor", "ceil", "fma", "copysign")},
-    **{
-        f"math.{n}": Rule(named(n), COSTLY)
-        for n in ["exp", "exp2", "log", "log2", "sin", "cos", "erf", "tanh", "sqrt", "rsqrt"]
-    },
-    **{
-        name: Rule(binary("fdiv"), 6)
-        for name in ("arith.divf", "tt.precise_divf", "tt.approx_divf")
-    },
-    **{
-        name: _cast("bitcast")
-        for name in ("arith.bitcast", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int")
-    },
-    **dict.fromkeys(("arith.extf", "arith.truncf", "tt.fp_to_fp"), _convert_float),
-    "arith.ceildivsi": Rule(partial(divide_rounding, up=True), COSTLY),
-    "arith.cmpf": _compare,
-    "arith.cmpi": _compare,
-    "arith.divsi": Rule(partial(divide, signed=True, remainder=False), COSTLY),
-    "arith.divui": Rule(partial(divide, signed=False, remainder=False), COSTLY),
+    **{f"arith.min{sign}i": Rule(intrinsic(f"{sign}min")) for sign in "su"},
+    **{f"arith.max{sign}i": Rule(intrinsic(f"{sign}max")) for sign in "su"},
+    **{f"arith.{end}numf": Rule(intrinsic(f"{end}num"), 3) for end in ("min", "max")},
+    **{f"arith.{end}imumf": Rule(intrinsic(f"{end}imum"), 3) for end in ("min", "max")},
+    "arith.bitcast": _cast("bitcast"),
+    "arith.ceildivsi": Rule(partial(functions.divide_rounding, up=True), COSTLY),
+    "arith.cmpf cmpi": _compare,
+    "arith.divf": Rule(binary("fdiv"), 6),
+    "arith.divsi divui remsi remui": _divide,
+    "arith.extf truncf": _convert_float,
     "arith.extsi": _cast("sext"),
     "arith.extui": _cast("zext"),
-    "arith.floordivsi": Rule(partial(divide_rounding, up=False), COSTLY),
-    "arith.fptosi": _to_integer,
-    "arith.fptoui": _to_integer,
+    "arith.floordivsi": Rule(partial(functions.divide_rounding, up=False), COSTLY),
+    "arith.fptosi fptoui": _to_integer,
     "arith.negf": Rule(lambda b, x: b.op("fsub", -0.0, x)),
     "arith.remf": Rule(named("fmod"), COSTLY),
-    "arith.remsi": Rule(partial(divide, signed=True, remainder=True), COSTLY),
-    "arith.remui": Rule(partial(divide, signed=False, remainder=True), COSTLY),
     "arith.select": Rule(Builder.select, raw=True),
     "arith.shli": _shift("shl"),
     "arith.shrsi": _shift("ashr"),
     "arith.shrui": _shift("lshr"),
-    "arith.sitofp": _from_integer,
+    "arith.sitofp uitofp": _from_integer,
     "arith.trunci": _cast("trunc"),
-    "arith.uitofp": _from_integer,
     "math.absf": _absolute,
     "math.absi": Rule(intrinsic("abs", FALSE)),
+    "math.exp exp2 log log2 sin cos erf tanh sqrt rsqrt": _math(COSTLY),
+    "math.floor ceil fma copysign": _math(2),
     "tt.addptr": _advance_pointer,
+    "tt.bitcast int_to_ptr ptr_to_int": _cast("bitcast"),
     "tt.clampf": _clamp,
     "tt.extern_elementwise": _external,
-    "tt.mulhiui": Rule(high_product, 6),
+    "tt.fp_to_fp": _convert_float,
+    "tt.mulhiui": Rule(functions.high_product, 6),
+    "tt.precise_divf approx_divf": Rule(binary("fdiv"), 6),
     "tt.precise_sqrt": Rule(named("sqrt"), COSTLY),
     "tw.round_to_tf32": Rule(partial(floats.to_tf32, rounding="even"), 8),
 }
+_RULES = by_name(_ROWS)
 NAMES = frozenset(_RULES)
 
 

@@ -8,14 +8,14 @@ from tilewright.execute.abi import Style
 from tilewright.execute.axis_info import VECTOR_BYTES
 from tilewright.execute.codegen import floats, intervals, strides, tiles
 from tilewright.execute.codegen.builder import NULL, Builder, Reg
-from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
+from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, tile_of
 from tilewright.ir import Op, Type
 from tilewright.ir.simplify import Hint
 
 
 def _widened(b: Builder, tile: tiles.Tile, *, signed: bool = True) -> Reg:
-    wide = tiles.computed(b, "i64", partial(b.resize, kind="i64", signed=signed), [tile])
+    wide = tiles.computed("i64", partial(b.resize, kind="i64", signed=signed), tile)
     return tiles.in_memory(b, wide, "values")
 
 
@@ -68,11 +68,9 @@ def _descriptor(context: Context, op: Op, operands: list[Lowered]) -> list[Lower
     site = context.site(op, shape=block.shape, item_bytes=block.item_bytes, details=details)
     context.emit_guard()
     values = b.temporary("values", "i64", len(operands))
-    found = (
-        b.temporary("condition taint", "i32", len(operands))
-        if context.variant.tracks_taint
-        else NULL
-    )
+    found = NULL
+    if context.variant.tracks_taint:
+        found = b.temporary("condition taint", "i32", len(operands))
     for index, x in enumerate(operands):
         b.store(b.at(values, "i64", index), x.scalar)
         if context.variant.tracks_taint:
@@ -85,11 +83,9 @@ def _printable(
     b: Builder, x: Lowered, kind: Type, *, signed: bool, hexadecimal: bool
 ) -> tuple[Reg, Style]:
     if kind.is_float and not hexadecimal:
-        wide = tiles.computed(b, "float", partial(floats.widen, b, element=kind.element), [x.data])
-        wide = tiles.computed(b, "double", partial(floats.narrow, b, element="f64"), [wide])
+        wide = tiles.cast(b, "fpext", floats.widened(b, x.data, kind.element), "double")
         return tiles.in_memory(b, wide, "values"), Style.FLOATING
-    integer = f"i{kind.bits}"
-    bits = tiles.computed(b, integer, partial(b.cast, "bitcast", kind=integer), [x.data])
+    bits = tiles.cast(b, "bitcast", x.data, f"i{kind.bits}")
     style = Style.HEXADECIMAL if hexadecimal else Style.SIGNED if signed else Style.UNSIGNED
     values = _widened(b, bits, signed=style == Style.SIGNED)
     return values, Style.POINTER if kind.is_pointer else style
@@ -114,7 +110,7 @@ def _print(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     return []
 
 
-LOWERINGS: dict[str, Lowering] = {
+LOWERINGS: Lowerings = {
     "llvm.intr.assume": _require,
     "tt.assert": _require,
     "tt.print": _print,

@@ -4,13 +4,14 @@ import ctypes
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
-_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
-_BYTES |= {"half": 2, "float": 4, "double": 8, "ptr": 8}
+BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
+BYTES |= {"half": 2, "float": 4, "double": 8, "ptr": 8}
 _NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "lshr": 0, "mul": 1, "and": -1}
 _CACHE_LINE = 64
 
@@ -28,7 +29,7 @@ class Reg(NamedTuple):
 
     @property
     def bits(self) -> int:
-        return 1 if self.type == "i1" else 8 * _BYTES[self.type]
+        return 1 if self.type == "i1" else 8 * BYTES[self.type]
 
 
 Operand = Reg | float
@@ -36,10 +37,6 @@ Operand = Reg | float
 
 def vector(kind: str, width: int) -> str:
     return kind if width == 1 else f"<{width} x {kind}>"
-
-
-def size_of(kind: str) -> int:
-    return _BYTES[kind]
 
 
 def constant(value: float, kind: str, width: int = 1) -> Reg:
@@ -92,13 +89,13 @@ class Builder:
     def emit(self, line: str) -> None:
         self._body.append(line)
 
-    def _define(self, text: str, kind: str, width: int, lines: list[str]) -> Reg:
+    def define(self, text: str, kind: str, width: int = 1, *, in_entry: bool = False) -> Reg:
         self._names += 1
-        lines.append(f"%v{self._names} = {text}")
+        (self._entry if in_entry else self._body).append(f"%v{self._names} = {text}")
         return Reg(f"%v{self._names}", kind, width)
 
     def pure(self, text: str, kind: str, width: int = 1) -> Reg:
-        return self.remember(text, lambda: self._define(text, kind, width, self._body))
+        return self.remember(text, lambda: self.define(text, kind, width))
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Reuse what was made under this key at a point that dominates the present one."""
@@ -133,10 +130,7 @@ class Builder:
         return self.pure(f"{name} {a}, {b.text}", a.type, a.width)
 
     def any_of(self, *flags: Reg) -> Reg:
-        result = FALSE
-        for flag in dict.fromkeys(flags):
-            result = self.op("or", result, flag)
-        return result
+        return reduce(partial(self.op, "or"), dict.fromkeys(flags), FALSE)
 
     def invert(self, value: Reg) -> Reg:
         if value.known is not None:
@@ -164,6 +158,12 @@ class Builder:
         if value.known is not None and name in ("sext", "trunc", "fpext"):
             return constant(value.known, kind, value.width)
         return self.pure(f"{name} {value} to {vector(kind, value.width)}", kind, value.width)
+
+    def bitcast(self, value: Reg, kind: str) -> Reg:
+        return self.cast("bitcast", value, kind)
+
+    def as_bits(self, value: Reg) -> Reg:
+        return self.bitcast(value, f"i{value.bits}")
 
     def resize(self, value: Reg, kind: str, *, signed: bool) -> Reg:
         grows = int(kind[1:]) > value.bits
@@ -202,7 +202,7 @@ class Builder:
         regs = [value if isinstance(value, Reg) else constant(value, "i64") for value in arguments]
         text = self._callee(name, returns, regs)
         if returns != "void":
-            return self._define(text, returns, 1, self._body)
+            return self.define(text, returns)
         self.emit(text)
         return NULL
 
@@ -215,52 +215,52 @@ class Builder:
         return self.pure(f"getelementptr {_stored(kind)}, {base}, {index}", "ptr", index.width)
 
     def load(self, address: Reg, kind: str, width: int = 1) -> Reg:
-        text = f"load {vector(_stored(kind), width)}, {address}, align {size_of(kind)}"
-        loaded = self._define(text, _stored(kind), width, self._body)
+        text = f"load {vector(_stored(kind), width)}, {address}, align {BYTES[kind]}"
+        loaded = self.define(text, _stored(kind), width)
         return self.compare("ne", loaded, 0) if kind == "i1" else loaded
 
     def store(self, address: Reg, value: Reg) -> None:
         stored = self.cast("zext", value, _stored(value.type))
-        self.emit(f"store {stored}, {address}, align {size_of(value.type)}")
+        self.emit(f"store {stored}, {address}, align {BYTES[value.type]}")
 
     def gather(self, base: Reg, kind: str, indices: Reg) -> Reg:
         if indices.width == 1:
             return self.load(self.at(base, kind, indices), kind)
         stored, width = _stored(kind), indices.width
         name = f"llvm.masked.gather.{_suffix(stored, width)}.v{width}p0"
-        align, mask = constant(size_of(kind), "i32"), self.splat(TRUE, width)
+        align, mask = constant(BYTES[kind], "i32"), self.splat(TRUE, width)
         rest = [align, mask, Reg("poison", stored, width)]
         text = self._callee(name, vector(stored, width), [self.at(base, kind, indices), *rest])
-        loaded = self._define(text, stored, width, self._body)
+        loaded = self.define(text, stored, width)
         return self.compare("ne", loaded, 0) if kind == "i1" else loaded
 
     def field(self, base: Reg, offset: int) -> Reg:
         """An address at a fixed offset from one that is defined in the entry block."""
         if (base, offset) not in self._fields:
             text = f"getelementptr i8, {base}, i64 {offset}"
-            self._fields[base, offset] = self._define(text, "ptr", 1, self._entry)
+            self._fields[base, offset] = self.define(text, "ptr", in_entry=True)
         return self._fields[base, offset]
 
     def fill(self, shared: Any, **fields: Reg) -> Reg:
         """Set fields of a struct of abi.h, and return its address. Each type has one instance."""
         if shared not in self._temporaries:
             text = f"alloca [{ctypes.sizeof(shared)} x i8], align 8"
-            self._temporaries[shared] = self._define(text, "ptr", 1, self._entry)
+            self._temporaries[shared] = self.define(text, "ptr", in_entry=True)
         for name, value in fields.items():
             member = getattr(shared, name)
-            assert member.size == size_of(value.type), name
+            assert member.size == BYTES[value.type], name
             self.store(self.field(self._temporaries[shared], member.offset), value)
         return self._temporaries[shared]
 
     def buffer(self, kind: str, numel: int) -> Reg:
         """Set aside scratch memory. The spare line keeps equal buffers in different cache sets."""
         address = self.field(Reg("%scratch", "ptr"), self.scratch_bytes)
-        self.scratch_bytes += (numel * size_of(kind) // _CACHE_LINE + 1) * _CACHE_LINE
+        self.scratch_bytes += (numel * BYTES[kind] // _CACHE_LINE + 1) * _CACHE_LINE
         return address
 
     def temporary(self, purpose: str, kind: str, numel: int) -> Reg:
         """A buffer whose contents last only until the next operation that has this purpose."""
-        key = purpose, numel * size_of(kind)
+        key = purpose, numel * BYTES[kind]
         if key not in self._temporaries:
             self._temporaries[key] = self.buffer(kind, numel)
         return self._temporaries[key]
@@ -268,21 +268,15 @@ class Builder:
     def data(self, contents: bytes) -> Reg:
         name = f"data{len(self._globals)}"
         escaped = "".join(f"\\{byte:02x}" for byte in contents)
-        self._globals[name] = (
-            f'@{name} = private constant [{len(contents)} x i8] c"{escaped}", align 8'
-        )
+        array = f'[{len(contents)} x i8] c"{escaped}"'
+        self._globals[name] = f"@{name} = private constant {array}, align 8"
         return Reg(f"@{name}", "ptr")
 
     def variable(self, kind: str, width: int = 1, initial: Reg | None = None) -> "Variable":
-        address = self._define(f"alloca {vector(kind, width)}", "ptr", 1, self._entry)
+        address = self.define(f"alloca {vector(kind, width)}", "ptr", in_entry=True)
         if initial is not None:
             self._entry.append(f"store {initial}, {address}")
         return Variable(self, address, kind, width)
-
-    def read(self, variable: "Variable") -> Reg:
-        kind, width = variable.type, variable.width
-        text = f"load {vector(kind, width)}, {variable.address}"
-        return self._define(text, kind, width, self._body)
 
     # Control flow
 
@@ -362,7 +356,8 @@ class Variable(NamedTuple):
     width: int
 
     def get(self) -> Reg:
-        return self.builder.read(self)
+        text = f"load {vector(self.type, self.width)}, {self.address}"
+        return self.builder.define(text, self.type, self.width)
 
     def set(self, value: Operand) -> None:
         reg = value if isinstance(value, Reg) else constant(value, self.type)

@@ -1,6 +1,6 @@
 """The state that the lowerings share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ from tilewright.errors import Unsupported
 from tilewright.execute import abi
 from tilewright.execute.axis_info import AxisInfoBound
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg
 from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.compiled import Site, Variant, Work
@@ -17,7 +17,7 @@ from tilewright.ir import Op, Value
 from tilewright.ir.simplify import BasicBlock
 
 PROGRAM = Reg("%program", "ptr")
-Lowering = Callable[["Context", Op, list[Lowered]], Sequence[Lowered]]
+Lowerings = dict[str, Callable[["Context", Op, list[Lowered]], Sequence[Lowered]]]
 
 # A tile is computed into a buffer when reading it costs this much: more than once, or at all.
 _COST_TO_SHARE, _COST_TO_CUT = 6, 160
@@ -27,15 +27,10 @@ class Context:
     """The builder, the facts and the lowered values of the kernel being generated."""
 
     def __init__(
-        self,
-        facts: KernelFacts,
-        axis_info: AxisInfoBound,
-        variant: Variant,
-        lowerings: Mapping[str, Lowering],
+        self, facts: KernelFacts, axis_info: AxisInfoBound, variant: Variant, lowerings: Lowerings
     ) -> None:
         self.b = Builder()
-        self.facts, self.axis_info = facts, axis_info
-        self.variant = variant
+        self.facts, self.axis_info, self.variant = facts, axis_info, variant
         self.lowered: dict[Value, Lowered] = {}
         self.sites: list[Site] = []
         self.work: list[Work] = []
@@ -78,9 +73,6 @@ class Context:
     def site(self, op: Op, **fields: Any) -> int:
         self.sites.append(Site(frames=op.frames, depth=self.loop_depth, **fields))
         return len(self.sites) - 1
-
-    def taint_label(self, cause: abi.Cause, site: int) -> Reg:
-        return constant(abi.taint_label(cause, site), "i32")
 
     def count_flops(self, op: Op, flops: int) -> None:
         self.work.append(Work(self.counter, op.frames, flops))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.execute.codegen import strides, tiles
 from tilewright.execute.codegen.builder import Reg
-from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
+from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, worst
 from tilewright.execute.codegen.slots import Slots
 from tilewright.ir import Block, Op, Region, Trait, Value, block_order, jumps, names_with
@@ -142,10 +142,6 @@ def run_region(context: Context, region: Region, results: Sequence[Value]) -> li
     return returned.get()
 
 
-def _inline(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    return run_region(context, op.body, op.results)
-
-
 def _executed(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     b = context.b
     stamps = b.load(context.field("stamps"), "ptr")
@@ -160,18 +156,13 @@ def _barrier(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]
     return []
 
 
-def _launch_order(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    """Launches never overlap here, so there is nothing to wait for."""
-    return []
-
-
-LOWERINGS: dict[str, Lowering] = {
+LOWERINGS: Lowerings = {
     **dict.fromkeys(names_with(Trait.BARRIER), _barrier),
     "scf.for": _for,
     "scf.if": _if,
     "scf.while": _while,
-    "tt.grid_dependency_launch_dependents": _launch_order,
-    "tt.grid_dependency_wait": _launch_order,
-    "tw.inline": _inline,
+    # Launches never overlap here, so there is nothing to wait for.
+    "tt.grid_dependency_wait grid_dependency_launch_dependents": lambda *_: [],
+    "tw.inline": lambda context, op, _: run_region(context, op.body, op.results),
     "tw.executed": _executed,
 }

@@ -1,12 +1,11 @@
 """Matrix products. The operands are converted here, and the runtime multiplies them."""
 
-from collections.abc import Callable
 from functools import partial
 
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, folds, shapes, taints, tiles
 from tilewright.execute.codegen.builder import Builder, Reg
-from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, keep_taint, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.ir import Op, Type
@@ -14,32 +13,30 @@ from tilewright.ir.enums import InputPrecision
 
 _SCALED_FORMATS = {"E4M3": "f8E4M3FN", "E5M2": "f8E5M2", "E2M1": "f4E2M1FN"}
 _SCALED_FORMATS |= {"BF16": "bf16", "FP16": "f16"}
-Convert = Callable[[Reg], Reg]
 
 
-def _converted(b: Builder, tile: Tile, kind: str, convert: Convert | None) -> Tile:
-    return tiles.computed(b, kind, convert, [tile]) if convert else tile
+def _operand(b: Builder, op: Op, tile: Tile, kind: Type) -> Tile:
+    """A matrix in the type that the runtime multiplies."""
+    if kind.is_integer:
+        return tiles.cast(b, "sext", tile, "i32")
+    if kind.element == "f32" and op.name == "tt.dot" and op.inputPrecision == InputPrecision.TF32:
+        # Matrix units ignore the low bits.
+        return tiles.computed("float", partial(floats.to_tf32, b, rounding="zero"), tile)
+    return floats.widened(b, tile, kind.element) if kind.element in floats.FORMATS else tile
 
 
-def _multiply(
-    context: Context, op: Op, operands: list[Lowered], depth: int, converts: list[Convert | None]
-) -> Tile:
-    b, result = context.b, op.result.type
+def _multiply(context: Context, op: Op, operands: list[Lowered], kinds: list[Type]) -> Tile:
+    b, result, depth = context.b, op.result.type, kinds[0].shape[-1]
     kind = "i32" if result.is_integer else "double" if result.element == "f64" else "float"
     *_, m, n = result.shape
     matrices = []
-    for name, matrix, convert, (rows, columns) in zip(
-        "ab", operands, converts, ((m, depth), (depth, n)), strict=False
-    ):
-        address = tiles.in_memory(
-            b, _converted(b, (matrix.transposed or matrix).data, kind, convert), name
-        )
-        matrices.append(
-            (address, rows * columns, *((1, rows) if matrix.transposed else (columns, 1)))
-        )
-    narrow = result.element in floats.FORMATS
-    widen = partial(floats.widen, b, element=result.element) if narrow else None
-    c = tiles.in_memory(b, _converted(b, operands[2].data, kind, widen), "c")
+    for side, (rows, columns) in enumerate(((m, depth), (depth, n))):
+        flipped = operands[side].transposed
+        tile = _operand(b, op, (flipped or operands[side]).data, kinds[side])
+        strides = (1, rows) if flipped else (columns, 1)
+        matrices.append((tiles.in_memory(b, tile, "ab"[side]), rows * columns, *strides))
+    narrow, addend = result.element in floats.FORMATS, operands[2].data
+    c = tiles.in_memory(b, floats.widened(b, addend, result.element) if narrow else addend, "c")
     out = b.buffer(kind, result.numel)
     with b.repeat(result.numel // (m * n)) as batch:
 
@@ -52,8 +49,7 @@ def _multiply(
         b.call(f"tw_dot_{kind}", *strided, nth(c, m * n), nth(out, m * n), m, n, depth)
     context.count_flops(op, 2 * result.numel * depth)
     product = tiles.stored(out, kind, tiles.log2(result.numel))
-    rounding = partial(floats.narrow, b, element=result.element) if narrow else None
-    return _converted(b, product, floats.held_as(result), rounding)
+    return floats.narrowed(b, product, result) if narrow else product
 
 
 def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Tile) -> Tile:
@@ -65,15 +61,9 @@ def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Til
     return tiles.moved(lines, bits, [bit for bit in range(bits) if bit not in repeated])
 
 
-def _product(
-    context: Context,
-    op: Op,
-    operands: list[Lowered],
-    kinds: list[Type],
-    converts: list[Convert | None],
-) -> list[Lowered]:
+def _product(context: Context, op: Op, operands: list[Lowered], kinds: list[Type]) -> list[Lowered]:
     b, result, depth = context.b, op.result.type, kinds[0].shape[-1]
-    data = _multiply(context, op, operands, depth, converts)
+    data = _multiply(context, op, operands, kinds)
     spreads = [partial(_spread, b, result.shape, depth, side) for side in (0, 1)]
     sides = [keep_taint(b, operands[side].taint, data.bits, spreads[side]) for side in (0, 1)]
     product = Lowered(data, worst(b, [*sides, operands[2].taint], data.bits))
@@ -86,17 +76,7 @@ def _product(
 
 
 def _dot(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    b, kinds = context.b, [value.type for value in (op.a, op.b)]
-
-    def conversion(kind: Type) -> Convert | None:
-        if kind.is_integer:
-            return lambda x: b.cast("sext", x, "i32")
-        if kind.element == "f32" and op.inputPrecision == InputPrecision.TF32:
-            return partial(floats.to_tf32, b, rounding="zero")  # Matrix units ignore the low bits.
-        narrow = kind.element in floats.FORMATS
-        return partial(floats.widen, b, element=kind.element) if narrow else None
-
-    return _product(context, op, operands, kinds, list(map(conversion, kinds)))
+    return _product(context, op, operands, [op.a.type, op.b.type])
 
 
 def _decode(b: Builder, matrix: Lowered, shape: list[int], form: str, packed_axis: int) -> Lowered:
@@ -105,12 +85,11 @@ def _decode(b: Builder, matrix: Lowered, shape: list[int], form: str, packed_axi
         raise Unsupported("a scaled dot of 6-bit floats")
     if form == "E2M1":
         high = Lowered(
-            tiles.computed(b, "i8", lambda x: b.op("lshr", x, 4), [matrix.data]), matrix.taint
+            tiles.computed("i8", lambda x: b.op("lshr", x, 4), matrix.data), matrix.taint
         )
         matrix = shapes.join(b, matrix, high, shapes.axis_bits(shape)[packed_axis].start)
         shape[packed_axis] *= 2
-    widen = partial(floats.widen, b, element=_SCALED_FORMATS[form])
-    return Lowered(tiles.computed(b, "float", widen, [matrix.data], 10), matrix.taint)
+    return Lowered(floats.widened(b, matrix.data, _SCALED_FORMATS[form], 10), matrix.taint)
 
 
 def _scale(
@@ -126,11 +105,11 @@ def _scale(
         if kind.is_float:
             return floats.widen(b, bits, kind.element)
         power = b.intrinsic("umax", b.op("shl", b.cast("zext", bits, "i32"), 23), 1 << 22)
-        return b.select(b.compare("eq", bits, -1), float("nan"), b.cast("bitcast", power, "float"))
+        return b.select(b.compare("eq", bits, -1), float("nan"), b.bitcast(power, "float"))
 
-    factors = Lowered(tiles.kept(b, tiles.computed(b, "float", factor, [scale.data])), scale.taint)
+    factors = Lowered(tiles.kept(b, tiles.computed("float", factor, scale.data)), scale.taint)
     factors = shapes.move(factors, matrix.data.bits, origins)
-    data = tiles.computed(b, "float", partial(b.op, "fmul"), [matrix.data, factors.data])
+    data = tiles.computed("float", partial(b.op, "fmul"), matrix.data, factors.data)
     return Lowered(data, worst(b, [matrix.taint, factors.taint], data.bits))
 
 
@@ -140,14 +119,13 @@ def _dot_scaled(context: Context, op: Op, operands: list[Lowered]) -> list[Lower
         shape = list(op.operands[side].type.shape)
         along_depth = op.attributes.get(f"{hand}_k_pack", True)
         packed_axis = -1 if along_depth != side else -2
-        matrix = _decode(
-            b, operands[side], shape, getattr(op, f"{name}_elem_type").name, packed_axis
-        )
+        form = getattr(op, f"{name}_elem_type").name
+        matrix = _decode(b, operands[side], shape, form, packed_axis)
         if scale := getattr(op, f"{name}_scale"):
             matrix = _scale(b, matrix, shape, context.lowered[scale], scale.type, side)
         decoded.append(matrix)
         kinds.append(Type("f32", tuple(shape)))
-    return _product(context, op, [*decoded, operands[2]], kinds, [None, None])
+    return _product(context, op, [*decoded, operands[2]], kinds)
 
 
-LOWERINGS: dict[str, Lowering] = {"tt.dot": _dot, "tt.dot_scaled": _dot_scaled}
+LOWERINGS: Lowerings = {"tt.dot": _dot, "tt.dot_scaled": _dot_scaled}

@@ -10,15 +10,12 @@ from tilewright.execute.abi import Cause
 from tilewright.execute.codegen import arithmetic, floats, intervals, strides, taints, tiles
 from tilewright.execute.codegen.arithmetic import Rule
 from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
-from tilewright.execute.codegen.context import Context, Lowering
-from tilewright.execute.codegen.functions import multiply_add
+from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Interval, Lowered, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.ir import Op, Trait
 
-_DIVISIONS = frozenset(
-    f"arith.{name}" for name in ["divsi", "divui", "remsi", "remui", "ceildivsi", "floordivsi"]
-)
+_DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
 
 
 def _constant(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
@@ -31,28 +28,21 @@ def _constant(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered
     # Compile-time folding made this table. It is padded because tiles are read in wide loads.
     table = np.array([*value, *[0] * tiles.WIDEST_LOAD], np.float64 if kind.is_float else np.int64)
     wide = tiles.stored(b.data(table.tobytes()), "double" if kind.is_float else "i64", bits)
-
-    def convert(x: Reg) -> Reg:
-        return (
-            floats.narrow(b, x, kind.element) if kind.is_float else b.cast("trunc", x, kind.element)
-        )
-
-    return [Lowered(tiles.computed(b, floats.held_as(kind), convert, [wide]))]
+    if kind.is_float:
+        return [Lowered(floats.narrowed(b, wide, kind))]
+    return [Lowered(tiles.cast(b, "trunc", wide, kind.element))]
 
 
 def _poison(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    kinds = [result.type for result in op.results]
-    zeros = [
-        tiles.uniform(constant(0, floats.held_as(kind)), tiles.log2(kind.numel)) for kind in kinds
-    ]
-    return [Lowered(zero, buffer_id=tiles.uniform(constant(0, "i32"), zero.bits)) for zero in zeros]
+    kind, bits = floats.held_as(op.result.type), tiles.log2(op.result.type.numel)
+    return [Lowered(tiles.zeros(kind, bits), buffer_id=tiles.zeros("i32", bits))]
 
 
 def _range(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     bits = tiles.log2(op.end - op.start)
     interval = Interval(constant(op.start, "i32"), constant(op.end - 1, "i32"))
     tile = tiles.counting(op.start, bits) if bits else tiles.uniform(interval.low)
-    return [Lowered(tile, interval=interval, steps=strides.of_range(bits))]
+    return [Lowered(tile, interval=interval, steps=tuple({(): 1 << bit} for bit in range(bits)))]
 
 
 def _grid(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
@@ -73,7 +63,7 @@ def _fused(context: Context, op: Op) -> tuple[Rule, list[Lowered]] | None:
     def fuse(b: Builder, x: Reg, y: Reg, z: Reg) -> Reg:
         if op.name == "arith.subf":
             x, z = (b.op("fsub", -0.0, x), z) if side else (x, b.op("fsub", -0.0, z))
-        return multiply_add(b, x, y, z)
+        return b.intrinsic("fma", x, y, z)
 
     values = [*facts.definitions[op.operands[side]].operands, op.operands[1 - side]]
     rule = arithmetic.on_wide_floats(op, Rule(fuse), [value.type.element for value in values])
@@ -84,7 +74,7 @@ def _elementwise(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
     b, kind = context.b, op.result.type
     rule, inputs = _fused(context, op) or (arithmetic.rule_for(op, context.variant), operands)
     function = partial(rule.function, b)
-    data = tiles.computed(b, floats.held_as(kind), function, [x.data for x in inputs], rule.cost)
+    data = tiles.computed(floats.held_as(kind), function, *(x.data for x in inputs), cost=rule.cost)
     indexing = op.result in context.facts.indexing
     if rule.cost >= arithmetic.COSTLY and (indexing or context.variant.finds_nans):
         data = tiles.kept(b, data)
@@ -94,7 +84,7 @@ def _elementwise(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
         result = replace(result, buffer_id=_buffer_id(b, op, operands))
     if indexing:
         result = _follow_index(context, op, operands, result)
-    if op.name in _DIVISIONS:
+    if kind.is_integer and op.name.startswith(_DIVISIONS):
         result = _check_divisor(context, op, operands[1], result)
     if kind.is_float and not op.has(Trait.CAST) and op.name != "arith.select":
         context.count_flops(op, kind.numel * (2 if op.name == "math.fma" else 1))
@@ -110,7 +100,7 @@ def _buffer_id(b: Builder, op: Op, operands: list[Lowered]) -> Tile:
     if op.name == "tt.int_to_ptr":
         return locate(b, operands[0].data)
     if op.name == "arith.select" and buffer_ids[0].uniform != (buffer_ids[1].uniform or False):
-        return tiles.computed(b, "i32", b.select, [operands[0].data, *buffer_ids])
+        return tiles.computed("i32", b.select, operands[0].data, *buffer_ids)
     return buffer_ids[0]
 
 
@@ -141,8 +131,8 @@ def _follow_index(context: Context, op: Op, operands: list[Lowered], result: Low
     details = {"op": op.name, "bits": kind.bits, "signed": signed}
     site = context.site(op, shape=kind.shape, details=details)
     test = partial(taints.wraps, b, op, signed=signed)
-    wrapped = tiles.computed(b, "i1", test, [result.data, *(x.data for x in operands)], 4)
-    fresh = taints.where(b, may_wrap, wrapped, context.taint_label(Cause.WRAPPED, site))
+    wrapped = tiles.computed("i1", test, result.data, *(x.data for x in operands), cost=4)
+    fresh = taints.where(b, may_wrap, wrapped, Cause.WRAPPED, site)
     taint = taints.first_only(b, result.taint, fresh)
     return replace(result, interval=intervals.unless(b, may_wrap, interval), taint=taint)
 
@@ -156,20 +146,19 @@ def _check_divisor(context: Context, op: Op, divisor: Lowered, result: Lowered) 
         context.deoptimize_if(possible)
         return result
     site = context.site(op, shape=op.result.type.shape, details={"check": "divisor", "op": op.name})
-    zero = tiles.computed(b, "i1", lambda y: b.compare("eq", y, 0), [divisor.data])
+    zero = tiles.computed("i1", lambda y: b.compare("eq", y, 0), divisor.data)
     if not op.result.type.shape:
         with b.when(possible):
             context.require(site, tiles.uniform(FALSE), divisor.taint, asserts=False)
-    label = context.taint_label(Cause.DIVIDED if op.result.type.shape else Cause.FAULTED, site)
-    fresh = taints.where(b, possible, zero, label)
+    cause = Cause.DIVIDED if op.result.type.shape else Cause.FAULTED
+    fresh = taints.where(b, possible, zero, cause, site)
     return replace(result, taint=worst(b, [result.taint, fresh], zero.bits))
 
 
-LOWERINGS: dict[str, Lowering] = {
+LOWERINGS: Lowerings = {
     **dict.fromkeys(arithmetic.NAMES, _elementwise),
     "arith.constant": _constant,
-    "tt.get_num_programs": _grid,
-    "tt.get_program_id": _grid,
+    "tt.get_program_id get_num_programs": _grid,
     "tt.make_range": _range,
     "ub.poison": _poison,
 }

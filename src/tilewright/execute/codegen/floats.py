@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.errors import Unsupported
+from tilewright.execute.codegen import tiles
 from tilewright.execute.codegen.builder import Builder, Reg, constant
 from tilewright.ir import Type
 
@@ -55,19 +56,16 @@ def widen(b: Builder, value: Reg, element: str) -> Reg:
     if element not in FORMATS:
         return value
     if element == "f16":
-        return b.cast("fpext", b.cast("bitcast", value, "half"), "float")
+        return b.cast("fpext", b.bitcast(value, "half"), "float")
     bits, form = b.cast("zext", value, "i32"), FORMATS[element]
     if element == "bf16":
-        return b.cast("bitcast", b.op("shl", bits, 16), "float")
+        return b.bitcast(b.op("shl", bits, 16), "float")
     sign = 1 << form.bits - 1
     size = b.op("and", bits, sign - 1)
-    normal = b.op(
-        "add", b.op("shl", size, _MANTISSA - form.mantissa), _BIAS - form.bias << _MANTISSA
-    )
+    aligned = b.op("shl", size, _MANTISSA - form.mantissa)
+    normal = b.op("add", aligned, _BIAS - form.bias << _MANTISSA)
     tiny = b.op("fmul", b.cast("sitofp", size, "float"), 2.0 ** (1 - form.bias - form.mantissa))
-    result = b.select(
-        b.compare("slt", size, 1 << form.mantissa), tiny, b.cast("bitcast", normal, "float")
-    )
+    result = b.select(b.compare("slt", size, 1 << form.mantissa), tiny, b.bitcast(normal, "float"))
     if form.unsigned_zero:
         result = b.select(b.compare("eq", bits, sign), math.nan, result)
     elif form.nan is not None:
@@ -75,7 +73,11 @@ def widen(b: Builder, value: Reg, element: str) -> Reg:
     if form.has_infinity:
         result = b.select(b.compare("eq", size, form.largest + 1), math.inf, result)
     sign_bit = b.op("shl", b.op("and", bits, sign), 32 - form.bits)
-    return b.cast("bitcast", b.op("or", b.cast("bitcast", result, "i32"), sign_bit), "float")
+    return b.bitcast(b.op("or", b.as_bits(result), sign_bit), "float")
+
+
+def widened(b: Builder, tile: tiles.Tile, element: str, cost: int = 1) -> tiles.Tile:
+    return tiles.computed("float", lambda x: widen(b, x, element), tile, cost=cost)
 
 
 def narrow(b: Builder, value: Reg, element: str, *, toward_zero: bool = False) -> Reg:
@@ -89,8 +91,8 @@ def narrow(b: Builder, value: Reg, element: str, *, toward_zero: bool = False) -
     if element == "f32":
         return value
     if element == "f16" and not toward_zero:
-        return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16")
-    form, bits = FORMATS[element], b.cast("bitcast", value, "i32")
+        return b.bitcast(b.cast("fptrunc", value, "half"), "i16")
+    form, bits = FORMATS[element], b.as_bits(value)
     if element == "bf16":
         code = _shift_rounding(b, bits, 16, toward_zero)
     else:
@@ -99,15 +101,19 @@ def narrow(b: Builder, value: Reg, element: str, *, toward_zero: bool = False) -
     return b.cast("trunc", code, f"i{max(8, form.bits)}")
 
 
+def narrowed(b: Builder, tile: tiles.Tile, kind: Type) -> tiles.Tile:
+    return tiles.computed(held_as(kind), lambda x: narrow(b, x, kind.element), tile)
+
+
 def _single_toward_zero(b: Builder, value: Reg, *, sticky: bool) -> Reg:
     """Setting the last bit of an inexact result (`sticky`) makes a second rounding exact."""
     near = b.cast("fptrunc", value, "float")
     back = b.cast("fpext", near, "double")
     grew = b.compare("ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
-    bits = b.op("sub", b.cast("bitcast", near, "i32"), b.cast("zext", grew, "i32"))
+    bits = b.op("sub", b.as_bits(near), b.cast("zext", grew, "i32"))
     if sticky:
         bits = b.op("or", bits, b.cast("zext", b.compare("one", back, value), "i32"))
-    return b.cast("bitcast", bits, "float")
+    return b.bitcast(bits, "float")
 
 
 def _shift_rounding(b: Builder, bits: Reg, dropped: int, toward_zero: bool) -> Reg:
@@ -122,12 +128,11 @@ def _encode(b: Builder, bits: Reg, form: Format, toward_zero: bool) -> Reg:
     rebiased = b.op("sub", size, _BIAS - form.bias << _MANTISSA)
     normal = _shift_rounding(b, rebiased, _MANTISSA - form.mantissa, toward_zero)
     smallest_normal = _BIAS + 1 - form.bias << _MANTISSA
-    small = b.cast("bitcast", b.intrinsic("smin", size, smallest_normal), "float")
+    small = b.bitcast(b.intrinsic("smin", size, smallest_normal), "float")
     units = b.op("fmul", small, 2.0 ** (form.bias - 1 + form.mantissa))
     tiny = b.cast("fptosi", units if toward_zero else b.intrinsic("roundeven", units), "i32")
-    code = b.select(
-        b.compare("slt", size, smallest_normal), tiny, b.intrinsic("smin", normal, form.largest)
-    )
+    is_tiny = b.compare("slt", size, smallest_normal)
+    code = b.select(is_tiny, tiny, b.intrinsic("smin", normal, form.largest))
     if form.has_infinity and toward_zero:
         code = b.select(b.compare("eq", size, 0xFF << _MANTISSA), form.largest + 1, code)
     sign = b.op("lshr", b.op("and", bits, _SIGN), 32 - form.bits)
@@ -170,13 +175,13 @@ def flushed(b: Builder, value: Reg, smallest: float = SMALLEST_NORMAL) -> Reg:
 
 def to_tf32(b: Builder, value: Reg, rounding: str) -> Reg:
     """Keep ten bits of mantissa: `"even"`, `"away"` (ties away from zero) or `"zero"`."""
-    bits = b.cast("bitcast", value, "i32")
+    bits = b.as_bits(value)
     if rounding == "zero":
-        return b.cast("bitcast", b.op("and", bits, -1 << 13), "float")
+        return b.bitcast(b.op("and", bits, -1 << 13), "float")
     if rounding == "away":
         bits = b.op("add", bits, 1 << 12)
     kept = b.op("shl", _shift_rounding(b, bits, 13, rounding == "away"), 13)
-    return b.select(is_finite(b, value), b.cast("bitcast", kept, "float"), value)
+    return b.select(is_finite(b, value), b.bitcast(kept, "float"), value)
 
 
 def is_finite(b: Builder, value: Reg) -> Reg:

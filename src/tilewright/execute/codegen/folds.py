@@ -1,6 +1,6 @@
 """Loops that reduce or scan tiles along some bits of their index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from tilewright.execute.codegen import tiles
@@ -24,11 +24,7 @@ def _accumulate(
 
 
 def reduce(
-    b: Builder,
-    inputs: Sequence[Tile],
-    axis: range,
-    combine: Combine,
-    vector_bits: int = VECTOR_BITS,
+    b: Builder, inputs: list[Tile], axis: range, combine: Combine, vector_bits: int = VECTOR_BITS
 ) -> list[Tile]:
     """Combine whole vectors along the axis, and then the lanes of the result, by halves."""
     bits = inputs[0].bits
@@ -56,14 +52,14 @@ def reduce(
 
 def scan(
     b: Builder,
-    inputs: Sequence[Tile],
+    inputs: list[Tile],
     axis: range,
     combine: Combine,
     vector_bits: int = VECTOR_BITS,
     *,
     reverse: bool,
 ) -> list[Tile]:
-    """Walks the axis in order, with the axes after it in the lanes of a vector."""
+    """Walk the axis in order, with the axes after it in the lanes of a vector."""
     bits, inside = inputs[0].bits, min(axis.start, vector_bits)
     outputs = [b.buffer(tile.type, tile.numel) for tile in inputs]
     totals = [b.variable(tile.type, 1 << inside) for tile in inputs]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from tilewright.execute.codegen.builder import Builder, Reg
+from tilewright.execute.codegen.builder import Builder, Reg, constant
 
 Function = Callable[..., Reg]
 
@@ -15,14 +15,7 @@ _EXP2_TERMS = (
 _LOG2_E_HEAD = 1.4426950216293335  # The nearest float.
 _ROUNDER = 1.5 * 2**23
 _ON_ARRAYS = frozenset(["log", "log2", "log1p", "expm1", "tanh", "erf", "sin", "cos"])
-_INTRINSICS = {
-    name: name for name in ["sqrt", "floor", "ceil", "trunc", "round", "fabs", "copysign", "fma"]
-}
-_INTRINSICS |= {"rint": "roundeven", "nearbyint": "roundeven"}
-
-
-def multiply_add(b: Builder, x: Reg | float, y: Reg | float, z: Reg | float) -> Reg:
-    return b.intrinsic("fma", x, y, z)
+_INTRINSICS = frozenset(["sqrt", "floor", "ceil", "trunc", "round", "fabs", "copysign", "fma"])
 
 
 def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
@@ -32,18 +25,18 @@ def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
     # Underflow is slow on many processors, and masked elements of -inf are common.
     x = b.select(vanishes, 0, b.select(b.compare("ogt", x, high), high, x))
     scale = _LOG2_E_HEAD if natural else 1.0
-    rounded = multiply_add(b, x, scale, _ROUNDER)
-    fraction = multiply_add(b, x, scale, b.op("fsub", _ROUNDER, rounded))
+    rounded = b.intrinsic("fma", x, scale, _ROUNDER)
+    fraction = b.intrinsic("fma", x, scale, b.op("fsub", _ROUNDER, rounded))
     if natural:
-        fraction = multiply_add(b, x, math.log2(math.e) - _LOG2_E_HEAD, fraction)
+        fraction = b.intrinsic("fma", x, math.log2(math.e) - _LOG2_E_HEAD, fraction)
     series: Reg | float = _EXP2_TERMS[0]
     for term in (*_EXP2_TERMS[1:], 1.0):
-        series = multiply_add(b, series, fraction, term)
+        series = b.intrinsic("fma", series, fraction, term)
     # Two factors, since 2^n alone may not be a normal float.
-    power = b.op("shl", b.cast("bitcast", rounded, "i32"), 23)
-    half = b.op("and", b.op("shl", b.cast("bitcast", rounded, "i32"), 22), -1 << 23)
+    power = b.op("shl", b.as_bits(rounded), 23)
+    half = b.op("and", b.op("shl", b.as_bits(rounded), 22), -1 << 23)
     for part in (half, b.op("sub", power, half)):
-        series = b.op("fmul", series, b.cast("bitcast", b.op("add", part, 127 << 23), "float"))
+        series = b.op("fmul", series, b.bitcast(b.op("add", part, 127 << 23), "float"))
     return b.select(vanishes, 0, series)
 
 
@@ -52,19 +45,12 @@ def per_lane(b: Builder, name: str, returns: str, *arguments: Reg | int) -> Reg:
     width = max(value.width for value in arguments if isinstance(value, Reg))
     if width == 1:
         return b.call(name, *arguments, returns=returns)
-    spilled = {
-        x: _spill(b, x, index)
-        for index, x in enumerate(arguments)
-        if isinstance(x, Reg) and x.width > 1
-    }
-    results = b.temporary("results", returns, width)
+    vectors = ((at, x) for at, x in enumerate(arguments) if isinstance(x, Reg) and x.width > 1)
+    spilled = [(at, x.type, _spill(b, x, at)) for at, x in vectors]
+    results, scalars = b.temporary("results", returns, width), list(arguments)
     with b.repeat(width) as lane:
-        scalars = [
-            b.load(b.at(spilled[x], x.type, lane), x.type)
-            if isinstance(x, Reg) and x in spilled
-            else x
-            for x in arguments
-        ]
+        for at, kind, address in spilled:
+            scalars[at] = b.load(b.at(address, kind, lane), kind)
         b.store(b.at(results, returns, lane), b.call(name, *scalars, returns=returns))
     return b.load(results, returns, width)
 
@@ -79,7 +65,9 @@ def real(b: Builder, name: str, *arguments: Reg) -> Reg:
     """The function that C calls `name`. What has no quick form is computed in double precision."""
     x = arguments[0]
     if name in _INTRINSICS:
-        return b.intrinsic(_INTRINSICS[name], *arguments)
+        return b.intrinsic(name, *arguments)
+    if name in ("rint", "nearbyint"):
+        return b.intrinsic("roundeven", x)
     if name == "rsqrt":
         return b.op("fdiv", 1, b.intrinsic("sqrt", x))
     if x.type == "float" and name in ("exp", "exp2"):
@@ -88,9 +76,7 @@ def real(b: Builder, name: str, *arguments: Reg) -> Reg:
         results = b.temporary("results", "float", x.width)
         b.call(f"tw_floats_{name}", _spill(b, x, 0), results, x.width)
         return b.load(results, "float", x.width)
-    wide = [
-        b.cast("fpext", value, "double") if value.type == "float" else value for value in arguments
-    ]
+    wide = [b.cast("fpext", each, "double") if each.type == "float" else each for each in arguments]
     single = any(value.type == "float" for value in arguments)
     return b.cast("fptrunc", per_lane(b, name, "double", *wide), "float" if single else "double")
 
@@ -135,7 +121,7 @@ def high_product(b: Builder, x: Reg, y: Reg, *, signed: bool = False) -> Reg:
 def permute_bytes(b: Builder, low: Reg, high: Reg, selector: Reg, *, signs: bool) -> Reg:
     """`prmt`: each nibble picks a byte, or with its top bit (`signs`) that byte's sign."""
     both = b.op("or", b.cast("zext", low, "i64"), b.op("shl", b.cast("zext", high, "i64"), 32))
-    result: Reg | int = 0
+    result = constant(0, "i32")
     for index in range(4):
         nibble = b.op("lshr", selector, 4 * index)
         distance = b.cast("zext", b.op("shl", b.op("and", nibble, 7), 3), "i64")
@@ -143,7 +129,6 @@ def permute_bytes(b: Builder, low: Reg, high: Reg, selector: Reg, *, signs: bool
         if signs:
             byte = b.select(b.compare("ne", b.op("and", nibble, 8), 0), b.op("ashr", byte, 7), byte)
         result = b.op("or", b.op("shl", b.cast("zext", byte, "i32"), 8 * index), result)
-    assert isinstance(result, Reg)
     return result
 
 

@@ -51,10 +51,8 @@ def wrapping(b: Builder, op: Op, operands: list[Lowered], *, signed: bool) -> tu
     x, *rest = intervals = [interval_of(b, operand) for operand in operands]
     if op.name == "arith.trunci":
         interval = Interval(*(b.cast("trunc", end, op.result.type.element) for end in x))
-        lost = (
-            b.compare("ne", b.cast("sext", new, old.type), old)
-            for new, old in zip(interval, x, strict=True)
-        )
+        pairs = zip(interval, x, strict=True)
+        lost = (b.compare("ne", b.cast("sext", new, old.type), old) for new, old in pairs)
         return interval, b.any_of(*lost)
     (y,) = rest
     if op.name == "arith.muli":

@@ -1,6 +1,7 @@
 """The function for a whole kernel, and the table of every operation's lowering."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from tilewright.execute.abi import Use
 from tilewright.execute.axis_info import AxisInfoBound
@@ -17,11 +18,11 @@ from tilewright.execute.codegen import (
     tiles,
 )
 from tilewright.execute.codegen.builder import Builder, Reg, constant
-from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered
 from tilewright.execute.compiled import Compiled, Parameter, Usage, Variant
 from tilewright.execute.facts import KernelFacts
-from tilewright.ir import Effect, Module, Trait, Type, Value, names_with
+from tilewright.ir import Effect, Module, Trait, Type, Value, by_name, closure, names_with
 from tilewright.ir.simplify import REWRITTEN, simplify
 
 _HEADER = (
@@ -30,9 +31,9 @@ _HEADER = (
 )
 _USES = {Effect.READ: Use.READS, Effect.READ | Effect.ATOMIC: Use.READS, Effect.WRITE: Use.WRITES}
 
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS: Lowerings = {}
 for _module in (assertions, control, dots, elementwise, memory, ptx, regions, shapes):
-    LOWERINGS |= _module.LOWERINGS
+    LOWERINGS |= by_name(_module.LOWERINGS)
 
 
 def supported_operations() -> frozenset[str]:
@@ -80,10 +81,14 @@ def _argument(b: Builder, index: int, kind: Type) -> Reg:
 
 def _usages(facts: KernelFacts, pointers: list[Value]) -> dict[Value | None, Usage]:
     """What is done through each pointer parameter, and under None through all other pointers."""
+
+    def sources(pointer: Value) -> list[Value]:
+        return [x for x in facts.inputs(pointer, lambda op: not op.regions) if x.type.is_pointer]
+
     usages: dict[Value | None, Usage] = {pointer: Usage() for pointer in pointers}
     for op in facts.accesses:
         usage = Usage(int(_USES.get(op.effect, Use.UPDATES)), op.ptr.type.pointee.item_bytes)
-        for root in facts.roots([op.ptr], lambda op: not op.regions, lambda x: x.type.is_pointer):
+        for root in filterfalse(sources, closure([op.ptr], sources)):
             key = root if root in usages else None
             usages[key] = usages.get(key, Usage()) | usage
     return usages

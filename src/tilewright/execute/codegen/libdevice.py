@@ -4,17 +4,9 @@ import re
 from functools import partial
 
 from tilewright.execute.abi import Rounded
-from tilewright.execute.codegen import floats
+from tilewright.execute.codegen import floats, functions
 from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
-from tilewright.execute.codegen.functions import (
-    Function,
-    high_product,
-    intrinsic,
-    named,
-    per_lane,
-    permute_bytes,
-    real,
-)
+from tilewright.execute.codegen.functions import Function, high_product, intrinsic, named, per_lane
 
 _IN_C = (
     "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 "
@@ -42,17 +34,12 @@ def _mean(b: Builder, x: Reg, y: Reg, *, signed: bool, carry: int) -> Reg:
 
 
 def _distance_plus(b: Builder, x: Reg, y: Reg, z: Reg, *, sign: str) -> Reg:
-    return b.op(
-        "add", b.op("sub", b.intrinsic(sign + "max", x, y), b.intrinsic(sign + "min", x, y)), z
-    )
+    distance = b.op("sub", b.intrinsic(sign + "max", x, y), b.intrinsic(sign + "min", x, y))
+    return b.op("add", distance, z)
 
 
 def _product24(b: Builder, x: Reg, y: Reg, *, shift: str) -> Reg:
     return b.op("mul", *(b.op(shift, b.op("shl", value, 8), 8) for value in (x, y)))
-
-
-def _bits(b: Builder, x: Reg) -> Reg:
-    return b.cast("bitcast", x, f"i{x.bits}")
 
 
 def _first_set(b: Builder, x: Reg) -> Reg:
@@ -61,11 +48,11 @@ def _first_set(b: Builder, x: Reg) -> Reg:
 
 def _from_halves(b: Builder, high: Reg, low: Reg) -> Reg:
     bits = b.op("or", b.op("shl", b.cast("zext", high, "i64"), 32), b.cast("zext", low, "i64"))
-    return b.cast("bitcast", bits, "double")
+    return b.bitcast(bits, "double")
 
 
 def _to_long(b: Builder, x: Reg, *, rounding: str) -> Reg:
-    return floats.to_integer(b, real(b, rounding, x), 64, signed=True)
+    return floats.to_integer(b, functions.real(b, rounding, x), 64, signed=True)
 
 
 def _suffixed(b: Builder, name: str, returns: str, *arguments: Reg) -> Reg:
@@ -78,25 +65,25 @@ _FUNCTIONS: dict[str, Function] = {
     **{name: named(f"tw_{name}") for name in _IN_RUNTIME.split()},
     "abs": intrinsic("abs", FALSE),
     "brev": intrinsic("bitreverse"),
-    "byte_perm": partial(permute_bytes, signs=False),
+    "byte_perm": partial(functions.permute_bytes, signs=False),
     "clz": intrinsic("ctlz", FALSE),
-    "double2hiint": lambda b, x: b.op("lshr", _bits(b, x), 32),
-    "double2loint": _bits,
-    "double_as_longlong": _bits,
+    "double2hiint": lambda b, x: b.op("lshr", b.as_bits(x), 32),
+    "double2loint": Builder.as_bits,
+    "double_as_longlong": Builder.as_bits,
     "fdivide": lambda b, x, y: b.op("fdiv", x, y),
     "ffs": _first_set,
-    "float_as_int": _bits,
-    "float_as_uint": _bits,
+    "float_as_int": Builder.as_bits,
+    "float_as_uint": Builder.as_bits,
     "hadd": partial(_mean, signed=True, carry=0),
     "hiloint2double": _from_halves,
     "ilogb": lambda b, x: _suffixed(b, "ilogb", "i32", x),
-    "int_as_float": lambda b, x: b.cast("bitcast", x, "float"),
+    "int_as_float": lambda b, x: b.bitcast(x, "float"),
     "isfinite": floats.is_finite,
     "isinf": lambda b, x: b.compare("oeq", b.intrinsic("fabs", x), float("inf")),
     "isnan": lambda b, x: b.compare("uno", x, x),
     "llrint": partial(_to_long, rounding="rint"),
     "llround": partial(_to_long, rounding="round"),
-    "longlong_as_double": lambda b, x: b.cast("bitcast", x, "double"),
+    "longlong_as_double": lambda b, x: b.bitcast(x, "double"),
     "mul24": partial(_product24, shift="ashr"),
     "mulhi": partial(high_product, signed=True),
     "nextafter": lambda b, x, y: _suffixed(b, "nextafter", x.type, x, y),
@@ -104,9 +91,9 @@ _FUNCTIONS: dict[str, Function] = {
     "rhadd": partial(_mean, signed=True, carry=1),
     "sad": partial(_distance_plus, sign="s"),
     "saturate": lambda b, x: b.intrinsic("minnum", b.intrinsic("maxnum", x, 0), 1),
-    "signbit": lambda b, x: b.compare("slt", _bits(b, x), 0),
+    "signbit": lambda b, x: b.compare("slt", b.as_bits(x), 0),
     "uhadd": partial(_mean, signed=False, carry=0),
-    "uint_as_float": lambda b, x: b.cast("bitcast", x, "float"),
+    "uint_as_float": lambda b, x: b.bitcast(x, "float"),
     "umul24": partial(_product24, shift="lshr"),
     "umulhi": high_product,
     "urhadd": partial(_mean, signed=False, carry=1),
@@ -118,9 +105,8 @@ def find(symbol: str) -> Function | None:
     known = _SYMBOL.fullmatch(symbol)
     name = known[1] if known else ""
     if arithmetic := _ARITHMETIC.fullmatch(name):
-        return lambda b, *values: rounded(
-            b, Rounded[arithmetic[1].upper()], arithmetic[2], values[0].type, *values
-        )
+        operation, mode = Rounded[arithmetic[1].upper()], arithmetic[2]
+        return lambda b, *values: rounded(b, operation, mode, values[0].type, *values)
     if conversion := _CONVERSION.fullmatch(name):
         return lambda b, x: _convert(b, x, *conversion.groups())
     # The suffix names the type, which the operands tell anyway.
@@ -135,9 +121,8 @@ def rounded(b: Builder, operation: Rounded, mode: str, kind: str, *values: Reg) 
     whole = values[0] if values[0].type == "i64" else constant(0, "i64")
     reals = [b.cast("fpext", value, "double") for value in values if value.type != "i64"]
     reals += [constant(0, "double")] * (3 - len(reals))
-    return per_lane(
-        b, f"tw_rounded_{kind}", kind, operation, list(_MODES).index(mode), *reals, whole
-    )
+    number = list(_MODES).index(mode)
+    return per_lane(b, f"tw_rounded_{kind}", kind, operation, number, *reals, whole)
 
 
 def _convert(b: Builder, x: Reg, source: str, target: str, mode: str) -> Reg:

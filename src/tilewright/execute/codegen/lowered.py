@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, Builder, Reg
 from tilewright.execute.codegen.tiles import Tile
 
 # A sum of terms, each an integer times a product of scalars.
@@ -68,7 +68,7 @@ def worst(b: Builder, taints: Iterable[Taint | None], bits: int) -> Taint | None
         return None
     tile = distinct[0].tile
     for taint in distinct[1:]:
-        tile = tiles.computed(b, "i32", partial(b.intrinsic, "smax"), [tile, taint.tile])
+        tile = tiles.computed("i32", partial(b.intrinsic, "smax"), tile, taint.tile)
     if tile.bits != bits:
         tile = tiles.moved(tile, bits, [])
     members = frozenset().union(*(taint.members for taint in distinct))
@@ -77,7 +77,7 @@ def worst(b: Builder, taints: Iterable[Taint | None], bits: int) -> Taint | None
 
 def if_possible(b: Builder, possible: Reg, labels: Tile) -> Taint:
     """Taint from labels that are valid only if `possible`."""
-    return Taint(possible, tiles.computed(b, "i32", lambda x: b.select(possible, x, 0), [labels]))
+    return Taint(possible, tiles.computed("i32", lambda x: b.select(possible, x, 0), labels))
 
 
 def keep_taint(
@@ -93,4 +93,4 @@ def keep_taint(
 
 
 def tile_of(taint: Taint | None, bits: int) -> Tile:
-    return taint.tile if taint else tiles.uniform(constant(0, "i32"), bits)
+    return taint.tile if taint else tiles.zeros("i32", bits)

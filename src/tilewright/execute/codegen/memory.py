@@ -3,7 +3,7 @@
 from tilewright.execute.abi import SiteFlag, structs
 from tilewright.execute.codegen import floats, intervals, strides, taints, tiles
 from tilewright.execute.codegen.builder import FALSE, NULL, TRUE, Builder, Reg, constant
-from tilewright.execute.codegen.context import PROGRAM, Context, Lowering
+from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, if_possible, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.facts import KernelFacts
@@ -91,7 +91,7 @@ def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
         kind = floats.held_as(op.result.type)
         result = b.buffer(kind, numel)
         result_taint = b.buffer("i32", numel) if context.variant.tracks_taint else NULL
-        fill = other.data if other else tiles.uniform(constant(0, kind), bits)
+        fill = other.data if other else tiles.zeros(kind, bits)
     tainted = b.any_of(*(x.taint.possible for x in (pointer, mask) if x.taint))
     needs_mask = b.op("or", b.invert(intervals.all_true(mask)), tainted)
     inputs = [x.taint for x in (given.cmp, given.value) if x]
@@ -116,8 +116,8 @@ def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     possible = b.compare("ne", wrote_taint, 0)
     found = [if_possible(b, possible, tiles.loaded(b, result_taint, "i32", bits))]
     if other and other.taint:
-        found.append(taints.derived(b, other.taint, lambda x, on: b.select(on, 0, x), mask.data))
+        found.append(taints.derived(other.taint, lambda x, on: b.select(on, 0, x), mask.data))
     return [Lowered(tile, worst(b, found, bits))]
 
 
-LOWERINGS: dict[str, Lowering] = {"tw.access": _access}
+LOWERINGS: Lowerings = {"tw.access": _access}

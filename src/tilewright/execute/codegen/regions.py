@@ -4,18 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.execute.abi import Cause
-from tilewright.execute.codegen import (
-    arithmetic,
-    control,
-    floats,
-    folds,
-    intervals,
-    shapes,
-    taints,
-    tiles,
-)
-from tilewright.execute.codegen.builder import NULL, Builder, Reg
-from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen import arithmetic, floats, folds, intervals, shapes, taints, tiles
+from tilewright.execute.codegen.builder import NULL, Reg
+from tilewright.execute.codegen.context import Context, Lowerings
+from tilewright.execute.codegen.control import run_region
 from tilewright.execute.codegen.elementwise import locate
 from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint, worst
 from tilewright.execute.codegen.tiles import VECTOR_BITS, Tile
@@ -41,7 +33,7 @@ def _apply(context: Context, op: Op, arguments: list[Reg]) -> list[Reg]:
         for value, argument in zip(region[0].arguments, arguments, strict=True):
             context.lowered[value] = _result(context, value, tiles.uniform(argument))
         end = next(each.terminator for each in region if each.terminator.name.endswith("return"))
-        return [x.scalar for x in control.run_region(context, region, end.operands)]
+        return [x.scalar for x in run_region(context, region, end.operands)]
     known = dict(zip(region[0].arguments, arguments, strict=True))
 
     def find(value: Value) -> Reg:
@@ -64,13 +56,14 @@ def _fold(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     context.emit_guard()
     steps = [inner.name for inner in body[:-1]]
     if steps == ["arith.addf"] and kind.element in floats.FORMATS:
-        results = [_narrow_sums(b, operands[0].data, kind.element, loop)]
+        # A GPU adds in a shallow tree. Our long chains would lose far more, so they run in fp32.
+        wide = floats.widened(b, operands[0].data, kind.element)
+        (sums,) = loop([wide], combine=lambda x, y: [b.op("fadd", x[0], y[0])])
+        results = [floats.narrowed(b, sums, kind)]
     else:
-        vector_bits = VECTOR_BITS if _is_straight_line(op.combine_op) else 0
+        bits = VECTOR_BITS if _is_straight_line(op.combine_op) else 0
         inputs = [operand.data for operand in operands]
-        results = loop(
-            inputs, combine=lambda x, y: _apply(context, op, x + y), vector_bits=vector_bits
-        )
+        results = loop(inputs, combine=lambda x, y: _apply(context, op, x + y), vector_bits=bits)
     if kind.is_float:
         context.count_flops(op, kind.numel)
 
@@ -95,13 +88,6 @@ def _fold(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     ]
 
 
-def _narrow_sums(b: Builder, terms: Tile, element: str, loop: Callable[..., list[Tile]]) -> Tile:
-    """A GPU adds in a shallow tree. Our long chains would lose far more, so they run in fp32."""
-    wide = tiles.computed(b, "float", partial(floats.widen, b, element=element), [terms])
-    sums = loop([wide], combine=lambda x, y: [b.op("fadd", x[0], y[0])])
-    return tiles.computed(b, terms.type, partial(floats.narrow, b, element=element), sums)
-
-
 def _wrapped_sums(
     context: Context, op: Op, terms: Lowered, sums: Tile, loop: Callable[..., list[Tile]]
 ) -> Taint | None:
@@ -117,12 +103,11 @@ def _wrapped_sums(
     site = context.site(op, details={"op": "arith.addi", "bits": kind.bits, "signed": True})
 
     def compare(tile: Tile) -> Tile:
-        wide = tiles.computed(b, "i64", lambda x: b.cast("sext", x, "i64"), [tile])
+        wide = tiles.cast(b, "sext", tile, "i64")
         (exact,) = loop([wide], combine=lambda x, y: [b.op("add", x[0], y[0])])
-        differs = tiles.computed(
-            b, "i1", lambda x, y: b.compare("ne", b.cast("sext", x, "i64"), y), [sums, exact]
-        )
-        return taints.where(b, possible, differs, context.taint_label(Cause.WRAPPED, site)).tile
+        wrapped = tiles.cast(b, "sext", sums, "i64")
+        differs = tiles.computed("i1", partial(b.compare, "ne"), wrapped, exact)
+        return taints.where(b, possible, differs, Cause.WRAPPED, site).tile
 
     return keep_taint(b, Taint(possible, terms.data), sums.bits, compare)
 
@@ -145,7 +130,7 @@ def map_packs(
     context.emit_guard()
     with tiles.sweep(b, packs, vector_bits) as point:
         elements = [
-            shapes.part(x, index, pack).data.at(b, point) for x in padded for index in range(pack)
+            shapes.part(x, at, pack).data.at(b, point) for x in padded for at in range(pack)
         ]
         for output, result in zip(outputs, function(elements), strict=True):
             tiles.put(b, output, point, result)
@@ -154,15 +139,10 @@ def map_packs(
     found = given and taints.without_wraps(b, given)
     results = []
     for index, value in enumerate(op.results):
-        parts = [
-            tiles.stored(outputs[at], kinds[at], packs)
-            for at in range(index * pack, index * pack + min(pack, 1 << bits))
-        ]
-        while len(parts) > 1:
-            half = len(parts) // 2
-            parts = [
-                tiles.interleaved(x, y, 0) for x, y in zip(parts[:half], parts[half:], strict=True)
-            ]
+        own = range(index * pack, index * pack + min(pack, 1 << bits))
+        parts = [tiles.stored(outputs[at], kinds[at], packs) for at in own]
+        while half := len(parts) // 2:
+            parts = [tiles.interleaved(parts[at], parts[half + at], 0) for at in range(half)]
         results.append(_result(context, value, parts[0], found))
     return results
 
@@ -174,13 +154,13 @@ def _map(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
 
 def _histogram(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     b, named, count = context.b, op.named(operands), op.result.type.numel
-    wide = tiles.computed(b, "i64", lambda x: b.cast("zext", x, "i64"), [named.src.data])
+    wide = tiles.cast(b, "zext", named.src.data, "i64")
     bins, bits, mask = b.buffer("i32", count), tiles.log2(count), named.mask
     active = tiles.in_memory(b, mask.data, "mask") if mask else NULL
     b.call("tw_histogram", tiles.in_memory(b, wide, "values"), active, wide.numel, bins, count)
     given = named.src.taint
     if given and mask:
-        given = taints.derived(b, given, lambda label, on: b.select(on, label, 0), mask.data)
+        given = taints.derived(given, lambda label, on: b.select(on, label, 0), mask.data)
 
     def spread(tile: Tile) -> Tile:
         (greatest,) = folds.reduce(b, [tile], range(tile.bits), folds.greatest(b))
@@ -190,9 +170,8 @@ def _histogram(context: Context, op: Op, operands: list[Lowered]) -> list[Lowere
     return [Lowered(tiles.stored(bins, "i32", bits), found)]
 
 
-LOWERINGS: dict[str, Lowering] = {
+LOWERINGS: Lowerings = {
     "tt.histogram": _histogram,
     "tt.map_elementwise": _map,
-    "tt.reduce": _fold,
-    "tt.scan": _fold,
+    "tt.reduce scan": _fold,
 }

@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.execute.codegen import intervals, strides, tiles
 from tilewright.execute.codegen.builder import Builder, Reg
-from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, Polynomial, Taint, tile_of, worst
 from tilewright.execute.codegen.tiles import Bit, Point, Tile
 from tilewright.ir import Op
@@ -79,16 +79,14 @@ def _join(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     return [joined]
 
 
-def _split(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    return [part(operands[0], index, 2) for index in (0, 1)]
-
-
 def _gather(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     """An index beyond the axis is undefined on a GPU; here it wraps around."""
     b, (source, indices), bits = context.b, operands, tiles.log2(op.result.type.numel)
     taken, given = (axis_bits(value.type.shape)[op.axis] for value in op.operands)
 
-    def gathered(tile: Tile, address: Reg) -> Tile:
+    def gathered(tile: Tile) -> Tile:
+        address = tile.address or tiles.write(b, tile, b.buffer(tile.type, tile.numel))
+
         def read(b: Builder, point: Point) -> Reg:
             others = (*point[: given.start], *[tiles.ZERO] * len(taken), *point[given.stop :])
             index = b.resize(indices.data.at(b, point), "i32", signed=False)
@@ -98,24 +96,17 @@ def _gather(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
 
         return Tile(tile.type, bits, (1 << bits) - 1, indices.data.cost + 16, read)
 
-    def copy(tile: Tile) -> Tile:
-        return gathered(tile, tile.address or tiles.write(b, tile, b.buffer(tile.type, tile.numel)))
-
-    taint = source.taint and Taint(source.taint.possible, copy(source.taint.tile))
+    taint = source.taint and Taint(source.taint.possible, gathered(source.taint.tile))
     taint = worst(b, [taint, indices.taint], bits)
-    data, buffer_id = copy(source.data), source.buffer_id and copy(source.buffer_id)
+    data, buffer_id = gathered(source.data), source.buffer_id and gathered(source.buffer_id)
     return [Lowered(data, taint, buffer_id=buffer_id)]
 
 
-LOWERINGS: dict[str, Lowering] = {
-    "tt.broadcast": _broadcast,
-    "tt.cat": _join,
-    "tt.expand_dims": _same_order,
+LOWERINGS: Lowerings = {
+    "tt.broadcast splat": _broadcast,
+    "tt.expand_dims reshape unsplat": _same_order,
     "tt.gather": _gather,
-    "tt.join": _join,
-    "tt.reshape": _same_order,
-    "tt.splat": _broadcast,
-    "tt.split": _split,
+    "tt.join cat": _join,
+    "tt.split": lambda context, op, operands: [part(operands[0], index, 2) for index in (0, 1)],
     "tt.trans": _transpose,
-    "tt.unsplat": _same_order,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.execute.codegen import floats, intervals, tiles
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, size_of
+from tilewright.execute.codegen.builder import BYTES, FALSE, Builder, Reg
 from tilewright.execute.codegen.context import Context
 from tilewright.execute.codegen.lowered import Interval, Lowered, if_possible
 from tilewright.execute.codegen.tiles import Tile
@@ -29,9 +29,9 @@ class _Cell:
     def differs(self) -> Reg:
         b, old, new = self._b, self._current.get(), self._spare.get()
         if self._bits:
-            size = size_of(self._kind) << self._bits
+            size = BYTES[self._kind] << self._bits
             return b.compare("ne", b.call("tw_differs", old, new, size, returns="i64"), 0)
-        return b.compare("ne", *(b.cast("bitcast", x, f"i{x.bits}") for x in (old, new)))
+        return b.compare("ne", *(b.as_bits(x) for x in (old, new)))
 
     def swap(self) -> None:
         old, new = self._current.get(), self._spare.get()
@@ -80,9 +80,7 @@ class _Slot:
         b, data, taint = self._b, self.data.get(), None
         if self._taint:
             taint = if_possible(b, self._possible.get(), self._taint.get())
-        interval = (
-            Interval(*(variable.get() for variable in self._interval)) if self._interval else None
-        )
+        interval = Interval(*(end.get() for end in self._interval)) if self._interval else None
         all_true = self._all_true.get() if data.type == "i1" else FALSE
         buffer_id = self._buffer_id.get() if self._buffer_id else None
         return Lowered(data, taint, interval, all_true=all_true, buffer_id=buffer_id)

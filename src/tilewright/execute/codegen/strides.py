@@ -12,10 +12,6 @@ from tilewright.ir import Op
 _MAX_TERMS = 16
 
 
-def of_range(bits: int) -> Steps:
-    return tuple({(): 1 << index} for index in range(bits))
-
-
 def steps_of(x: Lowered) -> Steps:
     known = x.steps or (None,) * x.data.bits
     return tuple(step if x.data.varies >> index & 1 else {} for index, step in enumerate(known))
@@ -43,9 +39,8 @@ def after(op: Op, operands: list[Lowered]) -> Steps | None:
     if op.name in ("arith.addi", "arith.subi", "tt.addptr"):
         pointee = op.result.type.pointee
         factor = pointee.item_bytes if pointee else -1 if op.name == "arith.subi" else 1
-        return tuple(
-            _sum(x, _times(y, factor)) for x, y in zip(*map(steps_of, operands), strict=True)
-        )
+        left, right = map(steps_of, operands)
+        return tuple(_sum(x, _times(y, factor)) for x, y in zip(left, right, strict=True))
     if op.name == "arith.muli":
         for varying, fixed in (operands, operands[::-1]):
             if (scalar := fixed.data.uniform) is not None:
@@ -62,7 +57,6 @@ def rows(b: Builder, pointer: Lowered) -> tuple[int, Reg]:
     spacing = constant(0, "i64")
     for term, count in steps[0].items():
         factors = (b.cast("sext", factor, "i64") for factor in term)
-        spacing = b.op(
-            "add", spacing, reduce(partial(b.op, "mul"), factors, constant(count, "i64"))
-        )
+        product = reduce(partial(b.op, "mul"), factors, constant(count, "i64"))
+        spacing = b.op("add", spacing, product)
     return bits, spacing

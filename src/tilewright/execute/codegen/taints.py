@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from tilewright.execute.abi import CAUSE_SHIFT, Cause
+from tilewright.execute.abi import CAUSE_SHIFT, Cause, taint_label
 from tilewright.execute.codegen import floats, tiles
 from tilewright.execute.codegen.builder import TRUE, Builder, Reg, constant
 from tilewright.execute.codegen.context import Context
@@ -21,14 +21,13 @@ def _has_cause(b: Builder, label: Reg, cause: Cause) -> Reg:
     return b.compare("eq", b.op("lshr", label, CAUSE_SHIFT), cause)
 
 
-def derived(b: Builder, taint: Taint, function: Callable[..., Reg], *inputs: Tile) -> Taint:
-    return Taint(taint.possible, tiles.computed(b, "i32", function, [taint.tile, *inputs], 2))
+def derived(taint: Taint, function: Callable[..., Reg], *inputs: Tile) -> Taint:
+    return Taint(taint.possible, tiles.computed("i32", function, taint.tile, *inputs, cost=2))
 
 
-def where(b: Builder, possible: Reg, condition: Tile, label: Reg) -> Taint:
-    return Taint(
-        possible, tiles.computed(b, "i32", lambda holds: b.select(holds, label, 0), [condition])
-    )
+def where(b: Builder, possible: Reg, condition: Tile, cause: Cause, site: int) -> Taint:
+    label = constant(taint_label(cause, site), "i32")
+    return Taint(possible, tiles.computed("i32", lambda on: b.select(on, label, 0), condition))
 
 
 def inherited(context: Context, op: Op, operands: Sequence[Lowered]) -> Taint | None:
@@ -44,7 +43,7 @@ def inherited(context: Context, op: Op, operands: Sequence[Lowered]) -> Taint | 
         ]
     if op.name == "arith.select" and (sides := worst(b, given[1:], bits)):
         choices = [operands[0].data, *(tile_of(taint, bits) for taint in given[1:])]
-        chosen = Taint(sides.possible, tiles.computed(b, "i32", b.select, choices))
+        chosen = Taint(sides.possible, tiles.computed("i32", b.select, *choices))
         return worst(b, [given[0], chosen], bits)
     combined = worst(b, given, bits)
     if combined is None or op.name not in _ABSORBING:
@@ -59,11 +58,11 @@ def inherited(context: Context, op: Op, operands: Sequence[Lowered]) -> Taint | 
 
     pairs = zip(operands, given, strict=True)
     inputs = [tile for x, taint in pairs for tile in (x.data, tile_of(taint, bits))]
-    return derived(b, combined, unless_absorbed, *inputs)
+    return derived(combined, unless_absorbed, *inputs)
 
 
 def without_wraps(b: Builder, taint: Taint) -> Taint:
-    return derived(b, taint, lambda label: b.select(_has_cause(b, label, Cause.WRAPPED), 0, label))
+    return derived(taint, lambda label: b.select(_has_cause(b, label, Cause.WRAPPED), 0, label))
 
 
 def wraps(b: Builder, op: Op, result: Reg, *operands: Reg, signed: bool) -> Reg:
@@ -91,31 +90,31 @@ def first_only(b: Builder, old: Taint | None, new: Taint) -> Taint:
         return b.select(worse, fresh, before)
 
     possible = b.any_of(old.possible, new.possible)
-    return Taint(possible, tiles.computed(b, "i32", choose, [old.tile, new.tile], 4))
-
-
-def _float_class(b: Builder, value: Reg, element: str) -> Reg:
-    wide = floats.widen(b, value, element)
-    infinite = b.cast("zext", b.invert(floats.is_finite(b, wide)), "i32")
-    return b.select(b.compare("uno", wide, wide), 2, infinite)
+    return Taint(possible, tiles.computed("i32", choose, old.tile, new.tile, cost=4))
 
 
 def float_class(b: Builder, tile: Tile, kind: Type) -> Tile:
     """0 for a finite element, 1 for an infinity and 2 for a NaN."""
+
+    def classify(value: Reg) -> Reg:
+        wide = floats.widen(b, value, kind.element)
+        infinite = b.cast("zext", b.invert(floats.is_finite(b, wide)), "i32")
+        return b.select(b.compare("uno", wide, wide), 2, infinite)
+
     if not kind.is_float:
-        return tiles.uniform(constant(0, "i32"), tile.bits)
-    return tiles.computed(b, "i32", partial(_float_class, b, element=kind.element), [tile], 6)
+        return tiles.zeros("i32", tile.bits)
+    return tiles.computed("i32", classify, tile, cost=6)
 
 
 def worst_class(b: Builder, classes: Sequence[Tile]) -> Tile:
-    return tiles.computed(b, "i32", lambda *x: reduce(partial(b.intrinsic, "smax"), x), classes)
+    return tiles.computed("i32", lambda *x: reduce(partial(b.intrinsic, "smax"), x), *classes)
 
 
 def follow_nans(context: Context, op: Op, result: Lowered, kind: Type, inputs: Tile) -> Lowered:
     """Taint the elements whose `float_class` is worse than that of their `inputs`, and untaint
     those that are finite again."""
     b, site = context.b, context.site(op, shape=kind.shape, details={"op": op.name})
-    fresh = context.taint_label(Cause.NOT_FINITE, site)
+    fresh = constant(taint_label(Cause.NOT_FINITE, site), "i32")
 
     def update(label: Reg, now: Reg, before: Reg) -> Reg:
         finite = b.op("and", b.compare("eq", now, 0), _has_cause(b, label, Cause.NOT_FINITE))
@@ -123,4 +122,4 @@ def follow_nans(context: Context, op: Op, result: Lowered, kind: Type, inputs: T
         return b.select(made, fresh, b.select(finite, 0, label))
 
     sources = [tile_of(result.taint, result.data.bits), float_class(b, result.data, kind), inputs]
-    return replace(result, taint=Taint(TRUE, tiles.computed(b, "i32", update, sources, 8)))
+    return replace(result, taint=Taint(TRUE, tiles.computed("i32", update, *sources, cost=8)))

@@ -86,6 +86,10 @@ def uniform(value: Reg, bits: int = 0) -> Tile:
     return Tile(value.type, bits, 0, 0, lambda b, point: value, uniform=value)
 
 
+def zeros(kind: str, bits: int) -> Tile:
+    return uniform(constant(0, kind), bits)
+
+
 def stored(address: Reg, kind: str, bits: int) -> Tile:
     def read(b: Builder, point: Point) -> Reg:
         scalar, lanes = locate(b, point)
@@ -112,18 +116,18 @@ def counting(start: int, bits: int) -> Tile:
     return Tile("i32", bits, (1 << bits) - 1, 2, read)
 
 
-def computed(
-    b: Builder, kind: str, function: Callable[..., Reg], inputs: Sequence[Tile], cost: int = 1
-) -> Tile:
+def computed(kind: str, function: Callable[..., Reg], *inputs: Tile, cost: int = 1) -> Tile:
     """Apply `function` to each element. Uniform inputs give a uniform result at once."""
     bits = max(tile.bits for tile in inputs)
     if all(tile.uniform is not None for tile in inputs):
         return uniform(function(*(tile.uniform for tile in inputs)), bits)
     varies = reduce(int.__or__, (tile.varies for tile in inputs))
     cost += sum(tile.cost for tile in set(inputs))
-    return Tile(
-        kind, bits, varies, cost, lambda b, point: function(*(x.at(b, point) for x in inputs))
-    )
+    return Tile(kind, bits, varies, cost, lambda b, at: function(*(x.at(b, at) for x in inputs)))
+
+
+def cast(b: Builder, name: str, tile: Tile, kind: str) -> Tile:
+    return computed(kind, lambda x: b.cast(name, x, kind), tile)
 
 
 def moved(tile: Tile, bits: int, origins: Sequence[int | Bit]) -> Tile:

@@ -12,27 +12,10 @@ pointers with masks. The result uses these operations of our own:
 - `tw.executed`: notes that a `BasicBlock` of the original operations has run.
 """
 
-from tilewright.ir.simplify.accesses import (
-    REWRITES,
-    Access,
-    Action,
-    Ordering,
-    Update,
-    flatten,
-)
+from tilewright.ir.simplify.accesses import REWRITES, Action, Ordering, Update, flatten
 from tilewright.ir.simplify.rewriter import BasicBlock, Hint, simplify
 
 REWRITTEN = frozenset({*REWRITES, "tt.call"})
 """The operations that never appear in the result."""
 
-__all__ = [
-    "REWRITTEN",
-    "Access",
-    "Action",
-    "BasicBlock",
-    "Hint",
-    "Ordering",
-    "Update",
-    "flatten",
-    "simplify",
-]
+__all__ = ["REWRITTEN", "Action", "BasicBlock", "Hint", "Ordering", "Update", "flatten", "simplify"]

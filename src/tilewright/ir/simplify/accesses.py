@@ -8,15 +8,9 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from tilewright.errors import Unsupported
-from tilewright.ir.enums import (
-    DescriptorReduceKind,
-    IntPredicate,
-    MemSemantic,
-    MemSyncScope,
-    PaddingOption,
-)
+from tilewright.ir.enums import IntPredicate, MemSemantic, MemSyncScope, PaddingOption
 from tilewright.ir.nodes import Op, Type, Value
-from tilewright.ir.operations import Effect
+from tilewright.ir.operations import Effect, by_name
 from tilewright.ir.simplify.writer import I1, I32, I64, Writer, shaped
 
 Action = IntEnum("Action", "LOAD STORE ATOMIC_LOAD ATOMIC_STORE ATOMIC_UPDATE POLL", start=0)
@@ -40,12 +34,10 @@ _EFFECTS = {
 }
 # By a descriptor's kind of reduction: for signed integers, unsigned ones and floats.
 _REDUCTIONS = {
-    DescriptorReduceKind.ADD: (Update.ADD, Update.ADD, Update.FADD),
-    DescriptorReduceKind.MIN: (Update.SMIN, Update.UMIN, Update.FMIN),
-    DescriptorReduceKind.MAX: (Update.SMAX, Update.UMAX, Update.FMAX),
-    DescriptorReduceKind.AND: (Update.AND,) * 3,
-    DescriptorReduceKind.OR: (Update.OR,) * 3,
-    DescriptorReduceKind.XOR: (Update.XOR,) * 3,
+    "ADD": (Update.ADD, Update.ADD, Update.FADD),
+    "MIN": (Update.SMIN, Update.UMIN, Update.FMIN),
+    "MAX": (Update.SMAX, Update.UMAX, Update.FMAX),
+    **{name: (Update[name],) * 3 for name in ("AND", "OR", "XOR")},
 }
 
 
@@ -116,11 +108,9 @@ def _tile(
     pointer, mask = writer.spread(parts[0], shape), None
     for axis, (extent, start) in enumerate(zip(block, starts, strict=True)):
         line = tuple(extent if other == axis else 1 for other in range(rank))
-        steps = (
-            start
-            if start.type.shape
-            else writer.one("tt.make_range", [], Type("i32", (extent,)), start=0, end=extent)
-        )
+        steps = start
+        if not start.type.shape:
+            steps = writer.one("tt.make_range", [], Type("i32", (extent,)), start=0, end=extent)
         index = writer.one("tt.reshape", [writer.wide(steps)], shaped(I64, line))
         if not start.type.shape:
             index = writer.binary("arith.addi", writer.spread(writer.wide(start), line), index)
@@ -151,9 +141,8 @@ def _block_pointer(writer: Writer, op: Op, parts: Parts) -> _Operands:
 
 
 def _load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(
-        Action.LOAD, flags=Ordering.VOLATILE if op.attributes.get("isVolatile") else Ordering(0)
-    )
+    flags = Ordering.VOLATILE if op.attributes.get("isVolatile") else Ordering(0)
+    access = Access(Action.LOAD, flags=flags)
     if not op.ptr.type.is_tiled:
         return _access(writer, access, _Operands(given.ptr, given.mask, given.other))
     padding = math.nan if op.padding == PaddingOption.PAD_NAN else 0
@@ -163,43 +152,34 @@ def _load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
 
 
 def _store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    access, operands = Access(Action.STORE), _Operands(given.ptr, given.mask)
     if op.ptr.type.is_tiled:
-        tile = _block_pointer(writer, op, given.ptr)._replace(value=given.value)
-        return _access(writer, Access(Action.STORE, through="block pointer"), tile)
-    return _access(
-        writer, Access(Action.STORE), _Operands(given.ptr, given.mask, value=given.value)
-    )
+        access = Access(Action.STORE, through="block pointer")
+        operands = _block_pointer(writer, op, given.ptr)
+    return _access(writer, access, operands._replace(value=given.value))
 
 
-def _ordering(op: Op) -> Ordering:
+def _atomic(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     """An atomic of CTA scope orders nothing between programs."""
-    return Ordering(0) if op.scope == MemSyncScope.CTA else _ORDERINGS[op.sem]
-
-
-def _atomic_load(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(Action.ATOMIC_LOAD, flags=_ordering(op))
-    return _access(writer, access, _Operands(given.ptr, given.mask))
-
-
-def _atomic_store(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(Action.ATOMIC_STORE, flags=_ordering(op))
-    return _access(writer, access, _Operands(given.ptr, given.mask, value=given.value))
-
-
-def _atomic_rmw(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(Action.ATOMIC_UPDATE, Update(op.atomic_rmw_op), _ordering(op))
-    return _access(writer, access, _Operands(given.ptr, given.mask, value=given.val))
-
-
-def _atomic_cas(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(Action.ATOMIC_UPDATE, Update.CAS, _ordering(op))
-    return _access(writer, access, _Operands(given.ptr, value=given.val, cmp=given.cmp))
-
-
-def _atomic_poll(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
-    access = Access(Action.POLL, flags=_ordering(op), timed=given.timeout is not None)
-    (loaded,) = _access(writer, access, _Operands(given.ptr, cmp=given.expected))
-    return (writer.compare(IntPredicate.EQ, loaded, given.expected),)
+    flags = Ordering(0) if op.scope == MemSyncScope.CTA else _ORDERINGS[op.sem]
+    match op.name:
+        case "tt.atomic_load":
+            access = Access(Action.ATOMIC_LOAD, flags=flags)
+            operands = _Operands(given.ptr, given.mask)
+        case "tt.atomic_store":
+            access = Access(Action.ATOMIC_STORE, flags=flags)
+            operands = _Operands(given.ptr, given.mask, value=given.value)
+        case "tt.atomic_rmw":
+            access = Access(Action.ATOMIC_UPDATE, Update(op.atomic_rmw_op), flags)
+            operands = _Operands(given.ptr, given.mask, value=given.val)
+        case "tt.atomic_cas":
+            access = Access(Action.ATOMIC_UPDATE, Update.CAS, flags)
+            operands = _Operands(given.ptr, value=given.val, cmp=given.cmp)
+        case _:
+            access = Access(Action.POLL, flags=flags, timed=given.timeout is not None)
+            (loaded,) = _access(writer, access, _Operands(given.ptr, cmp=given.expected))
+            return (writer.compare(IntPredicate.EQ, loaded, given.expected),)
+    return _access(writer, access, operands)
 
 
 def _make_block_pointer(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
@@ -240,14 +220,12 @@ def _descriptor_read(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     scalar = shaped(op.result.type, ())
     padding = writer.constant(0, scalar)
     if scalar.is_float:
-        padding = writer.one(
-            "arith.select", [pads_with_nan, writer.constant(math.nan, scalar), padding], scalar
-        )
+        padding = writer.select(pads_with_nan, writer.constant(math.nan, scalar), padding)
     tile = tile._replace(other=writer.spread(padding, tile.ptr.type.shape))
     (loaded,) = _access(writer, Access(Action.LOAD, through="descriptor"), tile)
     if scalar.element == "f32" and rounds_to_tf32 not in writer.definitions:
         rounded = writer.one("tw.round_to_tf32", [loaded], loaded.type)
-        loaded = writer.one("arith.select", [rounds_to_tf32, rounded, loaded], loaded.type)
+        loaded = writer.select(rounds_to_tf32, rounded, loaded)
     return (writer.one("tt.reshape", [loaded], op.result.type),)
 
 
@@ -256,29 +234,23 @@ def _descriptor_write(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     data = writer.one("tt.reshape", [given.src], shaped(given.src.type, tile.ptr.type.shape))
     access = Access(Action.STORE, through="descriptor")
     if op.name == "tt.descriptor_reduce":
-        if op.kind not in _REDUCTIONS:
+        if op.kind.name not in _REDUCTIONS:
             raise Unsupported("a descriptor's increment or decrement", writer.frames)
         family = 2 if data.type.is_float else int(op.desc.type.pointee.element.startswith("u"))
-        update = _REDUCTIONS[op.kind][family]
+        update = _REDUCTIONS[op.kind.name][family]
         access = replace(access, action=Action.ATOMIC_UPDATE, update=update)
     _access(writer, access, tile._replace(value=data))
     return ()
 
 
-REWRITES: dict[str, Callable[[Writer, Op, SimpleNamespace], Parts]] = {
+_REWRITES: dict[str, Callable[[Writer, Op, SimpleNamespace], Parts]] = {
     "tt.load": _load,
     "tt.store": _store,
-    "tt.atomic_rmw": _atomic_rmw,
-    "tt.atomic_cas": _atomic_cas,
-    "tt.atomic_load": _atomic_load,
-    "tt.atomic_store": _atomic_store,
-    "tt.atomic_poll": _atomic_poll,
+    "tt.atomic_rmw atomic_cas atomic_load atomic_store atomic_poll": _atomic,
     "tt.make_tensor_ptr": _make_block_pointer,
     "tt.advance": _advance,
     "tt.make_tensor_descriptor": _make_descriptor,
-    "tt.descriptor_load": _descriptor_read,
-    "tt.descriptor_gather": _descriptor_read,
-    "tt.descriptor_store": _descriptor_write,
-    "tt.descriptor_scatter": _descriptor_write,
-    "tt.descriptor_reduce": _descriptor_write,
+    "tt.descriptor_load descriptor_gather": _descriptor_read,
+    "tt.descriptor_store descriptor_scatter descriptor_reduce": _descriptor_write,
 }
+REWRITES = by_name(_REWRITES)

@@ -19,9 +19,7 @@ Hint = IntEnum("Hint", "DIVISIBILITY CONTIGUITY CONSTANCY", start=0)
 _MAX_CALL_DEPTH = 64
 _CONTROL_FLOW = names_with(Trait.CONTROL_FLOW)
 _COMBINER_RETURNS = ("tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")
-_HINT_PREFIXES = tuple(
-    f"{dialect}.{hint.name.lower()}" for hint in Hint for dialect in ("tt", "tw")
-)
+_HINTS = tuple(f"{dialect}.{hint.name.lower()}" for hint in Hint for dialect in ("tt", "tw"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +55,7 @@ class _Rewriter:
         self._module, self._writer, self._callers, self._depth = module, writer, callers, depth
         self._parts: dict[Value, Parts] = {}
 
-    def declare(self, values: Iterable[Value]) -> Parts:
-        values = tuple(values)
+    def declare(self, values: Sequence[Value]) -> Parts:
         for value in values:
             kinds = accesses.flatten(value.type)
             self._parts[value] = tuple(Value(value.name, kind) for kind in kinds)
@@ -91,11 +88,8 @@ class _Rewriter:
             for index in rest:
                 with self._writer.block(bodies[index]):
                     self._copy_all(region[index])
-        unreachable = [Op("tw.unreachable", (), (), {})]
-        return tuple(
-            Block(given, tuple(ops or unreachable))
-            for given, ops in zip(arguments, bodies, strict=True)
-        )
+        unreachable = (Op("tw.unreachable", (), (), {}),)
+        return tuple(map(Block, arguments, (tuple(ops) or unreachable for ops in bodies)))
 
     def _copy_all(self, block: Block) -> None:
         passed: list[int] = []
@@ -105,9 +99,8 @@ class _Rewriter:
             if self._writer.lower_only:
                 self._copy(op)
                 continue
-            branches = op.name in _CONTROL_FLOW or (
-                op is block.ops[-1] and op.name not in _COMBINER_RETURNS
-            )
+            leaves = op is block.terminator and op.name not in _COMBINER_RETURNS
+            branches = leaves or op.name in _CONTROL_FLOW
             if branches or (passed and op.name in accesses.REWRITES):
                 self._writer.many("tw.executed", [], [], block=BasicBlock(tuple(passed), branches))
                 passed.clear()
@@ -128,14 +121,9 @@ class _Rewriter:
         elif op.name == "arith.select" and op.result.type.is_tiled:
             (condition,), *sides = (self._parts[value] for value in op.operands)
             pairs = zip(*sides, strict=True)
-            self._bind(
-                op.results,
-                [writer.one(op.name, [condition, *pair], pair[0].type) for pair in pairs],
-            )
+            self._bind(op.results, [writer.select(condition, *pair) for pair in pairs])
         else:
-            attributes = {
-                k: v for k, v in op.attributes.items() if not k.startswith(_HINT_PREFIXES)
-            }
+            attributes = {k: v for k, v in op.attributes.items() if not k.startswith(_HINTS)}
             if op.name == "cf.cond_br":
                 passed = (len(self._flat(values)) for _, values in jumps(op))
                 attributes["operandSegmentSizes"] = (1, *passed)
@@ -168,14 +156,10 @@ class _Rewriter:
                 continue
             if place := attributes.get(f"tw.{name}_at{suffix}") or attributes.get(f"tw.{name}_at"):
                 line, column, file = place.split(":", 2)
-                writer.frames = (Frame(file, int(line), int(column)), *_callers_of(file, frames))
+                callers = (frames[at + 1 :] for at, x in enumerate(frames) if x.file == file)
+                writer.frames = (Frame(file, int(line), int(column)), *next(callers, ()))
             groups = attributes.get(f"tt.contiguity{suffix}", 1)
             writer.many(
                 "tw.hint", self._parts[value], [], hint=hint, amounts=amounts, groups=groups
             )
             writer.frames = frames
-
-
-def _callers_of(file: str, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """The frames outside the innermost one in `file`."""
-    return next((frames[at + 1 :] for at, frame in enumerate(frames) if frame.file == file), ())

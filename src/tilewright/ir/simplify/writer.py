@@ -55,9 +55,8 @@ class Writer:
         self, name: str, operands: Sequence[Value], types: Sequence[Type], /, **attributes: Any
     ) -> tuple[Value, ...]:
         results = tuple(Value("", kind) for kind in types)
-        return self.add(
-            Op(name, tuple(operands), results, attributes, frames=self.frames, id=self.op_id)
-        )
+        op = Op(name, tuple(operands), results, attributes, frames=self.frames, id=self.op_id)
+        return self.add(op)
 
     def one(self, name: str, operands: Sequence[Value], kind: Type, /, **attributes: Any) -> Value:
         return self.many(name, operands, [kind], **attributes)[0]
@@ -71,6 +70,9 @@ class Writer:
     def compare(self, predicate: IntPredicate, left: Value, right: Value) -> Value:
         kind = shaped(I1, left.type.shape)
         return self.one("arith.cmpi", [left, right], kind, predicate=predicate.value)
+
+    def select(self, condition: Value, yes: Value, no: Value) -> Value:
+        return self.one("arith.select", [condition, yes, no], yes.type)
 
     def wide(self, value: Value) -> Value:
         if value.type.element == "i64":

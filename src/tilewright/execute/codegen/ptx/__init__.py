@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats
 from tilewright.execute.codegen.builder import Builder, Reg, constant
-from tilewright.execute.codegen.context import Context, Lowering
+from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered
 from tilewright.execute.codegen.ptx.instructions import execute
 from tilewright.execute.codegen.ptx.registers import Registers, Unknown, concatenate, slices
@@ -45,9 +45,7 @@ def _inline_assembly(context: Context, op: Op, operands: list[Lowered]) -> list[
     b, pack = context.b, op.packed_element
     if pack & pack - 1:
         raise Unsupported(f"inline assembly that packs {pack} elements")
-    outputs = [
-        value.type for value in op.results for _ in range(0, pack, _per_register(value.type, pack))
-    ]
+    outputs = [x.type for x in op.results for _ in range(0, pack, _per_register(x.type, pack))]
 
     def inputs(elements: Sequence[Reg]) -> Iterator[Reg]:
         for index, value in enumerate(op.operands):
@@ -64,7 +62,7 @@ def _inline_assembly(context: Context, op: Op, operands: list[Lowered]) -> list[
                 registers.write(f"${constraint.strip()}", given[index])
         _run(b, op.asm_string, registers)
         return [
-            b.cast("bitcast", element, floats.held_as(kind))
+            b.bitcast(element, floats.held_as(kind))
             for index, kind in enumerate(outputs)
             for element in slices(
                 b, registers.read(f"${index}", "b64"), kind.bits, _per_register(kind, pack)
@@ -74,4 +72,4 @@ def _inline_assembly(context: Context, op: Op, operands: list[Lowered]) -> list[
     return map_packs(context, op, operands, pack, function)
 
 
-LOWERINGS: dict[str, Lowering] = {"tt.elementwise_inline_asm": _inline_assembly}
+LOWERINGS: Lowerings = {"tt.elementwise_inline_asm": _inline_assembly}

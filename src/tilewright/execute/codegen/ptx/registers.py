@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from tilewright.execute.codegen.builder import Builder, Reg, constant
 
-_TYPE = re.compile(r"[bsuf](8|16|32|64)|pred|tf32|bf16|(?:b?f16|e4m3|e5m2|e2m1)x2")
 _WIDTHS = {"pred": 1, "f16x2": 32, "bf16x2": 32, "e4m3x2": 16, "e5m2x2": 16, "e2m1x2": 8}
 _INTEGER = re.compile(r"(-?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|[1-9]\d*|0))U?")
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
@@ -15,10 +14,6 @@ _DECIMAL = re.compile(r"-?\d+\.\d*(?:[eE][-+]?\d+)?")
 
 class Unknown(Exception):
     """A statement has a form that is not modelled."""
-
-
-def is_type(word: str) -> bool:
-    return _TYPE.fullmatch(word) is not None
 
 
 def width_of(kind: str) -> int:
@@ -31,15 +26,13 @@ def concatenate(b: Builder, parts: Sequence[Reg], bits: int | None = None) -> Re
     kind = f"i{bits * len(parts)}"
     whole = constant(0, kind)
     for index, part in enumerate(parts):
-        own = b.resize(b.cast("bitcast", part, f"i{part.bits}"), kind, signed=False)
+        own = b.resize(b.as_bits(part), kind, signed=False)
         whole = b.op("or", whole, b.op("shl", own, index * bits))
     return whole
 
 
 def slices(b: Builder, whole: Reg, bits: int, count: int) -> list[Reg]:
-    return [
-        b.cast("trunc", b.op("lshr", whole, index * bits), f"i{bits}") for index in range(count)
-    ]
+    return [b.cast("trunc", b.op("lshr", whole, at * bits), f"i{bits}") for at in range(count)]
 
 
 class Registers:
@@ -65,9 +58,8 @@ class Registers:
         b = self._b
         if operand.startswith("{"):
             names = _names(operand)
-            for name, part in zip(
-                names, slices(b, value, value.bits // len(names), len(names)), strict=True
-            ):
+            parts = slices(b, value, value.bits // len(names), len(names))
+            for name, part in zip(names, parts, strict=True):
                 self.write(name, part)
             return
         if self.guard is not None and operand in self._values:
