@@ -64,9 +64,8 @@ class AxisInfoBound:
             for op in self._facts.users[pointer]
             if op.name != "tw.hint"
         )
-        return min(
-            max(widths, default=VECTOR_BYTES) * pointer.type.pointee.item_bytes, VECTOR_BYTES
-        )
+        elements = max(widths, default=VECTOR_BYTES)
+        return min(elements * pointer.type.pointee.item_bytes, VECTOR_BYTES)
 
     def _constancy(self, mask: Value | None, axis: int) -> int:
         """How many elements in a row a mask can be known to treat alike, whatever the arguments."""

@@ -12,7 +12,7 @@ from tilewright.errors import Unsupported
 from tilewright.execute import abi, library, native, results
 from tilewright.execute.abi import Status
 from tilewright.execute.arguments import ArgumentPack
-from tilewright.execute.explain import DiagnosticContext, conflict, explain
+from tilewright.execute.explain import DiagnosticContext, conflicts, explain
 from tilewright.execute.profile import profile
 from tilewright.finding import NOTHING, Outcome, ProgramId, Unchecked, user_frames
 from tilewright.launch import Launch, Storage
@@ -96,9 +96,8 @@ def _run(launch: Launch, options: Options) -> Outcome:
         for storage in arguments.changed():
             storage.written.mark_all_written()
     elif options.conflicts:
-        found = tuple(conflict(context, each) for each in results.conflicts(code.compiled))
         more = any(worker.incomplete for worker in results.workers())
-        outcome = replace(outcome, conflicts=found, more_conflicts=more)
+        outcome = replace(outcome, conflicts=tuple(conflicts(context)), more_conflicts=more)
     _drop_full_maps(arguments.changed())
     return replace(outcome, profile=profile(context, records)) if options.profile else outcome
 

@@ -18,6 +18,11 @@ from tilewright.support import cache
 
 _PACKAGE = Path(__file__).parent
 _CLOSE_ON_EXEC = 1
+# Each file uses only those before it.
+_SOURCES = (
+    "abi.h runtime.h records.c order.c undo.c atomics.c conflicts.c overlap.c races.c schedule.c "
+    "memory.c assertions.c print.c math.c tiles.c team.c launch.c"
+)
 _FLAGS = (
     "-std=gnu11 -O2 -ftree-vectorize -fno-fast-math -ffp-contract=fast -fno-math-errno "
     "-fno-trapping-math -fno-strict-aliasing -fwrapv -fPIC -shared -pthread -D_GNU_SOURCE "
@@ -41,7 +46,7 @@ def _processor() -> str:
 
 @once
 def _runtime_source() -> bytes:
-    paths = [abi.HEADER, abi.HEADER.with_name("runtime.h"), *sorted(abi.HEADER.parent.glob("*.c"))]
+    paths = map(abi.HEADER.with_name, _SOURCES.split())
     files = (b'#line 1 "%s"\n%s' % (path.name.encode(), path.read_bytes()) for path in paths)
     return abi.c_constants().encode() + b"".join(files)
 

@@ -48,14 +48,9 @@ _library_numbers = itertools.count()
 def _machine(optimized: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_default_triple()
-    return target.create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=features,
-        opt=int(optimized),
-        reloc="pic",
-        codemodel="small",
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return llvm.Target.from_default_triple().create_target_machine(
+        cpu, features, opt=int(optimized), reloc="pic", codemodel="small"
     )
 
 

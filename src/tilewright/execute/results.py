@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewright.execute import abi, library
-from tilewright.execute.compiled import Compiled
 
 _PROGRAM = attrgetter("program")
 
@@ -42,18 +39,6 @@ class Record:
     ranges: tuple[Range, ...]
 
 
-class Conflict(NamedTuple):
-    """The struct Conflict of abi.h, for all workers together."""
-
-    first: int
-    second: int
-    relation: abi.Relation
-    program: int
-    buffer: int
-    pairs: bytes
-    passed: bytes
-
-
 def workers() -> list[Any]:
     """The struct Results of each thread of the last run."""
     found = map(library.load().tw_results, itertools.count())
@@ -64,7 +49,7 @@ def _items(listed: Any) -> Any:
     return listed.items[: listed.count]
 
 
-def _grouped(name: str, *key: str) -> Iterator[tuple[Any, list[Any]]]:
+def grouped(name: str, *key: str) -> Iterator[tuple[Any, list[Any]]]:
     """Group the workers' lists by some fields, and give each group with its earliest member."""
     groups = defaultdict(list)
     for worker in workers():
@@ -74,7 +59,7 @@ def _grouped(name: str, *key: str) -> Iterator[tuple[Any, list[Any]]]:
 
 
 def records() -> Iterator[Record]:
-    for first, raws in _grouped("records", "event", "site", "other", "variant"):
+    for first, raws in grouped("records", "event", "site", "other", "variant"):
         touches = sorted((each for raw in raws for each in _items(raw.touches)), key=_PROGRAM)
         limit = abi.MAX_FOOTPRINT_TOUCHES if first.event == abi.Event.FOOTPRINT else abi.MAX_TOUCHES
         yield Record(
@@ -90,17 +75,6 @@ def records() -> Iterator[Record]:
             values=tuple(first.values),
             ranges=tuple(Range(t.program, t.buffer, t.address, t.bytes) for t in touches[:limit]),
         )
-
-
-def conflicts(compiled: Compiled) -> Iterator[Conflict]:
-    for raw, raws in _grouped("conflicts", "first", "second", "relation"):
-        lists = {ctypes.string_at(each.pairs, 8 * each.pair_count) for each in raws}
-        pairs = b"".join(lists)
-        if len(lists) > 1:
-            pairs = np.unique(np.frombuffer(pairs, np.int64)).tobytes()
-        paths = (ctypes.string_at(each.passed, len(compiled.basic_blocks)) for each in raws)
-        passed, relation = bytes(map(all, zip(*paths, strict=True))), abi.Relation(raw.relation)
-        yield Conflict(raw.first, raw.second, relation, raw.program, raw.buffer, pairs, passed)
 
 
 def printed() -> str:

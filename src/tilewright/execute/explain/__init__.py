@@ -4,12 +4,12 @@ from collections import defaultdict
 
 from tilewright.execute.abi import Event
 from tilewright.execute.explain import assertions, bounds, races, taints
-from tilewright.execute.explain.conflicts import conflict
+from tilewright.execute.explain.conflicts import conflicts
 from tilewright.execute.explain.context import DiagnosticContext
 from tilewright.execute.results import Record
 from tilewright.finding import Outcome
 
-__all__ = ["DiagnosticContext", "conflict", "explain"]
+__all__ = ["DiagnosticContext", "conflicts", "explain"]
 
 
 def explain(context: DiagnosticContext, records: list[Record]) -> Outcome:

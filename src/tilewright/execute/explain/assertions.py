@@ -6,7 +6,7 @@ from tilewright.execute.abi import Event
 from tilewright.execute.explain.context import DiagnosticContext, plural
 from tilewright.execute.explain.taints import division
 from tilewright.execute.results import Record
-from tilewright.finding import DescriptorUse, Finding, Severity
+from tilewright.finding import DescriptorUse, Finding
 from tilewright.ir.simplify import Hint
 
 _HINTS = {
@@ -22,14 +22,14 @@ def failure(context: DiagnosticContext, record: Record) -> Finding:
     if details["check"] == "divisor":
         message = f"integer {division(context, record)} by zero"
         advice = "return early where the divisor is zero, or divide by `tl.maximum(d, 1)`"
-        return context.finding("division-by-zero", "error", message, record, help=advice)
+        return context.error("division-by-zero", message, record, help=advice)
     if details["check"] == "assumption":
         notes = ("the compiler may drop masks and branches because of it",)
-        return context.finding(
-            "bad-hint", "error", "this `assume` is false", record, notes=notes, help=_REMOVE_HINT
+        return context.error(
+            "bad-hint", "this `assume` is false", record, notes=notes, help=_REMOVE_HINT
         )
     message = "assertion failed" + (f": {details['message']}" if details["message"] else "")
-    return context.finding("assertion", "error", message, record)
+    return context.error("assertion", message, record)
 
 
 def false_hint(context: DiagnosticContext, record: Record) -> Finding:
@@ -50,12 +50,12 @@ def false_hint(context: DiagnosticContext, record: Record) -> Finding:
     else:
         note = "it holds as far as a 16-byte access needs, so today's compiler cannot act on it"
     message = f"`{_HINTS[hint]}` of {amount} is false{axis}: {fact}"
-    severity: Severity = "error" if record.variant else "warning"
-    return context.finding("bad-hint", severity, message, record, notes=(note,), help=_REMOVE_HINT)
+    found = context.error("bad-hint", message, record, notes=(note,), help=_REMOVE_HINT)
+    return found if record.variant else replace(found, severity="warning")
 
 
 def hang(context: DiagnosticContext, records: list[Record]) -> Finding:
-    first = min(records, key=lambda record: (record.program, record.site))
+    first = replace(min(records, key=lambda record: (record.program, record.site)), count=1)
     if first.event == Event.TIME_LIMIT:
         limit = f"{context.hang_seconds:g} seconds"
         message = f"this loop was still running when no program had ended for {limit}"
@@ -63,25 +63,21 @@ def hang(context: DiagnosticContext, records: list[Record]) -> Finding:
             "check the loop's condition and step; if the kernel is only slow, "
             "raise `--hang-seconds`"
         )
-        return context.finding("hang", "error", message, replace(first, count=1), help=advice)
+        return context.error("hang", message, first, help=advice)
     others = {context.line(record.site): record for record in records}
     del others[context.line(first.site)]
-    waiting = sum(record.count for record in records)
-    return context.finding(
-        "hang",
-        "error",
-        "no program can make progress: this loop repeats without anything changing",
-        replace(first, count=1),
-        related=tuple(
-            context.related(r.site, f"program {context.program(r.program)} waits here")
-            for r in others.values()
-        ),
-        notes=(f"stuck: {plural(waiting, 'program')}; all others have ended",),
-        help=(
-            "check that each lock is released on every path, "
-            "and that flags and counters start at the right value"
-        ),
+    related = tuple(
+        context.related(other.site, f"program {context.program(other.program)} waits here")
+        for other in others.values()
     )
+    message = "no program can make progress: this loop repeats without anything changing"
+    waiting = sum(record.count for record in records)
+    notes = (f"stuck: {plural(waiting, 'program')}; all others have ended",)
+    advice = (
+        "check that each lock is released on every path, "
+        "and that flags and counters start at the right value"
+    )
+    return context.error("hang", message, first, related=related, notes=notes, help=advice)
 
 
 def descriptor(context: DiagnosticContext, record: Record) -> DescriptorUse:

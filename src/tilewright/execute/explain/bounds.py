@@ -42,7 +42,7 @@ def _finding(context: DiagnosticContext, records: list[Record], use: Record | No
             "keep each tensor alive while its address is in use, "
             "and check how the address is computed"
         )
-        return context.finding("out-of-bounds", "error", message, first, help=advice)
+        return context.error("out-of-bounds", message, first, help=advice)
 
     side = "inside" if first.event == Event.OUTSIDE_VIEW else "outside"
     message = f"{noun(site)} {_place(tensor, first.address)}, {side} its storage"
@@ -50,15 +50,11 @@ def _finding(context: DiagnosticContext, records: list[Record], use: Record | No
     if not harmful:
         notes.append("the value is never used, but the load would fault if the storage ended there")
     related = (context.related(use.other, f"the value reaches {sink_of(use)} here"),) if use else ()
-    return context.finding(
-        "out-of-bounds",
-        "error" if harmful else "warning",
-        message,
-        first,
-        notes=tuple(notes),
-        related=related,
-        help=_advice(site, tensor, first.address),
+    advice = _advice(site, tensor, first.address)
+    found = context.error(
+        "out-of-bounds", message, first, notes=tuple(notes), related=related, help=advice
     )
+    return found if harmful else replace(found, severity="warning")
 
 
 def _place(tensor: Tensor, address: int) -> str:

@@ -1,32 +1,41 @@
 """Conflicts within a CTA. The `missing-barrier` check decides them, from the GPU's code."""
 
+import ctypes
+from collections.abc import Iterator
 from itertools import compress
 from typing import Final
 
+import numpy as np
+
+from tilewright.execute import results
 from tilewright.execute.explain.context import DiagnosticContext, noun
-from tilewright.execute.results import Conflict
 from tilewright.finding import CtaConflict, MemoryOp
 
 _RELATIONS: Final = ("in turn", "same store", "released")
 
 
-def conflict(context: DiagnosticContext, found: Conflict) -> CtaConflict:
-    first, second = _operation(context, found.first), _operation(context, found.second)
-    blocks = list(compress(context.compiled.basic_blocks, found.passed))
-    if not any(block.branches for block in blocks):
-        blocks = []
-    tensor = context.tensors[found.buffer]
-    assert tensor is not None
-    return CtaConflict(
-        first=first,
-        second=second,
-        relation=_RELATIONS[found.relation],
-        pairs=found.pairs,
-        waits=first.op_id in context.compiled.sites[found.second].details["waits for"],
-        passed=frozenset(op_id for block in blocks for op_id in block.op_ids),
-        tensor=tensor.view,
-        program=context.program(found.program),
-    )
+def conflicts(context: DiagnosticContext) -> Iterator[CtaConflict]:
+    """Merge the workers' structs Conflict."""
+    sites, basic_blocks = context.compiled.sites, context.compiled.basic_blocks
+    for found, group in results.grouped("conflicts", "first", "second", "relation"):
+        lists = {ctypes.string_at(each.pairs, 8 * each.pair_count) for each in group}
+        pairs = b"".join(lists)
+        if len(lists) > 1:
+            pairs = np.unique(np.frombuffer(pairs, np.int64)).tobytes()
+        paths = (ctypes.string_at(each.passed, len(basic_blocks)) for each in group)
+        blocks = list(compress(basic_blocks, map(all, zip(*paths, strict=True))))
+        if not any(block.branches for block in blocks):
+            blocks = []
+        yield CtaConflict(
+            first=_operation(context, found.first),
+            second=_operation(context, found.second),
+            relation=_RELATIONS[found.relation],
+            pairs=pairs,
+            waits=sites[found.first].details["op_id"] in sites[found.second].details["waits for"],
+            passed=frozenset(op_id for block in blocks for op_id in block.op_ids),
+            tensor=context.tensor(found.buffer).view,
+            program=context.program(found.program),
+        )
 
 
 def _operation(context: DiagnosticContext, index: int) -> MemoryOp:

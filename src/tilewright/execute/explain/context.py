@@ -8,16 +8,7 @@ import numpy as np
 
 from tilewright.execute.compiled import Compiled, Site
 from tilewright.execute.results import Range, Record
-from tilewright.finding import (
-    Finding,
-    Frame,
-    Kind,
-    ProgramId,
-    Related,
-    Severity,
-    Touch,
-    user_frames,
-)
+from tilewright.finding import Finding, Frame, Kind, ProgramId, Related, Touch, user_frames
 from tilewright.ir.simplify import Action
 from tilewright.launch import Launch, Tensor
 
@@ -28,9 +19,7 @@ def noun(site: Site) -> str:
     return _NOUNS.get(Action(site.action), "atomic")
 
 
-def quoted(tensor: Tensor | None) -> str:
-    if tensor is None:
-        return "memory"
+def quoted(tensor: Tensor) -> str:
     return tensor.name if " " in tensor.name else f"`{tensor.name}`"
 
 
@@ -63,6 +52,12 @@ class DiagnosticContext:
     tensors: Sequence[Tensor | None]
     hang_seconds: float
 
+    def tensor(self, buffer: int) -> Tensor:
+        """The tensor of a buffer that was accessed within its bounds."""
+        tensor = self.tensors[buffer]
+        assert tensor is not None
+        return tensor
+
     def frames(self, site: int) -> tuple[Frame, ...]:
         return user_frames(self.compiled.sites[site].frames) or (self.launch.kernel.definition,)
 
@@ -88,22 +83,15 @@ class DiagnosticContext:
             if (own := self.tensors[each.buffer]) and own.storage.address == tensor.storage.address
         )
 
-    def finding(
-        self,
-        kind: Kind,
-        severity: Severity,
-        message: str,
-        record: Record,
-        *,
-        shape_of: int | None = None,
-        **rest: Any,
+    def error(
+        self, kind: Kind, message: str, record: Record, *, shape_of: int | None = None, **rest: Any
     ) -> Finding:
-        """A finding at a record's site. Its element may index the tile of the site `shape_of`."""
+        """An error at a record's site. Its element may index the tile of the site `shape_of`."""
         shape = self.compiled.sites[record.site if shape_of is None else shape_of].shape
         tensor = self.tensors[record.buffer]
         return Finding(
             kind=kind,
-            severity=severity,
+            severity="error",
             message=message,
             kernel=self.launch.kernel.name,
             frames=self.frames(record.site) + self.launch.frames,

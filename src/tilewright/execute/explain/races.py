@@ -1,6 +1,5 @@
 """`race`."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tilewright.execute.explain.context import DiagnosticContext, element, noun, quoted
@@ -9,7 +8,7 @@ from tilewright.finding import Finding
 from tilewright.ir.simplify import Action, Ordering
 
 
-def findings(context: DiagnosticContext, records: list[Record]) -> Iterator[Finding]:
+def findings(context: DiagnosticContext, records: list[Record]) -> list[Finding]:
     """Races on one storage that share a line are one fault."""
     groups: list[tuple[set[tuple[int, tuple[str, int]]], list[Record]]] = []
     for record in records:
@@ -22,10 +21,9 @@ def findings(context: DiagnosticContext, records: list[Record]) -> Iterator[Find
         groups.append((lines, joined))
     harmful = ([each for each in group if not _is_polling(context, each)] for _, group in groups)
     errors = [_finding(context, group) for group in harmful if group]
-    yield from errors
-    for _, together in () if errors else groups:
-        advice = "store with `tl.atomic_xchg`, which the memory model allows to be polled"
-        yield replace(_finding(context, together), severity="warning", help=advice)
+    advice = "store with `tl.atomic_xchg`, which the memory model allows to be polled"
+    polls = (_finding(context, group) for _, group in groups)
+    return errors or [replace(poll, severity="warning", help=advice) for poll in polls]
 
 
 def _is_polling(context: DiagnosticContext, record: Record) -> bool:
@@ -43,8 +41,7 @@ def _finding(context: DiagnosticContext, group: list[Record]) -> Finding:
 
     # A pair of different accesses says more than a store against itself.
     first = min(group, key=lambda r: (not has_store(r), r.site == r.other, r.program, r.site))
-    tensor = context.tensors[first.buffer]
-    assert tensor is not None
+    tensor = context.tensor(first.buffer)
     sides = [(first.site, first.program), (first.other, first.values[0])]
     blame = {Action.STORE: 0, Action.LOAD: 2}
     (site, program), (other_site, other_program) = sorted(
@@ -54,12 +51,13 @@ def _finding(context: DiagnosticContext, group: list[Record]) -> Finding:
     shown = replace(first, site=site, program=program, count=max(record.count for record in group))
     both_store = ours == theirs == "store"
     ids = context.program(other_program), context.program(program)
-    clash = "store different values to" if both_store else "race on"
-    return context.finding(
+    message = f"two programs store different values to {quoted(tensor)}"
+    if not both_store:
+        unordered = f"this {ours} is not ordered with another's {theirs}"
+        message = f"two programs race on {quoted(tensor)}: {unordered}"
+    return context.error(
         "race",
-        "error",
-        f"two programs {clash} {quoted(tensor)}"
-        + ("" if both_store else f": this {ours} is not ordered with another's {theirs}"),
+        message,
         shown,
         shape_of=first.site,
         related=(context.related(other_site, f"the {theirs} by program {ids[0]}"),),

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from tilewright.execute.abi import Cause, Sink
 from tilewright.execute.explain.context import DiagnosticContext, element, noun, offset_in, quoted
 from tilewright.execute.results import Record
-from tilewright.finding import Finding, Related
+from tilewright.finding import Finding, Kind, Related
 from tilewright.ir.simplify import Action
 
 _SINKS = {
@@ -54,8 +55,7 @@ def _use(context: DiagnosticContext, record: Record, what: str) -> tuple[Related
 
 
 def _unwritten(context: DiagnosticContext, record: Record) -> Finding:
-    site, tensor = context.compiled.sites[record.site], context.tensors[record.buffer]
-    assert tensor is not None
+    site, tensor = context.compiled.sites[record.site], context.tensor(record.buffer)
     related = _use(context, record, "the value")
     if allocated_at := tensor.storage.written.allocated_at:
         related += (Related(allocated_at, "allocated here"),)
@@ -66,21 +66,29 @@ def _unwritten(context: DiagnosticContext, record: Record) -> Finding:
         )
     message = f"{noun(site)} reads memory of {quoted(tensor)} that was never written"
     notes = (f"the first such read is of {element(tensor, record.address)}",)
-    return context.finding(
-        "uninitialized", "error", message, record, related=related, notes=notes, help=advice
+    return context.error(
+        "uninitialized", message, record, related=related, notes=notes, help=advice
     )
 
 
 def _padding(context: DiagnosticContext, record: Record) -> Finding:
-    return context.finding(
+    found = context.error(
         "uninitialized",
-        "warning",
         f"masked elements of this load have no `other`, and reach {sink_of(record)}",
         record,
         related=_use(context, record, "the value"),
         notes=("today's compilers give zeros there, but Triton leaves the value undefined",),
         help="pass `other=` with a value that is neutral for what follows",
     )
+    return replace(found, severity="warning")
+
+
+def _in_arithmetic(
+    context: DiagnosticContext, record: Record, kind: Kind, message: str, what: str, **rest: Any
+) -> Finding:
+    """A fault whose element is known only at the sink."""
+    related = _use(context, record, what)
+    return context.error(kind, message, record, shape_of=record.other, related=related, **rest)
 
 
 def _wrapped(context: DiagnosticContext, record: Record) -> Finding:
@@ -94,32 +102,21 @@ def _wrapped(context: DiagnosticContext, record: Record) -> Finding:
         advice = "convert an operand first, with `.to(tl.int64)`"
     else:
         advice = "check the operands: no tensor is this large"
-    return context.finding(
-        "index-overflow",
-        "error",
-        f"this {_ARITHMETIC[details['op']]} overflows {kind}, "
-        f"and the result reaches {sink_of(record)}",
-        record,
-        shape_of=record.other,
-        related=_use(context, record, "the wrapped value"),
-        notes=notes,
-        help=advice,
+    fault = f"this {_ARITHMETIC[details['op']]} overflows {kind}"
+    message = f"{fault}, and the result reaches {sink_of(record)}"
+    return _in_arithmetic(
+        context, record, "index-overflow", message, "the wrapped value", notes=notes, help=advice
     )
 
 
 def _divided(context: DiagnosticContext, record: Record) -> Finding:
-    return context.finding(
-        "division-by-zero",
-        "error",
-        f"integer {division(context, record)} by zero, and the result reaches {sink_of(record)}",
-        record,
-        shape_of=record.other,
-        related=_use(context, record, "the result"),
-        help=(
-            "replace the zero divisors first, as in `tl.where(d == 0, 1, d)`, "
-            "or mask those elements off"
-        ),
+    fault = f"integer {division(context, record)} by zero"
+    message = f"{fault}, and the result reaches {sink_of(record)}"
+    advice = (
+        "replace the zero divisors first, as in `tl.where(d == 0, 1, d)`, "
+        "or mask those elements off"
     )
+    return _in_arithmetic(context, record, "division-by-zero", message, "the result", help=advice)
 
 
 def division(context: DiagnosticContext, record: Record) -> str:
@@ -130,16 +127,9 @@ def _not_finite(context: DiagnosticContext, record: Record) -> Finding:
     tensor = context.tensors[record.buffer]
     place = tensor and f"{element(tensor, record.address)} of {quoted(tensor)}"
     notes = (f"it is first stored to {place}",) if place else ()
-    return context.finding(
-        "nan",
-        "error",
-        "this line makes a NaN or an infinity that its inputs did not have, and it is stored",
-        record,
-        shape_of=record.other,
-        related=_use(context, record, "the value"),
-        notes=notes,
-        help="keep the inputs in range: add an epsilon, subtract the maximum, or use a wider type",
-    )
+    message = "this line makes a NaN or an infinity that its inputs did not have, and it is stored"
+    advice = "keep the inputs in range: add an epsilon, subtract the maximum, or use a wider type"
+    return _in_arithmetic(context, record, "nan", message, "the value", notes=notes, help=advice)
 
 
 _EXPLAINERS = {

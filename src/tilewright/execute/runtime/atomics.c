@@ -1,15 +1,7 @@
 /* Read-modify-write operations. A lock on each page makes a whole run atomic at once. */
 
-INLINE float from_bits(u32 bits) {
-    float value;
-    memcpy(&value, &bits, 4);
-    return value;
-}
-INLINE u32 to_bits(float value) {
-    u32 bits;
-    memcpy(&bits, &value, 4);
-    return bits;
-}
+DEFINE_BITCAST(from_bits, u32, float)
+DEFINE_BITCAST(to_bits, float, u32)
 
 INLINE float from_bfloat(u16 bits) { return from_bits((u32)bits << 16); }
 
@@ -35,8 +27,8 @@ INLINE u16 to_half(float value) {
 #define EACH(type, updated) \
     do { \
         typedef type __attribute__((aligned(1), may_alias)) Item; \
-        Item *restrict cells = (Item *)run.address, *restrict old = \
-                                                        (Item *)access->result + run.element; \
+        Item *restrict cells = (Item *)run.address; \
+        Item *restrict old = (Item *)access->result + run.element; \
         const Item *restrict data = (const Item *)access->data + run.element; \
         for (i64 i = 0; i < run.count; i++) { \
             type a = cells[i], b = data[i * stride]; \

@@ -167,9 +167,7 @@ static void log_access(Access *access, Run run, Block *block, u64 low, u64 high,
             at = touched->log.items[at - 1].earlier;
     if (touched->log.count == MAX_LOG_ENTRIES) {
         program->worker->results.incomplete = true;
-        for (Block *each = touched->blocks.items;
-             each < touched->blocks.items + touched->blocks.count; each++)
-            each->latest = each->entries = each->index = 0;
+        FOR_EACH(each, touched->blocks) each->latest = each->entries = each->index = 0;
         touched->log.count = touched->indexes.count = 0;
     }
     LogEntry *entry = PUSH(touched->log);
@@ -210,13 +208,13 @@ static void note_store(Access *access, Run run) {
 static void note_release(Program *program, i64 site) {
     AccessSet *touched = program->touched;
     i64 kept = 0;
-    for (i64 index = 0; index < touched->unfenced.count; index++) {
-        UnfencedStore *store = &unfenced_stores.items[touched->unfenced.items[index] - 1];
+    FOR_EACH(number, touched->unfenced) {
+        UnfencedStore *store = &unfenced_stores.items[*number - 1];
         if (store->time <= program->fenced) {
             store->release = -1;
             continue;
         }
-        touched->unfenced.items[kept++] = touched->unfenced.items[index];
+        touched->unfenced.items[kept++] = *number;
         store->release = site;
         free(store->passed);
         store->passed = whole_path();
@@ -235,41 +233,35 @@ static void rely_on_store(Program *program, u32 number, i64 buffer) {
         conflict->passed[block] &= store->passed[block];
     add_pairs(program->worker, conflict, store->first_element, 0, 1);
     add_pairs(program->worker, conflict, store->last_element, 0, 1);
-    /* Between those two, add an element for each bit of the index, to vary each bit of the thread.
-     */
+    /* Between them, add an element for each bit of the index, to vary each bit of the thread. */
     for (i64 bit = 1; store->first_element + bit < store->last_element; bit *= 2)
         add_pairs(program->worker, conflict, store->first_element + bit, 0, 1);
     store->release = -1;
 }
 
 static void forget_unfenced_stores(void) {
-    for (i64 index = 0; index < unfenced_stores.count; index++)
-        free(unfenced_stores.items[index].passed);
+    FOR_EACH(store, unfenced_stores) free(store->passed);
     RELEASE(unfenced_stores);
 }
 
-/* List the pairs of elements of each conflict, as first << 32 | second, in place of their bits. */
-static void list_pairs(Results *results) {
-    for (Conflict *conflict = results->conflicts.items;
-         conflict < results->conflicts.items + results->conflicts.count; conflict++) {
-        i64 numel = kernel->sites[conflict->first].numel,
-            shifts = numel + kernel->sites[conflict->second].numel, count = 0;
-        for (int pass = 0; pass < 2 && conflict->shifts; pass++) {
-            for (i64 shift = 0; shift < shifts; shift++) {
-                for (i64 word = 0; conflict->shifts[shift] && word < (numel + 63) / 64; word++) {
-                    u64 bits = conflict->shifts[shift][word];
-                    if (!pass) count += __builtin_popcountll(bits);
-                    for (; pass && conflict->pairs && bits; bits &= bits - 1) {
-                        i64 first = word * 64 + __builtin_ctzll(bits);
-                        conflict->pairs[conflict->pair_count++] =
-                            first << 32 | (first + shift - numel);
-                    }
-                }
-                if (pass) free(conflict->shifts[shift]);
+/* List a conflict's pairs of elements, as first << 32 | second, in place of their bits. Returns
+ * whether there was memory for them. */
+static bool list_pairs(Conflict *conflict) {
+    if (!conflict->shifts) return true;
+    i64 numel = kernel->sites[conflict->first].numel, words = (numel + 63) / 64, count = 0;
+    i64 shifts = numel + kernel->sites[conflict->second].numel;
+    for (i64 shift = 0; shift < shifts; shift++)
+        for (i64 word = 0; conflict->shifts[shift] && word < words; word++)
+            count += __builtin_popcountll(conflict->shifts[shift][word]);
+    conflict->pairs = malloc((count + 1) * sizeof(i64));
+    for (i64 shift = 0; shift < shifts; shift++) {
+        for (i64 word = 0; conflict->pairs && conflict->shifts[shift] && word < words; word++)
+            for (u64 bits = conflict->shifts[shift][word]; bits; bits &= bits - 1) {
+                i64 first = word * 64 + __builtin_ctzll(bits);
+                conflict->pairs[conflict->pair_count++] = first << 32 | (first + shift - numel);
             }
-            if (!pass && !(conflict->pairs = malloc((count + 1) * sizeof(i64))))
-                results->incomplete = true;
-        }
-        free(conflict->shifts);
+        free(conflict->shifts[shift]);
     }
+    free(conflict->shifts);
+    return conflict->pairs;
 }

@@ -5,70 +5,12 @@ enum { SERIAL_NS = 100000, LINE_WORDS = 8, KEPT_SCRATCH_BYTES = 16 << 20 };
 static Worker workers[MAX_THREADS];
 static i64 next_position, worker_count, serial_until_ns;
 
-/* End the run. The other threads notice between programs and inside loops. */
-static void stop(Status why) {
-    int running = DONE;
-    __atomic_compare_exchange_n(&status, &running, why, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-    _longjmp(self->leave, 1);
-}
-
 void tw_deoptimize(void) { stop(NEEDS_TAINT); }
-
-static void *need(void *memory) {
-    if (!memory) stop(OUT_OF_MEMORY);
-    return memory;
-}
-
-static void *grow(void *items, i64 *capacity, size_t item_bytes) {
-    i64 larger = MAX(8, *capacity * 2);
-    items = need(realloc(items, larger * item_bytes));
-    *capacity = larger;
-    return items;
-}
-
-/* Zeroed pages that cost nothing until they are touched. */
-static void *reserve(size_t bytes) {
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return need(memory == MAP_FAILED ? NULL : memory);
-}
-
-static i64 nanoseconds(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
-static void begin_program(Program *program, i64 position) {
-    i64 index = launch->chosen ? launch->chosen[position] : position;
-    const i64 grid[] = {launch->grid_x, launch->grid_y, launch->grid_z};
-    program->index = index;
-    for (int axis = 0; axis < 3; axis++) {
-        program->ids[axis] = index % grid[axis];
-        program->grid[axis] = grid[axis];
-        index /= grid[axis];
-    }
-    program->fuel = FUEL;
-    program->asserted = false;
-    program->acquired = 0;
-}
 
 static void drop_scratch(Worker *worker) {
     if (worker->scratch) munmap(worker->scratch, worker->scratch_bytes);
     worker->scratch = NULL;
     worker->scratch_bytes = 0;
-}
-
-/* A program's scratch is followed by its sources and its stamps. */
-static i64 program_bytes(void) {
-    return kernel->scratch_bytes + (kernel->site_count + 1) * sizeof(TaintSource) +
-           kernel->basic_block_count * sizeof(i64);
-}
-
-static void lay_out(Program *program, char *scratch) {
-    program->sources = (TaintSource *)(scratch + kernel->scratch_bytes);
-    program->stamps = (i64 *)(program->sources + kernel->site_count);
-    memset(program->sources, 0, program_bytes() - kernel->scratch_bytes);
 }
 
 static void run_unordered(Worker *worker) {
@@ -149,13 +91,9 @@ static void free_shadows(void) {
 }
 
 static void clear_results(Results *results) {
-    for (i64 index = 0; index < results->records.count; index++)
-        RELEASE(results->records.items[index].touches);
+    FOR_EACH(found, results->records) RELEASE(found->touches);
+    FOR_EACH(conflict, results->conflicts) free(conflict->pairs), free(conflict->passed);
     RELEASE(results->records);
-    for (i64 index = 0; index < results->conflicts.count; index++) {
-        free(results->conflicts.items[index].pairs);
-        free(results->conflicts.items[index].passed);
-    }
     RELEASE(results->conflicts);
     RELEASE(results->printed);
     RELEASE(results->text);
@@ -190,9 +128,9 @@ int tw_run(const Launch *described) {
     for (Worker *worker = workers; worker < workers + worker_count; worker++) {
         end_undo(worker, status == NEEDS_TAINT || status == NEEDS_ORDER || status == OUT_OF_MEMORY);
         forget_touched(&worker->touched);
-        list_pairs(&worker->results);
         if (worker->scratch_bytes > KEPT_SCRATCH_BYTES) drop_scratch(worker);
-        const Results *results = &worker->results;
+        Results *results = &worker->results;
+        FOR_EACH(conflict, results->conflicts) results->incomplete |= !list_pairs(conflict);
         has_results |= results->records.count || results->printed.count ||
                        results->conflicts.count || results->incomplete;
     }

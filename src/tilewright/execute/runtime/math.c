@@ -1,16 +1,8 @@
 /* Mathematical functions: the common ones on arrays of floats, without branches so that they
  * vectorize, and in double precision those of libdevice that the C library lacks. */
 
-INLINE double double_from(u64 bits) {
-    double value;
-    memcpy(&value, &bits, 8);
-    return value;
-}
-INLINE u64 bits_of(double value) {
-    u64 bits;
-    memcpy(&bits, &value, 8);
-    return bits;
-}
+DEFINE_BITCAST(double_from, u64, double)
+DEFINE_BITCAST(bits_of, double, u64)
 
 /* Adding this rounds to an integer and leaves it in the low bits. */
 static const double ROUNDER = 0x1.8p52;
@@ -153,8 +145,7 @@ static double bessel(double x, int order) {
 double tw_cyl_bessel_i0(double x) { return bessel(x, 0); }
 double tw_cyl_bessel_i1(double x) { return bessel(x, 1); }
 
-/* One of the operations in Rounded, under a chosen rounding: to nearest, toward zero, down or up.
- */
+/* An operation of Rounded, rounded to nearest, toward zero, down or up. */
 #define DEFINE_ROUNDED(name, type, root, fused) \
     type name(i64 operation, i64 mode, double x, double y, double z, i64 integer) { \
         static const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD}; \

@@ -75,6 +75,10 @@ void tw_locate(const u64 *addresses, i32 *found, i64 count) {
     for (i64 element = 0; element < count; element++) found[element] = locate(addresses[element]);
 }
 
+INLINE Traffic *traffic_of(const Access *access) {
+    return &access->program->worker->results.traffic[access->index];
+}
+
 /* Taint an element of the result, and remember the program's first one for the report. */
 static void taint_element(Access *access, Cause cause, i64 element, i64 buffer, u64 address) {
     if (!kernel->tracks_taint) stop(NEEDS_TAINT);
@@ -94,7 +98,7 @@ static void record_element(Access *access, Event event, i64 element, i64 buffer,
     bool first;
     Record *found = record(access->program, event, access->index, 0, 0, element, &first);
     if (first) found->buffer = buffer, found->address = address;
-    touch(found, (Touch){access->program->index, buffer, address, access->site->item_bytes});
+    touch(found, access->program->index, buffer, address, access->site->item_bytes);
 }
 
 static void suppress(Access *access, Cause cause, i64 element, i64 buffer, u64 address) {
@@ -139,14 +143,13 @@ COLD void check_stored_taint(Access *access, Run run, const Storage *storage) {
 
 COLD void profile_run(Access *access, Run run) {
     const Site *site = access->site;
-    Traffic *traffic = &access->program->worker->results.traffic[access->index];
+    Traffic *traffic = traffic_of(access);
     traffic->active += run.count;
     if (run.count * site->item_bytes < MIN(SECTOR_BYTES, site->numel * site->item_bytes))
         traffic->uncoalesced += run.count;
     Record *found =
         record(access->program, FOOTPRINT, 0, run.buffer, access->data != NULL, 0, NULL);
-    touch(found,
-          (Touch){access->program->index, run.buffer, run.address, run.count * site->item_bytes});
+    touch(found, access->program->index, run.buffer, run.address, run.count * site->item_bytes);
 }
 
 /* Carry out a run that lies inside its buffer. */
@@ -194,11 +197,11 @@ static void repeat_fault(Access *access, Run run) {
     for (i64 element = run.element + 1; access->result_taint && element <= run.element + rest;
          element++)
         access->result_taint[element] = TAINT(FAULTED, access->index);
-    if (launch->profile) program->worker->results.traffic[access->index].active += rest;
+    if (launch->profile) traffic_of(access)->active += rest;
     if (program->asserted) return;
     Record *found = record(program, OUTSIDE_STORAGE, access->index, 0, 0, run.element, NULL);
     found->count += rest - 1;
-    touch(found, (Touch){program->index, run.buffer, run.address + bytes, rest * bytes});
+    touch(found, program->index, run.buffer, run.address + bytes, rest * bytes);
 }
 
 COLD void visit_each_element(Access *access, Run run) {
@@ -213,7 +216,7 @@ COLD void visit_each_element(Access *access, Run run) {
         }
         const Storage *storage = &storages[buffers[buffer].storage];
         bool in_storage = buffer && spans(storage->address, storage->bytes, address, bytes);
-        if (launch->profile) access->program->worker->results.traffic[access->index].active++;
+        if (launch->profile) traffic_of(access)->active++;
         suppress(access, in_storage && !access->data ? OUT_OF_VIEW : FAULTED, element, buffer,
                  address);
         record_element(access, in_storage ? OUTSIDE_VIEW : OUTSIDE_STORAGE, element, buffer,
@@ -242,7 +245,7 @@ INLINE i64 find_element(const u8 *mask, i64 element, i64 end, u8 wanted) {
 }
 
 /* Most loads read a dense tensor that nothing writes, and need their bounds checked and no more.
- * Returns false, having changed only the result, if a element is out of bounds. */
+ * Returns false, having changed only the result, if an element is out of bounds. */
 INLINE bool load_fast_of(Access *access, int item) {
     const BufferBounds buffer = buffers[access->buffer];
     const u64 *rows = access->rows;
@@ -355,8 +358,7 @@ COLD void check_address_taint(Access *access) {
         report_sink(access->program, access->index, taint == on_address ? TO_ADDRESS : TO_MASK,
                     taint, element, buffer, access->rows[element]);
         if (CAUSE(taint) == PADDING) continue;
-        if (launch->profile)
-            access->program->worker->results.traffic[access->index].active += mask[element];
+        if (launch->profile) traffic_of(access)->active += mask[element];
         mask[element] = 0;
         suppress(access, FAULTED, element, buffer, access->rows[element]);
     }
@@ -378,7 +380,7 @@ i64 tw_access(Program *program, i64 index, Access *access) {
     access->narrowed_to = access->number = access->unfenced = access->tainted = 0;
     i64 epoch = program->epoch;
     program->clock++;
-    if (launch->profile) program->worker->results.traffic[index].elements += site->numel;
+    if (launch->profile) traffic_of(access)->elements += site->numel;
     if (access->address_taint || access->mask_taint) check_address_taint(access);
     do {
         if (!load_fast(access)) visit_all(access);

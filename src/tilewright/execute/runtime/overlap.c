@@ -68,8 +68,7 @@ static void note_overlap(Access *access, Run run, i64 storage) {
 /* A program has ended. */
 static void publish_overlap(AccessSet *touched) {
     u64 conflicts = 0;
-    for (Block *block = touched->blocks.items;
-         block < touched->blocks.items + touched->blocks.count; block++) {
+    FOR_EACH(block, touched->blocks) {
         i64 index = block->key >> STORAGE_SHIFT;
         touched->slots[block->slot] = 0;
         if (launch->ordered || !shadows[index].finds_races) continue;
@@ -86,8 +85,8 @@ static void publish_overlap(AccessSet *touched) {
             conflicts |= theirs & (mine << 32 | mine >> 32);
         }
     }
-    touched->blocks.count = touched->log.count = touched->indexes.count = touched->unfenced.count =
-        0;
+    touched->blocks.count = touched->log.count = 0;
+    touched->indexes.count = touched->unfenced.count = 0;
     if (conflicts) stop(NEEDS_ORDER);
 }
 

@@ -144,8 +144,8 @@ COLD void report_race(Access *access, u32 racing, i64 element, i64 buffer, u64 a
     Record *found = record(access->program, RACE, access->index, other.site,
                            buffers[buffer].storage, element, &first);
     if (first) found->buffer = buffer, found->address = address, found->values[0] = other.program;
-    touch(found, (Touch){access->program->index, buffer, address, bytes});
-    if (first) touch(found, (Touch){other.program, buffer, address, bytes});
+    touch(found, access->program->index, buffer, address, bytes);
+    if (first) touch(found, other.program, buffer, address, bytes);
 }
 
 static u32 *split(u32 *line) {

@@ -25,14 +25,14 @@ static Record *record(Program *program, Event event, i64 site, i64 other, i64 va
 }
 
 /* Add bytes to a record's sample. */
-static void touch(Record *found, Touch where) {
+static void touch(Record *found, i64 program, i64 buffer, u64 address, i64 bytes) {
     i64 count = found->touches.count;
     Touch *last = count ? &found->touches.items[count - 1] : NULL;
-    if (last && last->program == where.program && last->buffer == where.buffer &&
-        last->address + last->bytes == where.address)
-        last->bytes += where.bytes;
+    if (last && last->program == program && last->buffer == buffer &&
+        (u64)(last->address + last->bytes) == address)
+        last->bytes += bytes;
     else if (count < (found->event == FOOTPRINT ? MAX_FOOTPRINT_TOUCHES : MAX_TOUCHES))
-        *PUSH(found->touches) = where;
+        *PUSH(found->touches) = (Touch){program, buffer, address, bytes};
 }
 
 /* A tainted element reaches a sink: a store, an address, a mask or a branch. */
@@ -46,7 +46,7 @@ static void report_sink(Program *program, i64 site, Sink sink, Taint taint, i64 
     Record *found =
         record(program, REACHED_SINK, ORIGIN(taint), site, cause << 8 | sink, element, &first);
     if (!loaded && buffer)
-        touch(found, (Touch){program->index, buffer, address, kernel->sites[site].item_bytes});
+        touch(found, program->index, buffer, address, kernel->sites[site].item_bytes);
     if (!first) return;
     TaintSource source =
         loaded ? program->sources[ORIGIN(taint)] : (TaintSource){0, element, buffer, address};

@@ -1,7 +1,7 @@
 /* The runtime that compiled kernels call: memory with its checks, scheduling and numerics.
  *
- * library.py compiles abi.h, this file and the .c files as one unit. Functions named tw_* are
- * called from generated code or from Python.
+ * library.py compiles abi.h, this file and the .c files, in order, as one unit. Functions named
+ * tw_* are called from generated code or from Python.
  */
 #include <dlfcn.h>
 #include <fenv.h>
@@ -30,6 +30,15 @@
          : (void)0, \
      &(list).items[(list).count++])
 #define RELEASE(list) (free((list).items), memset(&(list), 0, sizeof(list)))
+#define FOR_EACH(item, list) \
+    for (typeof((list).items) item = (list).items; item < (list).items + (list).count; item++)
+/* Define a function that reinterprets the bits of its argument. */
+#define DEFINE_BITCAST(name, from, to) \
+    INLINE to name(from value) { \
+        to result; \
+        memcpy(&result, &value, sizeof result); \
+        return result; \
+    }
 
 #define SITE_MASK ((1 << CAUSE_SHIFT) - 1)
 #define TAINT(cause, site) ((Taint)(cause) << CAUSE_SHIFT | (Taint)(SITE_MASK - (site)))
@@ -104,40 +113,46 @@ static Shadow *shadows;
 static volatile int status;
 static __thread Worker *self;
 
-/* The files are compiled in alphabetical order. These are used before they are defined. */
-/* launch.c */
-static void stop(Status why) __attribute__((noreturn));
-static void *need(void *memory);
-static void *grow(void *items, i64 *capacity, size_t item_bytes);
-/* team.c */
-static i64 team_size(i64 wanted);
-static void run_team(i64 size, void (*job)(i64 member));
-/* records.c */
-static Record *record(Program *program, Event event, i64 site, i64 other, i64 variant, i64 element,
-                      bool *first);
-static void touch(Record *found, Touch where);
-static void report_sink(Program *program, i64 site, Sink sink, Taint taint, i64 element, i64 buffer,
-                        u64 address);
-/* overlap.c */
-static void note_overlap(Access *access, Run run, i64 storage);
-static void publish_overlap(AccessSet *touched);
-static void forget_touched(AccessSet *touched);
-/* races.c and order.c */
-static void find_races(Access *access, Run run, i64 storage);
-static void forget_races(void);
-static u32 event_after(u32 first, u32 second);
-static bool happened_before(u32 earlier, Program *program);
-static void forget_order(void);
-/* undo.c */
-static void *share(void *slot, size_t bytes);
-static void save_pages(Worker *worker, i64 storage, u64 offset, u64 bytes);
-static void lock_page(i64 storage, u64 offset);
-static void unlock_page(i64 storage, u64 offset);
-static void end_undo(Worker *worker, bool restore);
-/* atomics.c */
-static void update_run(Access *access, Run run, i64 storage);
-/* schedule.c */
-static void run_in_order(Worker *worker);
-static void forget_schedule(void);
-static bool wait_for_change(Program *program, i64 site, bool may_time_out);
-static void made_progress(void);
+/* End the run. The other threads notice between programs and inside loops. */
+__attribute__((noreturn)) static void stop(Status why) {
+    int running = DONE;
+    __atomic_compare_exchange_n(&status, &running, why, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    _longjmp(self->leave, 1);
+}
+
+static void *need(void *memory) {
+    if (!memory) stop(OUT_OF_MEMORY);
+    return memory;
+}
+
+static void *grow(void *items, i64 *capacity, size_t item_bytes) {
+    i64 larger = MAX(8, *capacity * 2);
+    items = need(realloc(items, larger * item_bytes));
+    *capacity = larger;
+    return items;
+}
+
+/* Zeroed pages that cost nothing until they are touched. */
+static void *reserve(size_t bytes) {
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return need(memory == MAP_FAILED ? NULL : memory);
+}
+
+static i64 nanoseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/* Zeroed memory that the first thread to ask allocates for all. */
+static void *share(void *slot, size_t bytes) {
+    void *known = __atomic_load_n((void **)slot, __ATOMIC_ACQUIRE);
+    if (known) return known;
+    void *fresh = need(calloc(bytes, 1));
+    if (__atomic_compare_exchange_n((void **)slot, &known, fresh, false, __ATOMIC_ACQ_REL,
+                                    __ATOMIC_ACQUIRE))
+        return fresh;
+    free(fresh);
+    return known;
+}

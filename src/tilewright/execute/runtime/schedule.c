@@ -29,6 +29,32 @@ static __thread struct {
 
 static void made_progress(void) { watch.since_ns = 0, watch.blamed = -1; }
 
+static void begin_program(Program *program, i64 position) {
+    i64 index = launch->chosen ? launch->chosen[position] : position;
+    const i64 grid[] = {launch->grid_x, launch->grid_y, launch->grid_z};
+    program->index = index;
+    for (int axis = 0; axis < 3; axis++) {
+        program->ids[axis] = index % grid[axis];
+        program->grid[axis] = grid[axis];
+        index /= grid[axis];
+    }
+    program->fuel = FUEL;
+    program->asserted = false;
+    program->acquired = 0;
+}
+
+/* A program's scratch is followed by its sources and its stamps. */
+static i64 program_bytes(void) {
+    return kernel->scratch_bytes + (kernel->site_count + 1) * sizeof(TaintSource) +
+           kernel->basic_block_count * sizeof(i64);
+}
+
+static void lay_out(Program *program, char *scratch) {
+    program->sources = (TaintSource *)(scratch + kernel->scratch_bytes);
+    program->stamps = (i64 *)(program->sources + kernel->site_count);
+    memset(program->sources, 0, program_bytes() - kernel->scratch_bytes);
+}
+
 static void fiber_main(void) {
     for (Fiber *fiber = running;;) {
         Program *program = &fiber->program;
@@ -101,11 +127,7 @@ static void catch_up(void) {
 }
 
 static void report_deadlock(void) {
-    for (i64 index = 0; index < waiting.count; index++) {
-        Fiber *fiber = waiting.items[index];
-        Record *found = record(&fiber->program, DEADLOCK, fiber->site, 0, 0, 0, NULL);
-        found->program = MIN(found->program, fiber->program.index);
-    }
+    FOR_EACH(fiber, waiting) record(&(*fiber)->program, DEADLOCK, (*fiber)->site, 0, 0, 0, NULL);
     stop(HUNG);
 }
 
@@ -124,9 +146,9 @@ static void run_in_order(Worker *worker) {
 }
 
 static void forget_schedule(void) {
-    for (i64 index = 0; index < fibers.count; index++) {
-        forget_touched(&fibers.items[index]->touched);
-        munmap((char *)fibers.items[index] - STACK_BYTES, fiber_bytes);
+    FOR_EACH(fiber, fibers) {
+        forget_touched(&(*fiber)->touched);
+        munmap((char *)*fiber - STACK_BYTES, fiber_bytes);
     }
     RELEASE(fibers);
     RELEASE(waiting);

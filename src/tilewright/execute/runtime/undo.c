@@ -11,18 +11,6 @@ typedef struct {
     u64 bytes, flag_count;
 } Saved;
 
-/* Zeroed memory that the first thread to ask allocates for all. */
-static void *share(void *slot, size_t bytes) {
-    void *known = __atomic_load_n((void **)slot, __ATOMIC_ACQUIRE);
-    if (known) return known;
-    void *fresh = need(calloc(bytes, 1));
-    if (__atomic_compare_exchange_n((void **)slot, &known, fresh, false, __ATOMIC_ACQ_REL,
-                                    __ATOMIC_ACQUIRE))
-        return fresh;
-    free(fresh);
-    return known;
-}
-
 /* Take a page's lock, and return the state it had. */
 static u32 take(u32 *state) {
     for (int tries = 0;; tries++) {
