@@ -7,7 +7,7 @@ resources and overlap their latencies. They run in waves, and DRAM bandwidth bou
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -149,8 +149,8 @@ class CostModel:
 
     def sensitivities(self) -> NDArray[np.float64]:
         """Return how the logarithm of each config's time moves with that of each weight."""
-        usual = self.seconds()
-        doubled = (Weights(**{name: 2 * value}) for name, value in asdict(Weights()).items())
+        weights, usual = Weights(), self.seconds()
+        doubled = (replace(weights, **{name: 2 * value}) for name, value in asdict(weights).items())
         return np.stack([np.log2(self.seconds(each) / usual) for each in doubled], axis=1)
 
     def _resident(self) -> Column:
