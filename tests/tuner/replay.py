@@ -66,7 +66,7 @@ class Recorded(ConfigTimer):
         self.model.learn({})
         search = BayesianSearch(self.model, tuning.configs, neighbours)
         with mock.patch.object(context.TuningContext, "compilers", 16):
-            Scheduler(tuning, self, lambda *_: None).search(search, budget)
+            Scheduler(tuning, self, None).search(search, budget)
         winner = min(tuning.timings, key=tuning.timings.get)
         return self.seconds[winner] / min(self.seconds.values())
 

@@ -112,8 +112,7 @@ def _run(script: Script, gpu: Target | None) -> Report:
 
 
 def _is_bad(report: Report) -> bool:
-    has_errors = any(each.severity == "error" for each in report.findings)
-    return bool(report.failure or report.interrupted or report.unchecked or has_errors)
+    return bool(report.failure or report.interrupted or report.unchecked or report.failing)
 
 
 def _settings(text: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Chooses the config for one key of one kernel: from the store, by a search, or by the model."""
 
-import contextlib
 import json
 import math
 import time
@@ -16,17 +15,16 @@ from tilewright.compat.autotuning import custom_do_bench
 from tilewright.errors import UsageError
 from tilewright.launch import Launch
 from tilewright.targets import Target, toolchain
-from tilewright.tuner import constraints, context, launching, progress, space, timers, trials
+from tilewright.tuner import constraints, context, launching, space, timers, trials
 from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.harness import ArgumentUse
 from tilewright.tuner.inference import InferredSpace, infer
 from tilewright.tuner.request import TuningRequest, digest
 from tilewright.tuner.sampling import Sampler
-from tilewright.tuner.scheduler import Recorder, Scheduler
+from tilewright.tuner.scheduler import Scheduler
 from tilewright.tuner.search import BayesianSearch, Neighbour
 from tilewright.tuner.store import FinishedSearch, TuningId, TuningStore, source_digest
 from tilewright.tuner.timers import WorkerUnavailable
-from tilewright.tuner.trials import Trial
 from tilewright.tuner.tuning import Tuning
 
 _CHECKED_CONFIGS = 6
@@ -152,38 +150,17 @@ class TuningJob:
         return tuning
 
     def _measure(self, tuning: Tuning, search: BayesianSearch, budget: int) -> None:
-        measure = self._request.measure
-        with progress.bar(tuning, budget) as advance:
-
-            def record(label: str, trial: Trial) -> None:
-                self._store.record(label, trial)
-                advance()
-
-            def search_with(timer: timers.ConfigTimer) -> None:
-                with contextlib.closing(timer):
-                    Scheduler(tuning, timer, record).search(search, budget)
-
-            try:
-                timer = timers.UserTimer(tuning, measure) if measure else self._gpu_timer(tuning)
-                search_with(timer)
-            except WorkerUnavailable as why:
-                if self._context.cluster:
-                    raise UsageError(f"the cluster cannot measure {tuning.name}: {why}") from None
-                warnings.warn(f"{tuning.name} is measured in this process: {why}", stacklevel=1)
-                search_with(self._in_process(tuning))
-            if measure and self._request.reference:
-                self._verify(tuning, record)
-
-    def _verify(self, tuning: Tuning, record: Recorder) -> None:
-        """Compare the fastest configs with the reference, until one passes."""
-        with contextlib.closing(self._in_process(tuning)) as timer:
-            for at in tuning.fastest:
-                tuning.compile_all([at], timer.depth)
-                (trial,) = timer.trials([at], [], False)
-                if trial.status == "ran":
-                    return
-                tuning.trials[tuning.labels[at]] = trial
-                record(tuning.labels[at], trial)
+        measure, store = self._request.measure, self._store
+        try:
+            timer = timers.UserTimer(tuning, measure) if measure else self._gpu_timer(tuning)
+            Scheduler(tuning, timer, store).search(search, budget)
+        except WorkerUnavailable as why:
+            if self._context.cluster:
+                raise UsageError(f"the cluster cannot measure {tuning.name}: {why}") from None
+            warnings.warn(f"{tuning.name} is measured in this process: {why}", stacklevel=1)
+            Scheduler(tuning, self._in_process(tuning), store).search(search, budget)
+        if measure and self._request.reference:
+            Scheduler(tuning, self._in_process(tuning), store).verify()
 
     def _rank(self, stored: Tuning | None) -> Tuning:
         """With no GPU, rank by the model. Under a check, the first few configs are run."""
@@ -202,10 +179,7 @@ class TuningJob:
             winner = tuning.indices.get(stored.labels[stored.winner])
             picks = picks if winner is None else list(dict.fromkeys([winner, *picks]))
         if len(picks) > 1 and not self._context.shortlist and checks_all:
-            with contextlib.closing(self._in_process(tuning)) as timer:
-                scheduler = Scheduler(tuning, timer, lambda label, trial: None)
-                for at in picks:
-                    scheduler.attempt([at], timed=False)
+            Scheduler(tuning, self._in_process(tuning), None).compare(picks)
             picks = [at for at in picks if tuning.labels[at] in trials.trusted(tuning.trials)]
         tuning.winner = picks[0] if picks else _last_resort(tuning)
         return tuning

@@ -1,17 +1,17 @@
 """Runs a search: compiles the promising configs in parallel, and measures them as they finish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 
 from tilewright.errors import UsageError
 from tilewright.targets import Build
-from tilewright.tuner import context, trials
+from tilewright.tuner import context, progress, trials
 from tilewright.tuner.search import BayesianSearch
+from tilewright.tuner.store import TuningStore
 from tilewright.tuner.timers import ConfigTimer, InProcessTimer
 from tilewright.tuner.trials import Trial
 from tilewright.tuner.tuning import Tuning
-
-Recorder = Callable[[str, Trial], None]
 
 _FRONT = 8
 """Of this many best proposals, the first to finish compiling is measured."""
@@ -22,36 +22,58 @@ _MOST_BUDGETS = 4
 
 
 class Scheduler:
-    """The queue of one tuning's compiles and trials. `record` is called after each trial."""
+    """The queue of one tuning's compiles and trials. Each public method closes `timer`."""
 
-    def __init__(self, tuning: Tuning, timer: ConfigTimer, record: Recorder) -> None:
-        self._tuning, self._timer, self._record = tuning, timer, record
+    def __init__(self, tuning: Tuning, timer: ConfigTimer, store: TuningStore | None) -> None:
+        self._tuning, self._timer, self._store = tuning, timer, store
         self._compiling: dict[int, Future[Build]] = {}
         self._ready: set[int] = set()
 
     def search(self, search: BayesianSearch, budget: int) -> None:
+        with closing(self._timer), progress.bar(self._tuning, budget) as advance:
+            for batch in self._batches(search, budget):
+                self._attempt(batch, timed=True)
+                advance()
+            self._merge_groups()
+
+    def compare(self, indices: Sequence[int]) -> None:
+        """Run configs and compare their outputs, without timing them."""
+        with closing(self._timer):
+            for at in indices:
+                self._attempt([at], timed=False)
+
+    def verify(self) -> None:
+        """Compare the fastest configs with the reference, until one passes."""
+        with closing(self._timer):
+            for at in self._tuning.fastest:
+                self._compile([at])
+                (trial,) = self._timer.trials([at], [], False)
+                if trial.status == "ran":
+                    return
+                self._add(self._tuning.labels[at], trial)
+
+    def _batches(self, search: BayesianSearch, budget: int) -> Iterator[list[int]]:
         tuning, timer, learnt = self._tuning, self._timer, None
         while (left := self._trials_left(budget)) > 0 and (untried := self._untried()):
             if len(untried) <= left:
                 self._compile(untried)
                 fitting = tuning.ranked(self._untried(self._ready))
                 for start in range(0, len(fitting), timer.width):
-                    self.attempt(fitting[start : start + timer.width])
-                break
+                    yield fitting[start : start + timer.width]
+                return
             if learnt != len(tuning.builds):
                 learnt = len(tuning.builds)
                 tuning.model.learn(tuning.builds)
                 search.refresh()
                 tuning.predicted = search.prior
             if batch := self._next_batch(search, untried, left):
-                self.attempt(batch)
+                yield batch
             else:
                 starting = [] if timer.started.done() else [timer.started]
                 wait([*self._compiling.values(), *starting], return_when=FIRST_COMPLETED)
             self._collect()
-        self._merge_groups()
 
-    def attempt(self, indices: Sequence[int], timed: bool = True) -> None:
+    def _attempt(self, indices: Sequence[int], *, timed: bool) -> None:
         tuning = self._tuning
         self._compile(indices)
         indices = [at for at in indices if at not in tuning.excluded]
@@ -100,7 +122,8 @@ class Scheduler:
 
     def _add(self, label: str, trial: Trial) -> None:
         self._tuning.trials[label] = trial
-        self._record(label, trial)
+        if self._store:
+            self._store.record(label, trial)
 
     def _representatives(self) -> list[int]:
         indices = [self._tuning.indices[group] for group in trials.groups(self._tuning.trials)]
