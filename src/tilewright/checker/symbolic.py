@@ -84,10 +84,8 @@ class DecideOnGpu:
             decision = self._decider.decide(launch, fetch)
             ran = bool(decision.undecided_reason) and self._run_copy(launch, decision, fetch)
         except Exception as error:
-            decision, ran = (
-                Decision(undecided_reason=error_text(error), depends_on_data=True),
-                False,
-            )
+            decision = Decision(undecided_reason=error_text(error), depends_on_data=True)
+            ran = False
         self._report_now(decision.findings)
         if decision.undecided_reason and not ran:
             name, reason = launch.kernel.name, decision.undecided_reason

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from tilewright.prover.terms import (
     CONDITIONS,
     FALSE,
-    ONE,
     TRUE,
     ZERO,
     Atom,
     Term,
     compound,
-    expand,
+    product,
     term,
+    total,
 )
 
 
@@ -165,7 +165,8 @@ class Substitution:
         self._known: dict[Atom, Term] = {}
 
     def __call__(self, original: Term) -> Term:
-        return expand(original, self._meaning)
+        parts = original.parts.items()
+        return total(product(map(self._meaning, monomial)) * factor for monomial, factor in parts)
 
     def _meaning(self, atom: Atom) -> Term:
         if atom not in self._known:
@@ -180,7 +181,3 @@ class Substitution:
         if atom.kind in _BUILDERS:
             return _BUILDERS[atom.kind](*operands)
         return compound(atom.kind, operands, atom.low, atom.high, atom.label)
-
-
-def ceiling_quotient(dividend: Term, divisor: Term) -> Term:
-    return quotient(dividend + divisor - ONE, divisor)

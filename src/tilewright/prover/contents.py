@@ -80,14 +80,11 @@ def conditions(
 def _about(view: SymbolicTensor, loaded: list[Atom], contents: ValueSummary) -> Iterator[Term]:
     for value in map(term, loaded):
         usual = all_of([at_most(contents.low, value), *(at_most(value, n) for n in contents.highs)])
-        yield (
-            usual if contents.sentinel is None else any_of([usual, equal(value, contents.sentinel)])
-        )
-    if view.strides != (ONE,):
+        sentinel = [] if contents.sentinel is None else [equal(value, contents.sentinel)]
+        yield any_of([usual, *sentinel])
+    if view.strides != (ONE,) or not (contents.ascending or contents.distinct):
         return
-    for a, b in (
-        itertools.permutations(loaded, 2) if contents.ascending or contents.distinct else ()
-    ):
+    for a, b in itertools.permutations(loaded, 2):
         (here,), (there,) = a.operands, b.operands
         unordered = negate(all_of([at_most(0, here), within(there, here + 1, view.shape[0] - 1)]))
         if contents.ascending:

@@ -16,8 +16,7 @@ from tilewright.prover.algebra import (
     within,
 )
 from tilewright.prover.facts import Facts
-from tilewright.prover.rules.interpreter import SymbolicExecution
-from tilewright.prover.rules.values import ElementAccess
+from tilewright.prover.rules.values import ElementAccess, SymbolicExecution
 from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import ONE, ZERO, Term
 from tilewright.prover.verification import Kind, VerificationCondition
@@ -39,10 +38,10 @@ def out_of_bounds(execution: SymbolicExecution) -> Iterator[VerificationConditio
         if key in seen:
             continue
         seen.add(key)
-        facts, fault = access.facts, negate(_inside(access))
+        frames, facts, fault = access.frames, access.facts, negate(_inside(access))
         if not facts.exclude(fault):
             yield VerificationCondition(
-                "out-of-bounds", access.frames, facts, fault, (execution.ids,), access.view
+                execution, "out-of-bounds", frames, facts, fault, access.view
             )
 
 
@@ -62,13 +61,13 @@ def _split(access: ElementAccess, depth: int) -> Iterator[ElementAccess]:
 
 
 def overflows(execution: SymbolicExecution) -> Iterator[VerificationCondition]:
-    seen, programs = set(), (execution.ids,)
+    seen = set()
     for facts, overflow in execution.overflow_conditions:
         execution.check_deadline()
         key, fault = (overflow, facts.conditions), overflow.condition
         if key not in seen and not facts.exclude(fault):
             kind: Kind = "index-overflow" if overflow.direct else "wrap"
-            yield VerificationCondition(kind, overflow.frames, facts, fault, programs)
+            yield VerificationCondition(execution, kind, overflow.frames, facts, fault)
         seen.add(key)
 
 

@@ -12,15 +12,8 @@ from tilewright.prover.shapes.search import CounterexampleSearch, MoreTiesNeeded
 from tilewright.prover.shapes.space import ShapeSpace, Ties
 from tilewright.prover.shapes.ties import TieSearch, plain_integers
 from tilewright.prover.solver import clock
-from tilewright.prover.symbolic_launch import SymbolicTensor
-from tilewright.prover.tracing.trace import (
-    Expression,
-    Trace,
-    TracedArgument,
-    TracedDescriptor,
-    TracedTensor,
-    Untraceable,
-)
+from tilewright.prover.symbolic_launch import DescriptorArgument, TensorArgument
+from tilewright.prover.tracing.trace import Trace, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
 
 
@@ -81,9 +74,8 @@ def _prove(tracer: Tracer, max_elements: int, seconds: float) -> Proof:
     needed, optional_ties = TieSearch(tracer.inputs, example, max_elements, deadline).choose()
 
     def searched(ties: Ties, optional_ties: Ties) -> CounterexampleSearch:
-        search = CounterexampleSearch(
-            tracer, ShapeSpace(tracer.inputs, ties, max_elements), deadline, optional_ties
-        )
+        space = ShapeSpace(tracer.inputs, ties, max_elements)
+        search = CounterexampleSearch(tracer, space, deadline, optional_ties)
         search.run()
         search.sample()
         return search
@@ -92,7 +84,7 @@ def _prove(tracer: Tracer, max_elements: int, seconds: float) -> Proof:
         search = searched(needed, optional_ties)
     except MoreTiesNeeded:
         search = searched({**needed, **optional_ties}, {})
-    kernels = tuple(dict.fromkeys((*kernels, *search.kernels)))
+    kernels = tuple(dict.fromkeys((*kernels, *search.paths.built)))
     proof = Proof(function=tracer.name, verdict="unknown", kernels=kernels)
     findings, counterexample = search.findings, search.counterexample
     if not counterexample and example.returned_uninitialized:
@@ -125,23 +117,19 @@ def _example_trace(tracer: Tracer, space: ShapeSpace) -> Trace:
 
 
 def _largest(space: ShapeSpace, trace: Trace) -> int:
-    given = (space.parameter(each) for launch in trace.launches for each in launch.arguments)
-    views = [each for each in given if isinstance(each, SymbolicTensor)]
-    value = space.model(space.examples).__getitem__
-    return max((value(view.storage_bytes) // view.item_bytes for view in views), default=0)
+    given = (each for launch in trace.launches for each in launch.arguments)
+    views = (each for each in given if isinstance(each, TensorArgument))
+    return max((space.at_examples(it.storage_bytes) // it.item_bytes for it in views), default=0)
 
 
 def _numbers(space: ShapeSpace, trace: Trace) -> list[object]:
     """List what the launches of a trace are given at the examples' sizes."""
-
-    def parts(argument: TracedArgument) -> Sequence[Expression]:
-        if isinstance(argument, TracedTensor | TracedDescriptor):
-            return argument.layout.shape
-        return () if argument is None else (argument,)
-
     found: list[object] = []
     for launch in trace.launches:
-        numbers = [*launch.grid, *(part for each in launch.arguments for part in parts(each))]
-        terms = list(map(space.term, numbers))
-        found += [launch.name, *map(space.model(space.examples).__getitem__, terms)]
+        found.append(launch.name)
+        for each in (*launch.grid, *launch.arguments):
+            if isinstance(each, TensorArgument | DescriptorArgument):
+                found += map(space.at_examples, each.shape)
+            elif each is not None:
+                found.append(space.at_examples(each))
     return found

@@ -11,19 +11,8 @@ from collections.abc import Iterator
 
 from tilewright.prover.algebra import Substitution, any_of, differ, equal, within
 from tilewright.prover.facts import Facts
-from tilewright.prover.rules.interpreter import SymbolicExecution
-from tilewright.prover.rules.values import ElementAccess, Scope
-from tilewright.prover.terms import (
-    ONE,
-    TRUE,
-    ZERO,
-    Atom,
-    Term,
-    Undecidable,
-    atoms,
-    fresh_copy,
-    term,
-)
+from tilewright.prover.rules.values import ElementAccess, Scope, SymbolicExecution
+from tilewright.prover.terms import TRUE, ZERO, Atom, Term, Undecidable, atoms, fresh_copy, term
 from tilewright.prover.verification import VerificationCondition
 
 
@@ -51,14 +40,13 @@ def open_conditions(execution: SymbolicExecution) -> Iterator[VerificationCondit
             overlap = [equal(digit, 0) for digit in _digits(whole, facts)]
         else:
             overlap = [within(distance, 1 - width, second.width_bytes - 1)]
-        if any(map(facts.exclude, overlap)) or facts.assuming(*overlap).exclude(apart):
+        if any(map(facts.exclude, overlap)) or (facts := facts.assuming(*overlap)).exclude(apart):
             discharged.add(key)
             continue
         values_differ = functools.partial(_values_differ, first, second, other) if aligned else None
         frames = (first if first.writes else second).frames
-        programs = (execution.ids, other_ids)
         yield VerificationCondition(
-            "race", frames, facts.assuming(*overlap), apart, programs, first.view, values_differ
+            execution, "race", frames, facts, apart, first.view, other_ids, values_differ
         )
 
 
@@ -102,5 +90,5 @@ def _radices(difference: Term) -> list[Term]:
         )
         if shared != monomial:
             found[Term({shared: abs(factor)})] = None
-    found.pop(ONE, None)
+    found.pop(term(1), None)
     return sorted(found, key=lambda radix: -radix.high)

@@ -7,7 +7,6 @@ import contextlib
 import io
 import mmap
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,11 +56,3 @@ def faults(launch: Launch, programs: Sequence[ProgramId] | None) -> list[Finding
     if not found and any(finding.kind in ("hang", "assertion") for finding in outcome.findings):
         raise Undecidable("a replay of the suspected fault did not run to its end")
     return found
-
-
-def strided(
-    data: Bytes, item_bytes: int, shape: Sequence[int], strides: Sequence[int]
-) -> NDArray[Any]:
-    """View bytes as signed integers, which is how the prover reads the IR's signless ones."""
-    steps = [stride * item_bytes for stride in strides]
-    return np.ndarray(shape, np.dtype(f"i{item_bytes}"), data, 0, steps)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from tilewright.finding import Finding, ProgramId
-from tilewright.launch import Argument, Descriptor, Kernel, Launch, Storage, Tensor
+from tilewright.launch import Descriptor, Kernel, Launch, Storage, Tensor
 from tilewright.prover import contents, obligations, replay
 from tilewright.prover.contents import ValueSummary
 from tilewright.prover.rules.interpreter import interpret
@@ -152,9 +155,8 @@ class _Memory:
             if found and (wider := self._earlier.get(view)):
                 high = max(found.highs[0], wider.highs[0], key=lambda each: each.low)
                 sentinel = wider.sentinel if found.sentinel is None else found.sentinel
-                found = replace(
-                    found, low=min(found.low, wider.low), highs=(high,), sentinel=sentinel
-                )
+                low = min(found.low, wider.low)
+                found = replace(found, low=low, highs=(high,), sentinel=sentinel)
             if ordered or view not in self.used:
                 self.used[view] = found
             return found
@@ -177,7 +179,9 @@ class _Memory:
             if 0 not in tensor.shape:
                 last = sum((n - 1) * by for n, by in zip(tensor.shape, tensor.strides, strict=True))
                 data = self._fetch(tensor.address, (last + 1) * tensor.item_bytes)
-                values = replay.strided(data, tensor.item_bytes, tensor.shape, tensor.strides)
+                steps = [stride * tensor.item_bytes for stride in tensor.strides]
+                # The prover reads the IR's signless integers as signed.
+                values = np.ndarray(tensor.shape, f"i{tensor.item_bytes}", data, 0, steps)
                 found = contents.summary(values, ordered=ordered)
             self._seen[view, ordered] = found
         return self._seen[view, ordered]
@@ -187,9 +191,8 @@ class _Memory:
         terms = [term for witness in witnesses for term in witness.vc.conditions]
         needed = None
         if self.size_bytes > _MAX_COPIED_BYTES:
-            if any(
-                it.kind == "apply" and not isinstance(it.label, LoadedFrom) for it in atoms(terms)
-            ):
+            applied = (atom for atom in atoms(terms) if atom.kind == "apply")
+            if not all(isinstance(atom.label, LoadedFrom) for atom in applied):
                 return []
             needed = {self._tensors[view.name].storage.address for view in contents.reads(terms)}
         found = self.replay([at for witness in witnesses for at in witness.programs], needed)
@@ -213,11 +216,9 @@ class _Memory:
         return replay.faults(launch, programs)
 
 
-def _moved(argument: Argument, copies: dict[int, Storage]) -> Argument:
+def _moved(argument: Any, copies: dict[int, Storage]) -> Any:
     if isinstance(argument, Descriptor):
-        base = _moved(argument.base, copies)
-        assert isinstance(base, Tensor)
-        return replace(argument, base=base)
+        return replace(argument, base=_moved(argument.base, copies))
     if not isinstance(argument, Tensor):
         return argument
     copy = copies[argument.storage.address]

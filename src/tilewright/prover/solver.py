@@ -9,6 +9,8 @@ from tilewright.prover.algebra import Substitution, at_most
 from tilewright.prover.terms import CONDITIONS, FALSE, Atom, Term, atoms, term
 
 _FIRST_TRY_SECONDS = 0.25
+_FREE = ("variable", "apply")
+"""The kinds of atom whose values the solver chooses."""
 _FORMS = {
     "nonnegative": "(>= {} 0)",
     "zero": "(= {} 0)",
@@ -16,10 +18,8 @@ _FORMS = {
     "minimum": "(ite (<= {0} {1}) {0} {1})",
 }
 
-
-def clock() -> float:
-    """Count this thread's own time, so that a busy machine does not change a verdict."""
-    return time.thread_time()
+clock = time.thread_time
+"""Only this thread's own time counts, so that a busy machine does not change a verdict."""
 
 
 class SolverTimeout(Exception):
@@ -30,16 +30,16 @@ class Model:
     """Values that satisfy some conditions. A variable that they leave free is nearest to 0."""
 
     def __init__(self, values: dict[Atom, int]) -> None:
-        self.values = values
+        self._values = values
         self._evaluate = Substitution(self._value)
 
     def __getitem__(self, value: Term) -> int:
         return self._evaluate(value).low
 
     def _value(self, atom: Atom) -> Term | None:
-        if atom.kind not in ("variable", "apply"):
+        if atom.kind not in _FREE:
             return None
-        return term(self.values.get(atom, min(max(0, atom.low), atom.high)))
+        return term(self._values.get(atom, min(max(0, atom.low), atom.high)))
 
 
 def solve(conditions: Sequence[Term], deadline: float) -> Model | None:
@@ -112,13 +112,8 @@ class _Script:
 
     def read(self, model: Any) -> Model:
         found = {entry.name(): entry for entry in model.decls()}
-        return Model(
-            {
-                atom: model[found[name]].as_long()
-                for atom, name in self._names.items()
-                if atom.kind in ("variable", "apply") and name in found
-            }
-        )
+        free = ((atom, name) for atom, name in self._names.items() if atom.kind in _FREE)
+        return Model({atom: model[found[name]].as_long() for atom, name in free if name in found})
 
     def _define(self, atom: Atom, name: str) -> None:
         if atom.kind in CONDITIONS:
@@ -133,8 +128,7 @@ class _Script:
             above = f"(and (or {powers}) (<= {value} {name}) (< {name} (* 2 {value})))"
             self._lines.append(f"(assert (ite (> {value} 0) {above} (= {name} 0)))")
         elif atom.kind != "variable":
-            meaning = self._meaning(atom)
-            self._lines.append(f"(assert (= {name} {meaning}))")
+            self._lines.append(f"(assert (= {name} {self._meaning(atom)}))")
 
     def _meaning(self, atom: Atom) -> str:
         if atom.kind in ("and", "or"):

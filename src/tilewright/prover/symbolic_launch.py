@@ -1,46 +1,54 @@
 """A launch whose sizes are terms. One real launch is the special case where all are constants."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from tilewright.finding import Frame
 from tilewright.launch import Argument, Descriptor, Kernel, Launch, Tensor
 from tilewright.prover.terms import Term, product, term
 
+Number = TypeVar("Number")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SymbolicTensor:
+class TensorArgument(Generic[Number]):
     """A tensor argument. Those with one `storage` alias; `start_bytes` is the first element's.
 
-    `source` numbers the example argument whose values these are, if there is one.
+    `source` numbers the example argument whose values it holds, if any. A `captured` tensor is a
+    real one that the function uses but was not given, such as a weight. `uninitialized` numbers
+    its storage, if that came from `torch.empty` or the like.
     """
 
     name: str
     dtype: str
     item_bytes: int
-    shape: tuple[Term, ...]
-    strides: tuple[Term, ...]
+    shape: tuple[Number, ...]
+    strides: tuple[Number, ...]
     storage: int
-    start_bytes: Term
-    storage_bytes: Term
+    start_bytes: Number
+    storage_bytes: Number
     source: int | None = None
+    captured: bool = False
+    uninitialized: int | None = None
 
     @property
-    def elements(self) -> Term:
+    def elements(self: "SymbolicTensor") -> Term:
         return product(self.shape)
 
 
 @dataclass(frozen=True, slots=True)
-class SymbolicDescriptor:
+class DescriptorArgument(Generic[Number]):
     """A tensor descriptor that was made on the host."""
 
-    base: SymbolicTensor
-    shape: tuple[Term, ...]
-    strides: tuple[Term, ...]
+    base: TensorArgument[Number]
+    shape: tuple[Number, ...]
+    strides: tuple[Number, ...]
     block_shape: tuple[int, ...]
 
 
-SymbolicArgument = SymbolicTensor | SymbolicDescriptor | Term | None
+SymbolicTensor = TensorArgument[Term]
+SymbolicArgument = SymbolicTensor | DescriptorArgument[Term] | Term | None
 """None stands for any value of the parameter's type, as every float does."""
 
 
@@ -55,32 +63,33 @@ class SymbolicLaunch:
     facts: tuple[Term, ...] = ()
 
     def views(self) -> Iterator[SymbolicTensor]:
-        for argument in self.arguments:
-            if isinstance(argument, SymbolicTensor | SymbolicDescriptor):
-                yield argument.base if isinstance(argument, SymbolicDescriptor) else argument
+        return views_in(self.arguments)
 
     def rewritten(self, change: Callable[[Term], Term]) -> "SymbolicLaunch":
         """Return the launch with `change` applied to every term."""
+        return replace(
+            self,
+            arguments=tuple(map_numbers(change, each) for each in self.arguments),
+            grid=tuple(map(change, self.grid)),
+            facts=tuple(map(change, self.facts)),
+        )
 
-        def each(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-            return tuple(map(change, terms))
 
-        def view(old: SymbolicTensor) -> SymbolicTensor:
-            start, size = each((old.start_bytes, old.storage_bytes))
-            shape, strides = each(old.shape), each(old.strides)
-            return replace(old, shape=shape, strides=strides, start_bytes=start, storage_bytes=size)
+def views_in(arguments: Iterable[object]) -> Iterator[TensorArgument[Any]]:
+    bases = (each.base if isinstance(each, DescriptorArgument) else each for each in arguments)
+    return (each for each in bases if isinstance(each, TensorArgument))
 
-        def parameter(old: SymbolicArgument) -> SymbolicArgument:
-            if isinstance(old, SymbolicDescriptor):
-                return SymbolicDescriptor(
-                    view(old.base), each(old.shape), each(old.strides), old.block_shape
-                )
-            if isinstance(old, SymbolicTensor):
-                return view(old)
-            return change(old) if isinstance(old, Term) else old
 
-        arguments = tuple(map(parameter, self.arguments))
-        return replace(self, grid=each(self.grid), arguments=arguments, facts=each(self.facts))
+def map_numbers(change: Callable[[Any], Any], argument: object) -> Any:
+    """Apply `change` to a scalar argument, or to each size, stride and offset of another."""
+    if not isinstance(argument, TensorArgument | DescriptorArgument):
+        return None if argument is None else change(argument)
+    shape, strides = tuple(map(change, argument.shape)), tuple(map(change, argument.strides))
+    if isinstance(argument, DescriptorArgument):
+        base = map_numbers(change, argument.base)
+        return replace(argument, base=base, shape=shape, strides=strides)
+    start, size = change(argument.start_bytes), change(argument.storage_bytes)
+    return replace(argument, shape=shape, strides=strides, start_bytes=start, storage_bytes=size)
 
 
 def of_launch(launch: Launch) -> SymbolicLaunch:
@@ -96,7 +105,7 @@ def of_launch(launch: Launch) -> SymbolicLaunch:
 
     def view(tensor: Tensor) -> SymbolicTensor:
         start, size_bytes = blocks[tensor.storage.address]
-        return SymbolicTensor(
+        return TensorArgument(
             name=tensor.name,
             dtype=tensor.dtype,
             item_bytes=tensor.item_bytes,
@@ -110,7 +119,7 @@ def of_launch(launch: Launch) -> SymbolicLaunch:
     def parameter(argument: Argument) -> SymbolicArgument:
         if isinstance(argument, Descriptor):
             shape, strides = tuple(map(term, argument.shape)), tuple(map(term, argument.strides))
-            return SymbolicDescriptor(view(argument.base), shape, strides, argument.block_shape)
+            return DescriptorArgument(view(argument.base), shape, strides, argument.block_shape)
         if isinstance(argument, Tensor):
             return view(argument)
         return None if isinstance(argument, float) else term(argument)

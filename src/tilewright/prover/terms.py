@@ -5,7 +5,7 @@ A condition is a term that is 0 or 1. Atoms are interned, so terms compare quick
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from weakref import WeakValueDictionary
@@ -203,10 +203,3 @@ def product(factors: Iterable[Term]) -> Term:
 
 def total(addends: Iterable[Term]) -> Term:
     return _collect({}, (part for addend in addends for part in addend.parts.items()))
-
-
-def expand(original: Term, meaning: Callable[[Atom], Term]) -> Term:
-    """Put `meaning(atom)` in place of each factor."""
-    return total(
-        product(map(meaning, monomial)) * factor for monomial, factor in original.parts.items()
-    )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from tilewright.finding import Frame, ProgramId, user_frames
 from tilewright.prover.facts import Facts
+from tilewright.prover.rules.values import SymbolicExecution
 from tilewright.prover.solver import Model, solve
 from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import Term
@@ -16,18 +17,20 @@ Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap"]
 
 @dataclass(frozen=True, slots=True)
 class VerificationCondition:
-    """A question for the solver: can `facts` and `fault` hold together? Then `programs` fault.
+    """A question for the solver: can `facts` and `fault` hold together?
 
     Kind `wrap` is not a finding: it is an overflow after which the terms may differ from the
-    machine's values. `values_differ` is a further condition of a race, built last as it is costly.
+    machine's values. A race has a second program, with `other_ids`, and the further condition
+    `values_differ`, which is built last as it is costly.
     """
 
+    execution: SymbolicExecution
     kind: Kind
     frames: tuple[Frame, ...]
     facts: Facts
     fault: Term
-    programs: tuple[tuple[Term, ...], ...]
     view: SymbolicTensor | None = None
+    other_ids: tuple[Term, ...] = ()
     values_differ: Callable[[], Term] | None = None
 
     @property
@@ -71,4 +74,5 @@ class Witness:
     @property
     def programs(self) -> list[ProgramId]:
         value = self.model.__getitem__
-        return [(value(x), value(y), value(z)) for x, y, z in self.vc.programs]
+        ids = filter(None, (self.vc.execution.ids, self.vc.other_ids))
+        return [(value(x), value(y), value(z)) for x, y, z in ids]

@@ -34,11 +34,10 @@ def run_region(scope: Scope, region: ir.Region, arguments: Sequence[Tile]) -> Se
     for position, number in enumerate(order):
         edges = entries[number]
         reached = any_of(condition.value for condition, _ in edges)
-        here = (
-            replace(scope, facts=scope.facts.assuming(reached), parent=scope) if number else scope
-        )
-        last = scope.program.run(here, region[number], _merged(edges))
-        tiles = [scope.values[operand] for operand in last.operands]
+        here = scope
+        if number:
+            here = replace(scope, facts=scope.facts.assuming(reached), parent=scope)
+        last, tiles = region[number].terminator, here.run(region[number], _merged(edges))
         if any(successor in order[: position + 1] for successor in last.successors):
             raise Undecidable("it has a loop made of jumps")
         if last.name == "cf.cond_br":

@@ -32,6 +32,11 @@ _COMPARISONS: dict[str, Callable[[Term, Term], Term]] = {
     "GT": lambda a, b: less(b, a),
     "GE": lambda a, b: algebra.at_most(b, a),
 }
+_LOGICAL: dict[str, Callable[[Term, Term], Term]] = {
+    "arith.andi": algebra.variadic(algebra.all_of),
+    "arith.ori": algebra.variadic(algebra.any_of),
+    "arith.xori": lambda a, b: negate(a) if b.value == 1 else algebra.differ(a, b),
+}
 _UNSIGNED_READERS = {"arith.extui", "arith.divui", "arith.minui", "arith.maxui"}
 # Hashes overflow on purpose, and then use these.
 _HIDE_OVERFLOW = {
@@ -153,7 +158,7 @@ def _common_bits(a: Term, b: Term) -> Term | None:
 def _bitwise(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     kind = op.result.type
     if kind.element == "i1":
-        return Element(_logical(op.name, left.value, right.value), overflows_of(left, right))
+        return Element(_LOGICAL[op.name](left.value, right.value), overflows_of(left, right))
     left, right = scope.wrapped_around(left, kind), scope.wrapped_around(right, kind)
     a, b, overflows = left.value, right.value, overflows_of(left, right)
     if both := _common_bits(a, b) or _common_bits(b, a):
@@ -166,12 +171,6 @@ def _bitwise(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
     elif len(highs) == 2:
         low, high = 0, min(high, (1 << max(highs).bit_length()) - 1)
     return Element(compound("apply", (a, b), low, high, (op.name, kind.bits)), overflows)
-
-
-def _logical(name: str, a: Term, b: Term) -> Term:
-    if name == "arith.xori":
-        return negate(a) if b.value == 1 else algebra.differ(a, b)
-    return (algebra.all_of if name == "arith.andi" else algebra.any_of)([a, b])
 
 
 def _shift(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
@@ -191,6 +190,12 @@ def _shift(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
         for count in range(places.low, places.high):
             shifted = choose(algebra.equal(places, count), by(count), shifted)
     return Element(shifted, overflows_of(left, right))
+
+
+def _extend(scope: Scope, op: ir.Op, element: Element) -> Element:
+    if op.has(ir.Trait.UNSIGNED):
+        return Element(_unsigned(scope, element.value, op.operands[0].type), element.overflows)
+    return Element(_as_signed(element, op.operands[0].type), element.overflows)
 
 
 def _truncate(scope: Scope, op: ir.Op, element: Element) -> Element:
@@ -225,24 +230,15 @@ def _advance(scope: Scope, op: ir.Op, pointer: Element, offset: Element) -> Elem
 def _uninterpreted(scope: Scope, op: ir.Op, *elements: Element) -> Element:
     """Apply an uninterpreted function: equal operands give equal results."""
     kinds = tuple(value.type.element for value in (*op.operands, op.result))
-    settled = [
-        scope.wrapped_around(element, of.type)
-        for element, of in zip(elements, op.operands, strict=True)
-    ]
-    label = (op.name, kinds, repr(op.attributes))
-    value = compound(
-        "apply", tuple(element.value for element in settled), *limits(op.result.type), label
-    )
+    settled = list(map(scope.wrapped_around, elements, (value.type for value in op.operands)))
+    operands, label = tuple(each.value for each in settled), (op.name, kinds, repr(op.attributes))
+    value = compound("apply", operands, *limits(op.result.type), label)
     return Element(value, overflows_of(*settled))
 
 
 def _bitcast(scope: Scope, op: ir.Op, element: Element) -> Element:
     source, result = op.operands[0].type, op.result.type
-    return (
-        element
-        if source.is_float == result.is_float is False
-        else _uninterpreted(scope, op, element)
-    )
+    return _uninterpreted(scope, op, element) if source.is_float or result.is_float else element
 
 
 def elementwise(rule: ElementRule) -> Rule:
@@ -304,22 +300,15 @@ _ELEMENT_RULES: dict[str, ElementRule] = {
     "arith.muli": _arithmetic(operator.mul),
     **dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), _divide),
     **dict.fromkeys(("arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui"), _extreme),
-    **dict.fromkeys(("arith.andi", "arith.ori", "arith.xori"), _bitwise),
+    **dict.fromkeys(_LOGICAL, _bitwise),
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
     "arith.cmpi": _compare,
     "arith.select": _select,
     "arith.trunci": _truncate,
-    "arith.extsi": lambda scope, op, element: Element(
-        _as_signed(element, op.operands[0].type), element.overflows
-    ),
-    "arith.extui": lambda scope, op, element: Element(
-        _unsigned(scope, element.value, op.operands[0].type), element.overflows
-    ),
+    **dict.fromkeys(("arith.extsi", "arith.extui"), _extend),
     "math.absi": _absolute,
     "tt.addptr": _advance,
-    "tt.ptr_to_int": lambda scope, op, element: Element(
-        scope.unknown(op.result.type), element.overflows
-    ),
+    "tt.ptr_to_int": lambda scope, op, it: Element(scope.unknown(op.result.type), it.overflows),
     **dict.fromkeys(("tt.bitcast", "arith.bitcast"), _bitcast),
 }
 RULES: dict[str, Rule] = {

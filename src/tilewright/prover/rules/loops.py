@@ -14,11 +14,11 @@ from tilewright.prover.algebra import (
     all_of,
     any_of,
     at_most,
-    ceiling_quotient,
     equal,
     less,
     maximum,
     negate,
+    quotient,
 )
 from tilewright.prover.rules.control import run_region
 from tilewright.prover.rules.values import (
@@ -49,7 +49,7 @@ class _Carried:
         self._frames = op.frames
         self._kinds = [value.type for value in (op.init_args if op.name == "scf.for" else op.inits)]
         self._initial, self._body, self._max_iterations = initial, body, max_iterations
-        self._dry_run = replace(scope.inner(), dry_run=True)
+        self._dry_run = scope.inner(dry_run=True)
         self._placeholders = list(map(self._placeholder, initial, self._kinds))
 
     def after(self, iterations: Term, scope: Scope) -> list[Tile]:
@@ -108,7 +108,7 @@ def _for(scope: Scope, op: ir.Op, lb: Tile, ub: Tile, by: Tile, *init_args: Tile
     if op.attributes.get("unsignedCmp"):
         unmodelled += [less(start, 0), less(stop, 0)]
     scope.must_not_overflow([Overflow(frames, any_of(unmodelled), direct=False)])
-    trips = maximum(ceiling_quotient(stop - start, step), ZERO)
+    trips = maximum(quotient(stop - start + step - 1, step), ZERO)
     last_iteration = max((stop - start - 1).high // max(step.low, 1), 0)
 
     def run(outer: Scope, carried: Callable[[Term, Scope], Sequence[Tile]]) -> Sequence[Tile]:
@@ -130,8 +130,7 @@ def _while(scope: Scope, op: ir.Op, *initial: Tile) -> Sequence[Tile]:
     (before,), after = op.before, op.after
 
     def test(outer: Scope, values: Sequence[Tile]) -> tuple[Element, list[Tile]]:
-        last = scope.program.run(outer, before, values)
-        condition, *passed = (outer.values[operand] for operand in last.operands)
+        condition, *passed = outer.run(before, values)
         return condition.at(), passed
 
     def dry_run(outer: Scope, placeholders: Sequence[Tile]) -> Sequence[Tile]:
@@ -144,7 +143,7 @@ def _while(scope: Scope, op: ir.Op, *initial: Tile) -> Sequence[Tile]:
         """Return an iteration, and what holds if it is reached: the test before it passed."""
         iteration = variable(0, _MAX_ITERATIONS, scope)
         previous = variable(0, _MAX_ITERATIONS, scope)
-        inner = replace(scope.inner(), dry_run=True)
+        inner = scope.inner(dry_run=True)
         passed, _ = test(inner, carried.after(previous, inner))
         follows = all_of([equal(iteration, previous + 1), passed.value])
         return iteration, any_of([equal(iteration, 0), follows])
@@ -156,7 +155,7 @@ def _while(scope: Scope, op: ir.Op, *initial: Tile) -> Sequence[Tile]:
     run_region(here.inner(condition.value), after, passed)
 
     iteration, reached = any_iteration()
-    end = replace(scope.inner(), dry_run=True)
+    end = scope.inner(dry_run=True)
     condition, results = test(end, carried.after(iteration, end))
     scope.facts = scope.facts.assuming(reached, negate(condition.value))
     return results

@@ -91,8 +91,9 @@ def _loaded(scope: Scope, op: ir.Op, given: SimpleNamespace) -> Tile:
         if origin is None or origin < 0:
             return unknown.at(index)
         view = scope.program.views[origin]
-        if not scope.program.is_constant(view):
+        if view.storage in scope.program.written:
             return unknown.at(index)
+        scope.program.trusted.add(view.storage)
         position, rest = pointer.value.split(term(view.item_bytes))
         if kind.is_integer and kind.item_bytes == view.item_bytes and rest == ZERO:
             found = compound("apply", (position,), *limits(kind), LoadedFrom(view))

@@ -1,6 +1,7 @@
 """Operations that rearrange or combine elements. Rearranging only rewrites the index."""
 
 import math
+from dataclasses import replace
 
 from tilewright import ir
 from tilewright.prover.algebra import equal, quotient, remainder
@@ -20,7 +21,7 @@ from tilewright.prover.rules.values import (
 from tilewright.prover.terms import ONE, ZERO, Term, term, total, variable
 
 _WRAPPING = ir.names_with(ir.Trait.WRAPS) | {"tt.dot"}
-_PICKING = {"arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui"}
+_PICKING = {"arith.select", "arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui"}
 
 
 def _with(index: Index, axis: int, *items: Term, drop: int = 1) -> Index:
@@ -63,9 +64,7 @@ def _join(scope: Scope, op: ir.Op, first: Tile, second: Tile) -> Tile:
         side, a, b = index[-1], first.at(index[:-1]), second.at(index[:-1])
         element = either(Element(equal(side, 0)), a, b)
         step = b.value - a.value
-        if step.value is None:
-            return element
-        return Element(a.value + side * step, element.overflows, element.origin)
+        return element if step.value is None else replace(element, value=a.value + side * step)
 
     return Tile(at)
 
@@ -99,7 +98,7 @@ def _gather(scope: Scope, op: ir.Op, source: Tile, positions: Tile) -> Tile:
             (garbage,) = anything(scope, op)
             inside = equal(quotient(position.value, size), 0)
             element = either(Element(inside), element, garbage.at())
-        return Element(element.value, overflows_of(element, position), element.origin)
+        return replace(element, overflows=overflows_of(element, position))
 
     return Tile(at)
 
@@ -114,7 +113,7 @@ def _opaque(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
             overflows = overflows_of(*elements)
             if any(inner.name in _WRAPPING for inner in op.walk()):
                 overflows += (Overflow(op.frames, variable(0, 1, scope)),)
-            return Element(unknown.at(index).value, overflows, unknown.at(index).origin)
+            return replace(unknown.at(index), overflows=overflows)
 
         return Tile(at)
 
@@ -124,14 +123,10 @@ def _opaque(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
 
 def _picks(block: ir.Block, value: ir.Value, sources: tuple[ir.Value, ...]) -> bool:
     """Whether `value` is always one of `sources`."""
-    definition = next((op for op in block.ops if value in op.results), None)
-    if definition is None:
+    op = next((op for op in block.ops if value in op.results), None)
+    if op is None:
         return value in sources
-    candidates = (
-        definition.operands[1:] if definition.name == "arith.select" else definition.operands
-    )
-    chooses = definition.name == "arith.select" or definition.name in _PICKING
-    return chooses and all(_picks(block, each, sources) for each in candidates)
+    return op.name in _PICKING and all(_picks(block, each, sources) for each in op.operands[-2:])
 
 
 def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
@@ -139,16 +134,13 @@ def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
     axis, scans = op.axis, op.name == "tt.scan"
     size = op.srcs[0].type.shape[axis]
     block = op.combine_op[0]
-    single = len(op.combine_op) == 1
 
     def result(position: int, otherwise: Tile) -> Tile:
         source, kind = operands[position], op.results[position].type
-        if kind.is_float or not single:
+        if kind.is_float or len(op.combine_op) > 1:
             return otherwise
-        pair, returned = (
-            block.arguments[position :: len(operands)],
-            block.terminator.operands[position],
-        )
+        pair = block.arguments[position :: len(operands)]
+        returned = block.terminator.operands[position]
 
         def some(index: Index) -> Element:
             return source.at(_with(index, axis, *scope.any_index((size,)), drop=int(scans)))
@@ -160,8 +152,13 @@ def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
             value = own.value + variable(min(low, 0), max(high, 0), scope)
             return scope.checked(op, kind, value, own, other)
 
+        def picked_by_other(index: Index) -> Element:
+            """It is chosen by comparing another operand, whose overflows it inherits."""
+            element = some(index)
+            return replace(element, overflows=overflows_of(element, otherwise.at(index)))
+
         if _picks(block, returned, pair):
-            return Tile(some) if len(operands) == 1 else _picked_by_other(Tile(some), otherwise)
+            return Tile(some if len(operands) == 1 else picked_by_other)
         adds = any(
             each.name == "arith.addi" and returned in each.results and {*each.operands} == {*pair}
             for each in block.ops
@@ -169,16 +166,6 @@ def _combine(scope: Scope, op: ir.Op, *operands: Tile) -> list[Tile]:
         return Tile(summed) if adds and kind.element != "i1" else otherwise
 
     return [result(position, tile) for position, tile in enumerate(_opaque(scope, op, *operands))]
-
-
-def _picked_by_other(picked: Tile, opaque: Tile) -> Tile:
-    """An element chosen by comparing those of another operand, whose overflows it inherits."""
-
-    def at(index: Index) -> Element:
-        element = picked.at(index)
-        return Element(element.value, overflows_of(element, opaque.at(index)), element.origin)
-
-    return Tile(at)
 
 
 def _histogram(scope: Scope, op: ir.Op, *operands: Tile) -> Tile:
@@ -215,7 +202,7 @@ def _unsplat(scope: Scope, op: ir.Op, source: Tile) -> Tile:
 
 RULES: dict[str, Rule] = {
     "tt.get_program_id": lambda scope, op: uniform(Element(scope.program.ids[op.axis])),
-    "tt.get_num_programs": lambda scope, op: uniform(Element(scope.program.grid[op.axis])),
+    "tt.get_num_programs": lambda scope, op: uniform(Element(scope.program.launch.grid[op.axis])),
     "tt.make_range": _range,
     "tt.splat": lambda scope, op, source: Tile(lambda _: source.at()),
     "tt.unsplat": _unsplat,

@@ -1,19 +1,21 @@
 """The prover's values: a tile is a function from an element's index to a term."""
 
+import time
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from tilewright import ir
 from tilewright.finding import Frame
 from tilewright.prover.algebra import all_of, any_of, choose, less, negate
 from tilewright.prover.facts import Facts
-from tilewright.prover.symbolic_launch import SymbolicTensor
-from tilewright.prover.terms import Term, term, variable
+from tilewright.prover.solver import SolverTimeout, clock
+from tilewright.prover.symbolic_launch import SymbolicLaunch, SymbolicTensor
+from tilewright.prover.terms import Term, Undecidable, term, variable
 
 Index = tuple[Term, ...]
 UNKNOWN_ORIGIN = term(-1)
+_MAX_PROGRAMS = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +85,9 @@ class Tile:
         return self._elements[index]
 
 
+Rule = Callable[..., Tile | Sequence[Tile]]
+
+
 def uniform(element: Element) -> Tile:
     return Tile(lambda _: element)
 
@@ -104,42 +109,74 @@ class ElementAccess:
     stored: Callable[[], Term] | None = None
 
 
-class Program(Protocol):
-    """The one program, of unknown id, that stands for all those of the grid."""
+class SymbolicExecution:
+    """One pass over a kernel, by a program of unknown `ids` that stands for all those of the grid.
 
-    unsigned: set[ir.Value]
-    ids: tuple[Term, ...]
-    grid: tuple[Term, ...]
-    views: Sequence[SymbolicTensor]
-    accesses: list[ElementAccess]
-    overflow_conditions: dict[tuple[Facts, Overflow], None]
+    It treats all storages but those in `written` as constant, and notes in `trusted` those for
+    which it relied on that. `unsigned` are the integers that may later be read as unsigned.
+    """
+
+    def __init__(
+        self,
+        launch: SymbolicLaunch,
+        rules: Mapping[str, Rule],
+        unsigned: set[ir.Value],
+        written: set[int],
+        deadline: float,
+    ) -> None:
+        self.launch, self.rules, self.unsigned, self.written = launch, rules, unsigned, written
+        self.views = list(launch.views())
+        self.accesses: list[ElementAccess] = []
+        self.overflow_conditions: dict[tuple[Facts, Overflow], None] = {}
+        self.trusted: set[int] = set()
+        self._deadline, self._next_check = deadline, 0.0
+        self._indices: dict[tuple[int, int], Term] = {}
+        self.root = Scope(self, Facts(launch.facts))
+        counts = (min(size.high, _MAX_PROGRAMS) for size in launch.grid)
+        self.ids = tuple(variable(0, max(count - 1, 0), self.root) for count in counts)
 
     def symbolic_index(self, shape: tuple[int, ...]) -> Index:
         """Return an index that stands for every element of a tile."""
-
-    def is_constant(self, view: SymbolicTensor) -> bool:
-        """Whether the launch leaves this tensor as it is."""
-
-    def run(self, scope: "Scope", block: ir.Block, arguments: Sequence[Tile]) -> ir.Op:
-        """Execute a block in `scope`, and return its terminator."""
+        for axis, size in enumerate(shape):
+            if (axis, size) not in self._indices:
+                self._indices[axis, size] = variable(0, size - 1, self.root)
+        return tuple(self._indices[key] for key in enumerate(shape))
 
     def check_deadline(self) -> None:
-        """Raise if the time is up."""
+        """The CPU clock is slow to read, and cannot run faster than the wall clock."""
+        if (now := time.monotonic()) >= self._next_check:
+            if (left := self._deadline - clock()) < 0:
+                raise SolverTimeout
+            self._next_check = now + left
 
 
 @dataclass(eq=False, slots=True)
 class Scope:
     """A point in the program, with its path condition. A `dry_run` records no accesses."""
 
-    program: Program
+    program: SymbolicExecution
     facts: Facts
     values: ChainMap[ir.Value, Tile] = field(default_factory=ChainMap)
     dry_run: bool = False
     parent: "Scope | None" = None
 
-    def inner(self, *conditions: Term) -> "Scope":
+    def inner(self, *conditions: Term, dry_run: bool = False) -> "Scope":
         facts = self.facts.assuming(*conditions)
-        return replace(self, facts=facts, values=self.values.new_child(), parent=self)
+        return Scope(self.program, facts, self.values.new_child(), self.dry_run or dry_run, self)
+
+    def run(self, block: ir.Block, arguments: Sequence[Tile]) -> list[Tile]:
+        """Execute a block, and return the operands of its terminator."""
+        self.program.check_deadline()
+        values, own, rules = self.values, self.values.maps[0], self.program.rules
+        own.update(zip(block.arguments, arguments, strict=True))
+        for op in block.ops[:-1]:
+            if op.name not in rules:
+                raise Undecidable(f"the prover has no rule for {op.name}")
+            if op.regions and op.has(ir.Trait.PURE) and any(inner.effect for inner in op.walk()):
+                raise Undecidable("it may touch memory inside a combining function")
+            made = rules[op.name](self, op, *(values[operand] for operand in op.operands))
+            own.update(zip(op.results, [made] if isinstance(made, Tile) else made, strict=True))
+        return [values[operand] for operand in block.terminator.operands]
 
     def encloses(self, other: object) -> bool:
         return isinstance(other, Scope) and (other is self or self.encloses(other.parent))
@@ -180,6 +217,3 @@ class Scope:
         """Return a scalar that decides a branch or bounds a loop."""
         self.must_not_overflow(indirect(tile.at().overflows))
         return tile.at().value
-
-
-Rule = Callable[..., Tile | Sequence[Tile]]

@@ -15,7 +15,7 @@ from tilewright.prover.algebra import (
 )
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, solve
-from tilewright.prover.symbolic_launch import SymbolicLaunch
+from tilewright.prover.symbolic_launch import SymbolicLaunch, map_numbers
 from tilewright.prover.terms import CONDITIONS, ONE, TRUE, Atom, Term, term
 from tilewright.prover.tracing.trace import TracedLaunch
 
@@ -45,13 +45,13 @@ def specialize(
     found = SymbolicLaunch(
         kernel=kernel,
         grid=tuple(map(space.term, launch.grid)),
-        arguments=tuple(map(space.parameter, arguments)),
+        arguments=tuple(map_numbers(space.term, each) for each in arguments),
         frames=launch.frames,
     )
     known = [*facts, *(at_most(view.elements, space.limit) for view in found.views())]
     known += [at_most(view.storage_bytes, space.limit * view.item_bytes) for view in found.views()]
     known += [_holds(choice, value) for choice, value in chosen]
-    return simplified(replace(found, facts=members("and", all_of(known))))
+    return _simplified(replace(found, facts=members("and", all_of(known))))
 
 
 def _holds(choice: Term, value: int) -> Term:
@@ -59,7 +59,7 @@ def _holds(choice: Term, value: int) -> Term:
     return choice if value and atom and atom.kind in CONDITIONS else equal(choice, value)
 
 
-def simplified(found: SymbolicLaunch) -> SymbolicLaunch:
+def _simplified(found: SymbolicLaunch) -> SymbolicLaunch:
     """Use each equation among the facts to eliminate a variable."""
     kept: list[Term] = []
     while solved := next(filter(None, map(_solved, found.facts)), None):

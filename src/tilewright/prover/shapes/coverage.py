@@ -18,14 +18,9 @@ from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.reproduce import Counterexample, counterexample, launch_of
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, SolverTimeout, smallest, solve
+from tilewright.prover.symbolic_launch import views_in
 from tilewright.prover.terms import Undecidable, term
-from tilewright.prover.tracing.trace import (
-    CompileFailure,
-    Expression,
-    Trace,
-    TracedDescriptor,
-    TracedTensor,
-)
+from tilewright.prover.tracing.trace import CompileFailure, Expression, Trace
 from tilewright.prover.tracing.tracer import Tracer
 
 _MAX_ELEMENTS = 2**21
@@ -40,9 +35,8 @@ def find_unwritten(
         for model, most in _edge_cases(space, example, deadline):
             if unwritten := _unwritten(tracer, space, model, most):
                 usual = _unwritten(tracer, space, space.model(space.examples), most)
-                if found := [
-                    it for key, it in unwritten.items() if usual is not None and key not in usual
-                ]:
+                found = [it for key, it in unwritten.items() if key not in (usual or ())]
+                if found and usual is not None:
                     return found, counterexample(tracer, space, model, {})
     return [], None
 
@@ -87,21 +81,18 @@ def _unwritten(
     written: dict[int, WriteMap] = {}
     last: dict[int, Finding] = {}
     for traced in trace.launches:
-        given = (it.base if isinstance(it, TracedDescriptor) else it for it in traced.arguments)
-        tensors = (it for it in given if isinstance(it, TracedTensor))
         outputs = {
-            it.name: it.uninitialized
-            for it in tensors
-            if it.uninitialized in trace.returned_uninitialized
+            view.name: view.uninitialized
+            for view in views_in(traced.arguments)
+            if view.uninitialized in trace.returned_uninitialized
         }
         if not outputs:
             continue
         try:
-            symbolic = cases.specialize(space, traced, (), model).rewritten(
-                lambda it: term(model[it])
-            )
+            symbolic = cases.specialize(space, traced, (), model)
         except CompileFailure:
             return None
+        symbolic = symbolic.rewritten(lambda it: term(model[it]))
         if any(view.elements.low > most for view in symbolic.views()):
             return None
         scratch, storages = replay.ScratchMemory(), {}

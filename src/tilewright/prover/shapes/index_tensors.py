@@ -23,13 +23,10 @@ class IndexAssumptions:
         self._example = functools.cache(self._summarize)
 
     def witness(
-        self,
-        symbolic: SymbolicLaunch,
-        vc: VerificationCondition,
-        given: Sequence[Term],
-        deadline: float,
+        self, vc: VerificationCondition, given: Sequence[Term], deadline: float
     ) -> Witness | None:
         """Look for a fault that no reasonable assumption about the tensors' contents rules out."""
+        symbolic = vc.execution.launch
 
         def attempt(proposal: _Proposal) -> Witness | None:
             def of(view: SymbolicTensor) -> ValueSummary | None:
@@ -39,7 +36,7 @@ class IndexAssumptions:
             return vc.witness((*given, *known), deadline)
 
         witness = attempt({})
-        for proposal in self._proposals(symbolic, vc) if witness else ():
+        for proposal in self._proposals(vc) if witness else ():
             if (witness := attempt(proposal)) is None:
                 self.assumed |= {self._name(symbolic, view): it for view, it in proposal.items()}
                 break
@@ -58,14 +55,12 @@ class IndexAssumptions:
         values = None if source is None else self._space.inputs[source].values()
         return None if values is None else contents.summary(values, ordered=True)
 
-    def _proposals(
-        self, symbolic: SymbolicLaunch, vc: VerificationCondition
-    ) -> Iterator[_Proposal]:
+    def _proposals(self, vc: VerificationCondition) -> Iterator[_Proposal]:
         """Yield assumptions about one tensor, the weakest first, then the strongest about all."""
         strongest: _Proposal = {}
         for view in reversed(contents.reads(vc.conditions)):
             example = self._example(view.source)
-            known = self.of(symbolic, view) or ValueSummary(
+            known = self.of(vc.execution.launch, view) or ValueSummary(
                 low=min(example.low, 0) if example else 0,
                 highs=(),
                 sentinel=example.sentinel if example else None,
@@ -76,17 +71,15 @@ class IndexAssumptions:
                 known = replace(known, ascending=example.ascending, distinct=example.distinct)
                 if example.distinct:
                     yield {view: replace(known, ascending=False)}
-            highs = [it for it in self._highs(symbolic, vc, example) if it not in known.highs]
+            highs = [it for it in self._highs(vc, example) if it not in known.highs]
             yield from ({view: replace(known, highs=(*known.highs, high))} for high in highs)
             if highs or known.highs:
                 strongest[view] = replace(known, highs=(*known.highs, *highs[-1:]))
         if len(strongest) > 1:
             yield strongest
 
-    def _highs(
-        self, symbolic: SymbolicLaunch, vc: VerificationCondition, example: ValueSummary | None
-    ) -> list[Term]:
-        views = [vc.view] if vc.view else symbolic.views()
+    def _highs(self, vc: VerificationCondition, example: ValueSummary | None) -> list[Term]:
+        views = [vc.view] if vc.view else vc.execution.views
         sizes = dict.fromkeys(size for view in views for size in (view.elements, *view.shape))
         value = self._space.model(self._space.examples).__getitem__
         least = max(example.highs[0].low, 0) if example else 0

@@ -9,7 +9,6 @@ from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.index_tensors import IndexAssumptions
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import SolverTimeout, clock, smallest
-from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import Undecidable, variable
 from tilewright.prover.tracing.trace import CompileFailure, Trace
 from tilewright.prover.verification import VerificationCondition
@@ -25,14 +24,14 @@ def note(proved: ShapeSpace, trace: Trace) -> str:
     assumptions, largest = IndexAssumptions(space), variable(proved.limit + 1, limit)
     size, place, exact = limit, "", True
     try:
-        for symbolic, vc in _overflows(space, trace, assumptions, deadline):
-            bounds = [at_most(view.elements, largest) for view in symbolic.views()]
+        for vc in _overflows(space, trace, assumptions, deadline):
+            bounds = [at_most(view.elements, largest) for view in vc.execution.views]
             while witness := assumptions.witness(
-                symbolic, vc, [*bounds, at_most(largest, size - size // 100)], deadline
+                vc, [*bounds, at_most(largest, size - size // 100)], deadline
             ):
                 give_up_at = min(deadline, clock() + _SECONDS / 3)
                 size = smallest(witness.conditions, witness.model, [largest], give_up_at)[largest]
-                place = f"({symbolic.kernel.name}, {vc.place})"
+                place = f"({vc.execution.launch.kernel.name}, {vc.place})"
             if size < 1.01 * largest.low:
                 break
     except (SolverTimeout, CompileFailure, Undecidable):
@@ -47,18 +46,15 @@ def note(proved: ShapeSpace, trace: Trace) -> str:
 
 def _overflows(
     space: ShapeSpace, trace: Trace, assumptions: IndexAssumptions, deadline: float
-) -> Iterator[tuple[SymbolicLaunch, VerificationCondition]]:
+) -> Iterator[VerificationCondition]:
     example = space.model(space.examples)
     for launch in trace.launches:
         choices = cases.choices(space, launch)
         facts = [*space.facts, *map(space.term, trace.guards)]
         facts += [equal(choice, example[choice]) for choice in choices if choice.high > 1]
         for model in cases.models(choices, facts, example, deadline):
-            symbolic = cases.specialize(space, launch, facts, model)
-            execution = interpret(symbolic, deadline)
+            execution = interpret(cases.specialize(space, launch, facts, model), deadline)
             if contents.reads(access.offset_bytes for access in execution.accesses):
                 for vc in obligations.out_of_bounds(execution):  # These set the index ranges.
-                    assumptions.witness(symbolic, vc, (), deadline)
-            yield from (
-                (symbolic, it) for it in obligations.overflows(execution) if it.kind != "wrap"
-            )
+                    assumptions.witness(vc, (), deadline)
+            yield from (it for it in obligations.overflows(execution) if it.kind != "wrap")

@@ -138,30 +138,26 @@ class PathExplorer:
     def _cases(self, trace: Trace, guards: Sequence[Term], model: Model) -> Iterator[KernelCase]:
         space = self._space
         plural = Facts(at_most(2, size) for size in space.variables.values() if size.low > 0)
-        unit_guards = tuple(it for it in guards if plural.exclude(it) or plural.exclude(negate(it)))
-        kept = tuple(it for it in guards if it not in unit_guards)
+        kept = (it for it in guards if not (plural.exclude(it) or plural.exclude(negate(it))))
+        relevant = tuple(it for it in kept if not depends_on_reads([it]))
+        left_out = tuple(it for it in guards if it not in relevant)
         for number, launch in enumerate(trace.launches):
             choices = cases.choices(space, launch)
             self.limits.admit(choices)
-            relevant = tuple(it for it in kept if not depends_on_reads([it]))
             key = (launch.name, launch.grid, launch.arguments, launch.choices, relevant)
             if any(_kernel(launch, values) is kernel for values, kernel in self._done.get(key, ())):
                 continue
             general, built = True, []
             for each in self._models(choices, relevant, model):
-                values = [each[choice] for choice in choices]
                 try:
                     symbolic = cases.specialize(space, launch, [*self._domain(), *relevant], each)
                 except CompileFailure as failure:
                     self._note(launch, choices, each, failure)
                     continue
                 self.built[launch.name] = None
-                case = KernelCase(
-                    symbolic, number, tuple(it for it in guards if it not in relevant)
-                )
-                yield case
+                yield (case := KernelCase(symbolic, number, left_out))
                 general &= not case.needs_unit_guards
-                built = [(values, symbolic.kernel)]
+                built = [([each[choice] for choice in choices], symbolic.kernel)]
             self._done.setdefault(key, []).extend(built if general else ())
 
     def _models(self, choices: list[Term], guards: Sequence[Term], first: Model) -> Iterator[Model]:

@@ -7,20 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.finding import Finding
-from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor
+from tilewright.launch import Descriptor, Launch, Storage, Tensor
 from tilewright.prover import contents, replay
 from tilewright.prover.contents import ValueSummary
-from tilewright.prover.rules.interpreter import SymbolicExecution
 from tilewright.prover.rules.values import Scope
 from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.index_tensors import IndexAssumptions
 from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads
 from tilewright.prover.solver import Model
 from tilewright.prover.symbolic_launch import (
-    SymbolicArgument,
-    SymbolicDescriptor,
+    DescriptorArgument,
     SymbolicLaunch,
     SymbolicTensor,
+    TensorArgument,
+    map_numbers,
 )
 from tilewright.prover.terms import Term, Undecidable, atoms, term
 from tilewright.prover.tracing.trace import CompileFailure, Expression, Input
@@ -43,26 +43,16 @@ class Counterexample:
         return self.call
 
 
-@dataclass(frozen=True, slots=True)
-class PossibleFault:
-    """A witness against the function's launch numbered `launch`."""
-
-    symbolic: SymbolicLaunch
-    launch: int
-    witness: Witness
-    execution: SymbolicExecution
-
-
 def reproduce(
-    tracer: Tracer, space: ShapeSpace, assumptions: IndexAssumptions, fault: PossibleFault
+    tracer: Tracer, space: ShapeSpace, assumptions: IndexAssumptions, number: int, witness: Witness
 ) -> tuple[list[Finding], Counterexample]:
-    """Return what the executor finds at the witness's sizes, and how to see it again."""
-    model, indexes = fault.witness.model, _indexes(fault)
+    """Run the function's launch `number` at the witness's sizes, and say how to see it again."""
+    model, indexes = witness.model, _indexes(witness)
     launches = tracer.run(space.layouts, space.values(model), symbolic=False).launches
-    if len(launches) <= fault.launch:
+    if len(launches) <= number:
         raise Undecidable("the function does not get that far at those sizes")
     try:
-        symbolic = cases.specialize(space, launches[fault.launch], (), model)
+        symbolic = cases.specialize(space, launches[number], (), model)
     except CompileFailure as failure:
         raise Undecidable(f"the kernel does not compile at those sizes: {failure}") from None
 
@@ -76,29 +66,31 @@ def reproduce(
                 chosen[view.source] = block.view(f"i{view.item_bytes}")
             else:
                 _randomize(block, view)
-    for read_from, reads in contents.reads(fault.witness.conditions).items():
+    for read_from, reads in contents.reads(witness.conditions).items():
         view = views[read_from.name]
         first = view.start_bytes.low // view.item_bytes
         known = {first + model[read.operands[0]]: model[term(read)] for read in reads}
         _write_values(chosen[view.source], known, assumptions.of(symbolic, view))
 
-    storages = {number: storage for number, (storage, _) in blocks.items()}
-    found = replay.faults(launch_of(symbolic, storages), fault.witness.programs)
+    storages = {key: storage for key, (storage, _) in blocks.items()}
+    found = replay.faults(launch_of(symbolic, storages), witness.programs)
     return found, counterexample(tracer, space, model, chosen)
 
 
-def _indexes(fault: PossibleFault) -> set[str]:
+def _indexes(witness: Witness) -> set[str]:
     """Name the tensors whose values reach an address or a mask, and so cannot be random.
 
     Raise if the fault may depend on values that only a real run of the function could give.
     """
-    conditions, symbolic = fault.witness.conditions, fault.symbolic
+    conditions, execution = witness.conditions, witness.vc.execution
     needed = list(contents.reads(conditions))
     if any(isinstance(atom.label, Scope) and atom.low < 0 for atom in atoms(conditions)):
-        needed += (view for view in symbolic.views() if "int" in view.dtype)  # A counter or a lock.
-    if any(view.source is None for view in needed) or depends_on_reads(_terms(symbolic)):
+        needed += (view for view in execution.views if "int" in view.dtype)  # A counter or a lock.
+    scalars = (each for each in execution.launch.arguments if isinstance(each, Term))
+    sizes = [*execution.launch.grid, *scalars, *(view.elements for view in execution.views)]
+    if any(view.source is None for view in needed) or depends_on_reads(sizes):
         raise Undecidable("that may depend on values that the function computes")
-    accesses = fault.execution.accesses
+    accesses = execution.accesses
     addressing = (it for each in accesses for it in (each.offset_bytes, *each.facts.conditions))
     return {view.name for view in (*needed, *contents.reads(addressing))}
 
@@ -115,11 +107,6 @@ def counterexample(
     ]
     sources = [_source(each, chosen.get(number)) for number, each in enumerate(inputs)]
     return Counterexample({it.name: it.shape for it in inputs if it.dtype}, tracer.call(sources))
-
-
-def _terms(symbolic: SymbolicLaunch) -> list[Term]:
-    scalars = (each for each in symbolic.arguments if isinstance(each, Term))
-    return [*symbolic.grid, *scalars, *(view.elements for view in symbolic.views())]
 
 
 def _randomize(block: replay.Bytes, view: SymbolicTensor) -> None:
@@ -150,27 +137,19 @@ def _write_values(items: NDArray[Any], known: dict[int, int], assumed: ValueSumm
 
 def launch_of(symbolic: SymbolicLaunch, storages: dict[int, Storage]) -> Launch:
     """Make a real launch of a symbolic one whose terms are all numbers."""
+
+    def real(it: Any) -> Any:
+        if isinstance(it, DescriptorArgument):
+            return Descriptor(real(it.base), it.shape, it.strides, it.block_shape)
+        if isinstance(it, TensorArgument):
+            storage = storages[it.storage]
+            address = storage.address + it.start_bytes
+            return Tensor(it.name, address, it.dtype, it.item_bytes, it.shape, it.strides, storage)
+        return 1.0 if it is None else it
+
     x, y, z = (size.low for size in symbolic.grid)
-    arguments = tuple(_argument(each, storages) for each in symbolic.arguments)
-    return Launch(symbolic.kernel, (x, y, z), arguments, symbolic.frames)
-
-
-def _argument(parameter: SymbolicArgument, storages: dict[int, Storage]) -> Argument:
-    def numbers(terms: tuple[Term, ...]) -> tuple[int, ...]:
-        return tuple(each.low for each in terms)
-
-    def tensor(view: SymbolicTensor) -> Tensor:
-        storage = storages[view.storage]
-        address, layout = storage.address + view.start_bytes.low, (view.shape, view.strides)
-        shape, strides = map(numbers, layout)
-        return Tensor(view.name, address, view.dtype, view.item_bytes, shape, strides, storage)
-
-    if isinstance(parameter, SymbolicDescriptor):
-        shape, strides = numbers(parameter.shape), numbers(parameter.strides)
-        return Descriptor(tensor(parameter.base), shape, strides, parameter.block_shape)
-    if isinstance(parameter, SymbolicTensor):
-        return tensor(parameter)
-    return 1.0 if parameter is None else parameter.low
+    arguments = (real(map_numbers(lambda it: it.low, each)) for each in symbolic.arguments)
+    return Launch(symbolic.kernel, (x, y, z), tuple(arguments), symbolic.frames)
 
 
 def _source(example: Input, values: NDArray[Any] | None) -> str:

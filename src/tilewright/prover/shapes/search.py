@@ -1,7 +1,6 @@
 """Looks for the smallest arguments at which a function's kernels are at fault."""
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,14 +8,13 @@ from dataclasses import replace
 from tilewright.finding import Finding
 from tilewright.prover import obligations
 from tilewright.prover.algebra import all_of, any_of, at_most, equal, less
-from tilewright.prover.rules.interpreter import SymbolicExecution, interpret
+from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.shapes import wording
 from tilewright.prover.shapes.index_tensors import IndexAssumptions
 from tilewright.prover.shapes.paths import KernelCase, PathExplorer
-from tilewright.prover.shapes.reproduce import Counterexample, PossibleFault, reproduce
+from tilewright.prover.shapes.reproduce import Counterexample, reproduce
 from tilewright.prover.shapes.space import ShapeSpace, Ties
 from tilewright.prover.solver import SolverTimeout, clock, smallest, solve
-from tilewright.prover.symbolic_launch import SymbolicLaunch
 from tilewright.prover.terms import Term, Undecidable
 from tilewright.prover.tracing.trace import Untraceable
 from tilewright.prover.tracing.tracer import Tracer
@@ -43,54 +41,44 @@ class CounterexampleSearch:
     ) -> None:
         """`optional_ties` are those that `space` leaves out unless they turn out to be needed."""
         self.space = space
-        self._optional_ties = [
-            equal(space.term(name), space.term(to)) for name, to in optional_ties.items()
-        ]
+        self._optional_ties = [equal(*map(space.term, tie)) for tie in optional_ties.items()]
         self.findings: list[Finding] = []
         self.counterexample: Counterexample | None = None
         self.undecided_reasons: dict[str, str] = {}
         self._tracer = tracer
         self._smaller: list[Term] = []
-        self._paths = PathExplorer(tracer, space, self._smaller, deadline)
-        self._index_assumptions = IndexAssumptions(space)
+        self.paths = PathExplorer(tracer, space, self._smaller, deadline)
+        self._contents = IndexAssumptions(space)
         self._largest_safe: dict[str, int] = {}
         self._replays: Counter[str] = Counter()
-        self._postponed: list[tuple[KernelCase, SymbolicExecution, VerificationCondition]] = []
-
-    @property
-    def kernels(self) -> tuple[str, ...]:
-        return tuple(self._paths.built)
+        self._postponed: list[tuple[KernelCase, VerificationCondition]] = []
 
     def run(self) -> None:
         try:
-            for case in self._paths.every_case():
+            for case in self.paths.every_case():
                 self._examine(case)
             self._finish()
         except SolverTimeout:
-            what = [f" on {vc}" for _, _, vc in self._postponed[:1]]
-            self._undecided("".join(["the time ran out", *what]))
+            where = f" on {self._postponed[0][1]}" if self._postponed else ""
+            self._undecided(f"the time ran out{where}")
         except (Undecidable, Untraceable) as error:
             self._undecided(f"the function cannot be followed: {error}")
-        for kernel in self._paths.failed.keys() - self._paths.built.keys():
-            self._undecided(f"{kernel} does not compile: {next(iter(self._paths.failed[kernel]))}")
+        for kernel in self.paths.failed.keys() - self.paths.built.keys():
+            self._undecided(f"{kernel} does not compile: {next(iter(self.paths.failed[kernel]))}")
 
     def sample(self) -> None:
         """Look beyond the proof's range. Only a fault that is confirmed counts there."""
-        proof = (
-            dict(self.undecided_reasons),
-            dict(self._largest_safe),
-            dict(self._index_assumptions.assumed),
-        )
+        proof = dict(self.undecided_reasons), dict(self._largest_safe), dict(self._contents.assumed)
         with contextlib.suppress(SolverTimeout, Undecidable, Untraceable):
-            for case in self._paths.samples():
+            for case in self.paths.samples():
                 self._examine(case)
             self._finish()
-        self.undecided_reasons, self._largest_safe, self._index_assumptions.assumed = proof
+        self.undecided_reasons, self._largest_safe, self._contents.assumed = proof
 
     def assumptions(self) -> Iterator[str]:
         yield from wording.arguments(self.space)
-        yield from self._paths.describe()
-        yield from (wording.contents(*pair) for pair in self._index_assumptions.assumed.items())
+        yield from self.paths.describe()
+        yield from (wording.contents(*pair) for pair in self._contents.assumed.items())
         if self._largest_safe:
             yield (
                 f"no tensor has from {min(self._largest_safe.values()) + 1:,} to {_INT32 - 1:,}"
@@ -104,88 +92,79 @@ class CounterexampleSearch:
     def _examine(self, case: KernelCase) -> None:
         """Postpone hard conditions, and faults of huge tensors, so that they hide no easy one."""
         try:
-            execution = interpret(case.symbolic, self._paths.deadline)
-            for vc in obligations.open_conditions(execution):
-                give_up_at = min(self._paths.deadline, clock() + _EASY_SECONDS)
+            for vc in obligations.open_conditions(interpret(case.symbolic, self.paths.deadline)):
+                give_up_at = min(self.paths.deadline, clock() + _EASY_SECONDS)
                 with contextlib.suppress(SolverTimeout):
                     if (witness := self._witness_on_path(case, vc, give_up_at)) is None:
                         continue
                     small = [*witness.conditions, at_most(self.space.elements, _LARGE)]
                     if model := solve(small, give_up_at):
-                        self._confirm(case, execution, replace(witness, model=model))
+                        self._confirm(case, replace(witness, model=model))
                         continue
                 case.needs_unit_guards = True
-                self._postponed.append((case, execution, vc))
+                self._postponed.append((case, vc))
         except (Undecidable, RecursionError) as error:
             self._undecided(f"{case.symbolic.kernel.name} cannot be followed: {error}")
 
     def _finish(self) -> None:
         while self._postponed:
-            case, execution, vc = self._postponed[0]
-            if witness := self._witness_on_path(case, vc, self._paths.deadline):
-                self._confirm(case, execution, witness)
+            case, vc = self._postponed[0]
+            if witness := self._witness_on_path(case, vc, self.paths.deadline):
+                self._confirm(case, witness)
             del self._postponed[0]
 
     def _witness_on_path(
         self, case: KernelCase, vc: VerificationCondition, deadline: float
     ) -> Witness | None:
-        witness = self._witness(case.symbolic, vc, self._smaller, deadline)
+        witness = self._witness(vc, self._smaller, deadline)
         if witness and case.unit_guards:
             case.needs_unit_guards = True
             given = [*self._smaller, *case.unit_guards]
-            witness = self._witness(case.symbolic, vc, given, deadline)
+            witness = self._witness(vc, given, deadline)
         if witness and self._optional_ties:
             given = [*self._smaller, *case.unit_guards, *self._optional_ties]
-            witness = self._witness(case.symbolic, vc, given, deadline)
+            witness = self._witness(vc, given, deadline)
             if witness is None and self.counterexample is None:
                 raise MoreTiesNeeded
         return witness
 
     def _witness(
-        self,
-        symbolic: SymbolicLaunch,
-        vc: VerificationCondition,
-        given: Sequence[Term],
-        deadline: float,
+        self, vc: VerificationCondition, given: Sequence[Term], deadline: float
     ) -> Witness | None:
         """A loop's counter, or the sum in `tl.cdiv`, overflows at sizes just below 2**31.
 
         That is true of nearly every kernel that has one, so the proof excludes those sizes.
         """
-        witness = self._index_assumptions.witness(symbolic, vc, given, deadline)
+        witness = self._contents.witness(vc, given, deadline)
         for most in _SAFE_SIZES if witness and vc.kind == "wrap" else ():
-            sizes = (view.elements for view in symbolic.views())
+            sizes = (view.elements for view in vc.execution.views)
             clear = all_of(any_of([at_most(size, most), at_most(_INT32, size)]) for size in sizes)
-            witness = self._index_assumptions.witness(symbolic, vc, (*given, clear), deadline)
+            witness = self._contents.witness(vc, (*given, clear), deadline)
             if witness is None:
-                place = vc.place
-                self._largest_safe[place] = min(most, self._largest_safe.get(place, most))
+                self._largest_safe[vc.place] = min(most, self._largest_safe.get(vc.place, most))
                 break
         return witness
 
-    def _confirm(self, case: KernelCase, execution: SymbolicExecution, witness: Witness) -> None:
+    def _confirm(self, case: KernelCase, witness: Witness) -> None:
         space, vc = self.space, witness.vc
         reason = f"{case.symbolic.kernel.name} may have {vc}"
         self._replays[reason] += 1
         if self._replays[reason] > _MAX_REPLAYS:
             return
-        give_up_at = min(self._paths.deadline, clock() + _SHRINK_SECONDS)
-        ids = itertools.chain(*vc.programs)
+        give_up_at = min(self.paths.deadline, clock() + _SHRINK_SECONDS)
+        ids = (*vc.execution.ids, *vc.other_ids)
         goals = [it for it in (space.elements, *space.variables.values(), *ids) if it.low >= 0]
         model = smallest(witness.conditions, witness.model, goals, give_up_at)
-        fault = PossibleFault(case.symbolic, case.launch, replace(witness, model=model), execution)
+        witness = replace(witness, model=model)
         try:
-            found, counterexample = reproduce(self._tracer, space, self._index_assumptions, fault)
+            found, example = reproduce(self._tracer, space, self._contents, case.launch, witness)
+            if not any(finding.severity == "error" for finding in found):
+                seen = "only a warning" if found else "no fault"
+                raise Undecidable(f"the executor finds {seen} in {example}")
         except Undecidable as error:
             self.undecided_reasons.setdefault(reason, f"{reason}, but {error}")
             return
-        if not any(finding.severity == "error" for finding in found):
-            seen = "only a warning" if found else "no fault"
-            self.undecided_reasons.setdefault(
-                reason, f"{reason}, but the executor finds {seen} in {counterexample}"
-            )
-            return
-        self.findings, self.counterexample = found, counterexample
+        self.findings, self.counterexample = found, example
         elements = model[space.elements]
         self._smaller.append(less(space.elements, elements // 2 if elements > _LARGE else elements))
-        self._paths.deadline = min(self._paths.deadline, clock() + _SHRINK_SECONDS)
+        self.paths.deadline = min(self.paths.deadline, clock() + _SHRINK_SECONDS)

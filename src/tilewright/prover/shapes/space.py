@@ -3,21 +3,13 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.prover import algebra
 from tilewright.prover.algebra import at_most, choose, less, quotient, remainder
 from tilewright.prover.solver import Model
-from tilewright.prover.symbolic_launch import SymbolicArgument, SymbolicDescriptor, SymbolicTensor
 from tilewright.prover.terms import ONE, Atom, Term, atoms, product, term, total, variable
-from tilewright.prover.tracing.trace import (
-    READ_PREFIX,
-    Expression,
-    Input,
-    SymbolicLayout,
-    TracedArgument,
-    TracedDescriptor,
-    TracedTensor,
-)
+from tilewright.prover.tracing.trace import READ_PREFIX, Expression, Input, SymbolicLayout
 
 Ties = Mapping[str, Expression]
 """The sizes that are not free variables: each is a number or an expression of free sizes."""
@@ -98,10 +90,11 @@ def _layout(example: Input, owner: int, sizes: list[Size]) -> SymbolicLayout:
     return SymbolicLayout(tuple(shape), tuple(strides))
 
 
-def _tied(expression: Expression, ties: Ties) -> Expression:
+def _tied(expression: Any, ties: Ties) -> Any:
+    """Replace each tied size in an expression, or in a tuple of them, by what it is tied to."""
     if isinstance(expression, tuple):
-        return (expression[0], *(_tied(operand, ties) for operand in expression[1:]))
-    return _tied(ties[expression], ties) if expression in ties else expression  # type: ignore[index]
+        return tuple(_tied(part, ties) for part in expression)
+    return _tied(ties[expression], ties) if expression in ties else expression
 
 
 class ShapeSpace:
@@ -111,15 +104,10 @@ class ShapeSpace:
         self.inputs, self.ties, self.limit = inputs, ties, limit
         self.sizes, untied = describe(inputs)
         self.layouts = [
-            SymbolicLayout(
-                *(tuple(_tied(it, ties) for it in part) for part in (each.shape, each.strides))
-            )
-            for each in untied
+            SymbolicLayout(_tied(it.shape, ties), _tied(it.strides, ties)) for it in untied
         ]
         free = [size for size in self.sizes if size.name not in ties]
-        self.variables = {
-            size.name: variable(1, max(limit, size.example, 2), size.name) for size in free
-        }
+        self.variables = {it.name: variable(1, max(limit, it.example, 2), it.name) for it in free}
         self.examples = {size.name: size.example for size in free}
         self._terms: dict[Expression, Term] = {}
         self.facts: list[Term] = []
@@ -165,35 +153,12 @@ class ShapeSpace:
         pairs = ((it.atom, values.get(name, 1)) for name, it in self.variables.items())
         return Model({atom: value for atom, value in pairs if atom})
 
+    def at_examples(self, expression: Expression) -> int:
+        value = self.term(expression)  # First, since it may add a variable.
+        return self.model(self.examples)[value]
+
     def values(self, model: Model) -> dict[str, int]:
         return {name: model[value] for name, value in self.variables.items()}
-
-    def parameter(self, argument: TracedArgument) -> SymbolicArgument:
-        if isinstance(argument, TracedTensor):
-            return self._view(argument)
-        if isinstance(argument, TracedDescriptor):
-            layout = argument.layout
-            shape, strides = (
-                tuple(map(self.term, layout.shape)),
-                tuple(map(self.term, layout.strides)),
-            )
-            return SymbolicDescriptor(
-                self._view(argument.base), shape, strides, argument.block_shape
-            )
-        return None if argument is None else self.term(argument)
-
-    def _view(self, tensor: TracedTensor) -> SymbolicTensor:
-        return SymbolicTensor(
-            name=tensor.name,
-            dtype=tensor.dtype,
-            item_bytes=tensor.item_bytes,
-            shape=tuple(map(self.term, tensor.layout.shape)),
-            strides=tuple(map(self.term, tensor.layout.strides)),
-            storage=tensor.storage,
-            start_bytes=self.term(tensor.start_bytes),
-            storage_bytes=self.term(tensor.storage_bytes),
-            source=tensor.source,
-        )
 
 
 def is_read(atom: Atom) -> bool:

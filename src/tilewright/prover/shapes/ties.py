@@ -16,8 +16,9 @@ from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.index_tensors import IndexAssumptions
 from tilewright.prover.shapes.space import ShapeSpace, Size, Ties, describe
 from tilewright.prover.solver import SolverTimeout, clock
+from tilewright.prover.symbolic_launch import TensorArgument
 from tilewright.prover.terms import Undecidable
-from tilewright.prover.tracing.trace import CompileFailure, Expression, Input, Trace, TracedTensor
+from tilewright.prover.tracing.trace import CompileFailure, Expression, Input, Trace
 
 _MAX_MATCHINGS = 12
 _TEST_SECONDS = 1.0
@@ -34,10 +35,9 @@ def _tensors_and_integers(inputs: Sequence[Input]) -> tuple[list[Size], list[Siz
     """Return the sizes of tensors, and the integer arguments that are not free sizes themselves."""
     everything, _ = describe(inputs)
     sizes = [size for size in everything if inputs[size.owner].dtype]
-    integers = [size for size in everything if size not in sizes]
-    return sizes, [
-        it for it in integers if not inputs[it.owner].is_size or any(_equal_to(it, sizes))
-    ]
+    integers = (size for size in everything if size not in sizes)
+    tied = [it for it in integers if not inputs[it.owner].is_size or any(_equal_to(it, sizes))]
+    return sizes, tied
 
 
 class TieSearch:
@@ -46,11 +46,10 @@ class TieSearch:
     def __init__(self, inputs: Sequence[Input], trace: Trace, limit: int, deadline: float) -> None:
         self._inputs, self._trace, self._limit, self._deadline = inputs, trace, limit, deadline
         self._sizes, self._integers = _tensors_and_integers(inputs)
-        tensors = (each for launch in trace.launches for each in launch.arguments)
-        captured = (each for each in tensors if isinstance(each, TracedTensor) and each.captured)
-        given = (it for launch in trace.launches for it in (*launch.grid, *launch.arguments))
+        given = [it for launch in trace.launches for it in (*launch.grid, *launch.arguments)]
+        captured = (it for it in given if isinstance(it, TensorArgument) and it.captured)
         self._passed = set(_names(given))
-        self._fixed = {1, *(size for each in captured for size in each.layout.shape)}
+        self._fixed = {1, *(size for tensor in captured for size in tensor.shape)}
 
     def choose(self) -> tuple[Ties, Ties]:
         """Return the ties that the examples' kernels need, and the others of the same matching."""
@@ -156,10 +155,8 @@ class TieSearch:
             try:
                 symbolic = cases.specialize(space, launch, facts, space.model(space.examples))
                 deadline = min(self._deadline, clock() + _TEST_SECONDS)
-                open_conditions = obligations.out_of_bounds(interpret(symbolic, deadline))
-                if any(
-                    assumptions.witness(symbolic, each, (), deadline) for each in open_conditions
-                ):
+                pending = obligations.out_of_bounds(interpret(symbolic, deadline))
+                if any(assumptions.witness(vc, (), deadline) for vc in pending):
                     return False
             except (CompileFailure, Undecidable):
                 continue

@@ -91,9 +91,8 @@ def _called(frame: types.FrameType) -> Caller | None:
     code, given = frame.f_code, entry.arguments
     names, more, keywords, _ = inspect.getargvalues(frame)
     args = [*(given[name] for name in names[: code.co_argcount]), *given.get(more or "", ())]
-    kwargs = {name: given[name] for name in names[code.co_argcount :]} | given.get(
-        keywords or "", {}
-    )
+    kwargs = {name: given[name] for name in names[code.co_argcount :]}
+    kwargs |= given.get(keywords or "", {})
     leaves = pytree.tree_leaves((args, kwargs))
     if not any(map(torch.is_tensor, leaves)) or any(isinstance(it, FunctionCtx) for it in leaves):
         return None

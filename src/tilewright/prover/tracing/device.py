@@ -68,19 +68,15 @@ class FakeDevice(TorchFunctionMode):
                 if key not in self._storages:
                     items = storage.nbytes() // tensor.element_size()
                     self._storages[key] = torch.empty(items, dtype=tensor.dtype, device=CPU)
-                made = (
-                    self._storages[key].as_strided(tensor.shape, tensor.stride(), offset).detach()
-                )
+                made = self._storages[key].as_strided(tensor.shape, tensor.stride(), offset)
+                made = made.detach()
                 self.captured[id(tensor)] = (tensor, made.requires_grad_(tensor.requires_grad))
         return self.captured[id(tensor)][1]
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _CUDA_ATTRIBUTES and not is_fake_machinery(frames.module_of(sys._getframe(1))):
             return _CUDA_ATTRIBUTES[func]
         args, kwargs = pytree.tree_map_only(Tensor, self.fake, (args, kwargs or {}))
-        assert kwargs is not None
         if func in _PREDICATES:
             return bool(self.sizes.read() != 0)
         if func in _READS and not args[0].is_floating_point():

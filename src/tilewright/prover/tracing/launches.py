@@ -12,16 +12,14 @@ from tilewright.compat import arguments, jit
 from tilewright.compat.tensors import storage_key, unwatched, version
 from tilewright.host import finding_of, runtime
 from tilewright.launch import Kernel
+from tilewright.prover.symbolic_launch import DescriptorArgument, TensorArgument
 from tilewright.prover.tracing.device import FakeDevice
 from tilewright.prover.tracing.sizes import SYMBOLIC
 from tilewright.prover.tracing.trace import (
     CompileFailure,
     Expression,
-    SymbolicLayout,
     TracedArgument,
-    TracedDescriptor,
     TracedLaunch,
-    TracedTensor,
     Untraceable,
 )
 from tilewright.support.frames import user_stack
@@ -93,9 +91,8 @@ class LaunchRecorder:
             try:
                 found, _ = runtime.specialize(function, (), for_triton | options)
             except Exception as error:
-                raise (CompileFailure if finding_of(error) else Untraceable)(
-                    _last_line(error)
-                ) from error
+                failure = CompileFailure if finding_of(error) else Untraceable
+                raise failure(_last_line(error)) from error
             assert found.checked is not None
             passed = (values[each.name].passed or (0,) for each in arguments.parameters(found.src))
             return found.checked, tuple(itertools.chain.from_iterable(passed))
@@ -131,12 +128,7 @@ class LaunchRecorder:
         choices.append((name, ("or", ("<", expression, -_INT32), (">=", expression, _INT32))))
         return _Value(lambda chosen: _ANY_INT64 if chosen[at] else _ANY_INT32, (expression,))
 
-    def _layout(self, shape: Sequence[Any], strides: Sequence[Any]) -> SymbolicLayout:
-        return SymbolicLayout(
-            tuple(map(self._expression, shape)), tuple(map(self._expression, strides))
-        )
-
-    def _tensor(self, name: str, value: Any) -> TracedTensor:
+    def _tensor(self, name: str, value: Any) -> TensorArgument[Expression]:
         real = arguments.tensor_of(value)
         assert real is not None
         tensor = self._device.fake(real)
@@ -145,11 +137,12 @@ class LaunchRecorder:
         number, _ = self._storages.setdefault(key, (len(self._storages), storage))
         captured = (storage_key(fake) for _, fake in self._device.captured.values())
         source, dtype = self._sources.get(key, (None, None))
-        return TracedTensor(
+        return TensorArgument(
             name=name,
             dtype=str(value.dtype).removeprefix("torch."),
             item_bytes=tensor.element_size(),
-            layout=self._layout(tensor.shape, tensor.stride()),
+            shape=tuple(map(self._expression, tensor.shape)),
+            strides=tuple(map(self._expression, tensor.stride())),
             storage=number,
             start_bytes=("*", self._expression(tensor.storage_offset()), tensor.element_size()),
             storage_bytes=self._expression(storage.nbytes()),
@@ -159,15 +152,11 @@ class LaunchRecorder:
         )
 
     def _descriptor(self, name: str, value: Any) -> _Value:
-        layout, for_triton = self._layout(value.shape, value.strides), copy.copy(value)
-        for_triton.base, for_triton.block_shape = (
-            _Pointer(value.base.dtype),
-            list(map(int, value.block_shape)),
-        )
-        traced = TracedDescriptor(
-            self._tensor(name, value.base), layout, tuple(for_triton.block_shape)
-        )
-        return _Value(lambda _: for_triton, (traced, *layout.shape, *layout.strides))
+        shape, strides = (tuple(map(self._expression, it)) for it in (value.shape, value.strides))
+        block_shape, for_triton = tuple(map(int, value.block_shape)), copy.copy(value)
+        for_triton.base, for_triton.block_shape = _Pointer(value.base.dtype), list(block_shape)
+        traced = DescriptorArgument(self._tensor(name, value.base), shape, strides, block_shape)
+        return _Value(lambda _: for_triton, (traced, *shape, *strides))
 
 
 def _run_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -22,12 +22,6 @@ _OPERATORS = {
     "PythonMod": "%",
     "Min": "min",
     "Max": "max",
-    "Equality": "==",
-    "Unequality": "!=",
-    "LessThan": "<=",
-    "StrictLessThan": "<",
-    "GreaterThan": ">=",
-    "StrictGreaterThan": ">",
     "And": "and",
     "Or": "or",
     "Not": "not",
@@ -134,8 +128,8 @@ class ConcolicShapeEnv(ShapeEnv):
             return int(node) if node.is_Integer else int(bool(node))
         if node.is_Symbol and node.is_integer:
             return self._meanings.get(node, f"{READ_PREFIX}{node}")
-        if kind in _OPERATORS:
-            return (_OPERATORS[kind], *map(self._translate, operands))
+        if operator := _OPERATORS.get(kind) or getattr(node, "rel_op", None):
+            return (operator, *map(self._translate, operands))
         if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and 0 < operands[1] < 9:
             return ("*", *[self._translate(operands[0])] * int(operands[1]))
         if kind in ("CeilToInt", "FloorToInt") and type(operands[0]).__name__ == "IntTrueDiv":

@@ -5,6 +5,7 @@ parameter, and the other two lines become the body.
 """
 
 import ast
+import contextlib
 import types
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 
 from tilewright.launch import Launch
-from tilewright.support import syntax
+from tilewright.support import scopes, syntax
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -50,21 +51,16 @@ class _Slice:
         self._values, self._sizes = values, sizes
         self._varies: dict[str, bool] = {}
         nodes = list(_own_nodes(scope))
-        stores = Counter(
-            node.id
-            for node in nodes
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        )
+        names = (node for node in nodes if isinstance(node, ast.Name))
+        stores = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
         stores.update(node.arg for node in nodes if isinstance(node, ast.arg))
         self._assignments = {
-            target.id: statement
+            name: statement
             for node in nodes
             if isinstance(node, ast.Assign)
             for statement in _unpacked(node)
-            for target in ast.walk(statement.targets[0])
-            if isinstance(target, ast.Name)
-            and isinstance(target.ctx, ast.Store)
-            and stores[target.id] == 1
+            for name in scopes.bound_names(ast.walk(statement.targets[0]))
+            if stores[name] == 1
         }
 
     def add(self, name: str) -> bool:
@@ -88,10 +84,8 @@ def _find(node: ast.AST, line: int, scope: ast.AST) -> tuple[ast.AST, ast.Call]:
             continue
         if isinstance(child, ast.Call) and isinstance(child.func, ast.Subscript):
             return scope, child
-        try:
+        with contextlib.suppress(LookupError):
             return _find(child, line, child if isinstance(child, _SCOPES) else scope)
-        except LookupError:
-            continue
     raise LookupError("it is not launched as `kernel[grid](...)`")
 
 
@@ -115,7 +109,5 @@ def _unpacked(statement: ast.Assign) -> list[ast.Assign]:
 
 def _read(expression: ast.AST) -> list[str]:
     nodes = list(ast.walk(expression))
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    own = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    own |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    return [node.id for node in names if node.id not in own]
+    own = scopes.bound_names(nodes)
+    return [node.id for node in nodes if isinstance(node, ast.Name) and node.id not in own]

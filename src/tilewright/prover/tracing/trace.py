@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright.finding import Frame
 from tilewright.launch import Kernel
+from tilewright.prover.symbolic_launch import DescriptorArgument, TensorArgument
 
 Expression = int | str | tuple[Any, ...]
 """A number, a symbol's name, or an operator's name followed by its operands."""
@@ -45,34 +46,7 @@ class SymbolicLayout:
     strides: tuple[Expression, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TracedTensor:
-    """A tensor argument of a kernel. `source` numbers the `Input` whose values it holds, if any.
-
-    A `captured` tensor is a real one that the function uses but was not given, such as a weight.
-    `uninitialized` numbers its storage, if that came from `torch.empty` or the like.
-    """
-
-    name: str
-    dtype: str
-    item_bytes: int
-    layout: SymbolicLayout
-    storage: int
-    start_bytes: Expression
-    storage_bytes: Expression
-    source: int | None
-    captured: bool
-    uninitialized: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class TracedDescriptor:
-    base: TracedTensor
-    layout: SymbolicLayout
-    block_shape: tuple[int, ...]
-
-
-TracedArgument = TracedTensor | TracedDescriptor | Expression | None
+TracedArgument = TensorArgument[Expression] | DescriptorArgument[Expression] | Expression | None
 """None is a float."""
 
 

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import io
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,8 +21,10 @@ from tilewright.prover.tracing import device
 from tilewright.prover.tracing.launches import LaunchRecorder
 from tilewright.prover.tracing.sizes import ConcolicShapeEnv
 from tilewright.prover.tracing.trace import Input, SymbolicLayout, Trace, Untraceable
+from tilewright.support.frames import module_of
 from tilewright.support.patches import Patches
 
+_NOT_THE_USERS = ("torch", "triton", "tilewright", "sympy", "contextlib")
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -78,15 +80,12 @@ class Tracer:
                     self.inputs.append(_describe(name, leaf))
             elif type(leaf) is int:
                 self._numbers[at] = len(self.inputs)
-                self.inputs.append(
-                    Input(name=name, dtype=None, shape=(leaf,), is_size=name in sizes)
-                )
+                is_size = name in sizes
+                self.inputs.append(Input(name=name, dtype=None, shape=(leaf,), is_size=is_size))
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> contextlib.AbstractContextManager[host.Session]:
         """Emulate a GPU for the runs: that of the check in progress, or sm_90."""
-        with host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches()):
-            yield
+        return host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches())
 
     def run(
         self, layouts: Sequence[SymbolicLayout], values: Mapping[str, int], *, symbolic: bool
@@ -100,13 +99,15 @@ class Tracer:
             patches.set(fake.LOG, "disabled", True)
             device.install(patches, fakes)
             with unwatched():
-                made = list(map(lambda *pair: _fake(sizes, *pair), self.inputs, layouts))
+                made = [_fake(sizes, *pair) for pair in zip(self.inputs, layouts, strict=True)]
                 tensors = ((n, it) for n, it in enumerate(made) if isinstance(it, torch.Tensor))
-                recorder = LaunchRecorder(
-                    fakes, {storage_key(it): (n, it.dtype) for n, it in tensors}
-                )
+                sources = {storage_key(it): (n, it.dtype) for n, it in tensors}
+            recorder = LaunchRecorder(fakes, sources)
             recorder.install(patches)
-            args, kwargs = self._arguments(made)
+            leaves = list(self._leaves)
+            for at, number in self._numbers.items():
+                leaves[at] = made[number]
+            args, kwargs = self._unflatten(leaves)
             try:
                 returned = _returned_uninitialized(fakes, self._function(*args, **kwargs))
             except Exception as raised:
@@ -137,16 +138,12 @@ class Tracer:
                 first = f"(same{number} := {sources[number]})"
                 texts.append(_Source(f"same{number}" if number in named else first))
                 named.add(number)
-        args, kwargs = self._split(pytree.tree_unflatten(texts, self._tree))
+        args, kwargs = self._unflatten(texts)
         words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
         return f"{self.name}({', '.join(words)})"
 
-    def _arguments(self, made: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        numbered = enumerate(self._leaves)
-        leaves = [made[self._numbers[at]] if at in self._numbers else it for at, it in numbered]
-        return self._split(pytree.tree_unflatten(leaves, self._tree))
-
-    def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def _unflatten(self, leaves: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        values = pytree.tree_unflatten(leaves, self._tree)
         cut = len(values) - len(self._keywords)
         return values[:cut], dict(zip(self._keywords, values[cut:], strict=True))
 
@@ -200,11 +197,8 @@ def _returned_uninitialized(fakes: device.FakeDevice, result: object) -> tuple[i
     """A tensor's version counts what PyTorch writes to it, and not what kernels do."""
     found = []
     with unwatched():
-        for tensor in pytree.tree_leaves(result):
-            if (
-                isinstance(tensor, FakeTensor)
-                and (number := fakes.uninitialized(tensor)) is not None
-            ):
+        for tensor in (it for it in pytree.tree_leaves(result) if isinstance(it, FakeTensor)):
+            if (number := fakes.uninitialized(tensor)) is not None:
                 sizes = (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
                 own, whole = (getattr(getattr(it, "node", None), "hint", it) for it in sizes)
                 if own == whole and version(tensor) == 0:
@@ -217,8 +211,7 @@ def _summary(error: Exception) -> tuple[str, Frame | None]:
     frames = [
         Frame(frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).partition(".")[0]
-        not in ("torch", "triton", "tilewright", "sympy", "contextlib")
+        if module_of(frame).partition(".")[0] not in _NOT_THE_USERS
     ]
     text = str(error).strip().partition("\n")[0]
     return type(error).__name__ + (f": {text}" if text else ""), frames[-1] if frames else None
