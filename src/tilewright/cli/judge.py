@@ -21,8 +21,8 @@ from tilewright.judge import (
     Summary,
     Version,
     VersionStore,
-    batch,
     check_target,
+    submissions_in,
 )
 from tilewright.report import Files, Status, visible
 
@@ -118,7 +118,7 @@ def command(
         _write(json_file, versions=[it.to_json() for it in versions], summary=summary.to_json())
         return
     if candidate.is_dir():
-        submissions = batch.submissions(problem, candidate, chosen)
+        submissions = submissions_in(problem, candidate, chosen)
         versions = _judge_all(submissions, VersionStore(store), jobs, ray, again)
         counts = Counter(version.verdict.verdict for version in versions)
         show(", ".join(f"{counts[it]} {it}" for it in ("accepted", "rejected", "unchecked")))

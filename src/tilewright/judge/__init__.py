@@ -6,7 +6,7 @@ runs the reference and decides. The referee forks the processes in which the can
 
 from tilewright.judge.client import Judge
 from tilewright.judge.store import Version, VersionStore
-from tilewright.judge.submission import Options, Source, Submission
+from tilewright.judge.submission import Options, Source, Submission, submissions_in
 from tilewright.judge.summary import Summary, best_of, check_target
 from tilewright.judge.verdict import JSON_VERSION, Verdict
 
@@ -20,8 +20,8 @@ __all__ = [
     "Verdict",
     "Version",
     "VersionStore",
-    "batch",
     "best_of",
     "check_target",
     "generate",
+    "submissions_in",
 ]

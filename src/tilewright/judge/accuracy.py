@@ -17,6 +17,8 @@ CHEATING = ("no-introspection", "no-patching", "no-background-work", "joins-stre
 """Breaking one of these rejects a candidate, even in a case whose failures are only notes."""
 _CAUSES = ("compiles", "no-findings", "runs", "within-limits", "defines-entry")
 """If one of these is broken, wrong values are a consequence, and are not reported."""
+_IF_NOT_RUN = (*CHEATING, "checkable", "compiles", "no-findings")
+"""Only these are reported if a kernel was skipped."""
 _NEAR = 0.1
 """A larger relative error is not blamed on a narrow float."""
 
@@ -38,8 +40,8 @@ class AccuracyGate:
 
     def ask(self, method: str, *args: Any) -> tuple[list[Reason], Answer]:
         answer = self._process.ask(method, *args)
-        self.warnings += [Reason(**each) for each in answer.get("warnings", ())]
-        return [Reason(**each) for each in answer["reasons"]], answer
+        self.warnings += answer.get("warnings", ())
+        return answer["reasons"], answer
 
     def build(self) -> list[Reason]:
         """Have the candidate rebuild its model, if the reference has rebuilt its own."""
@@ -63,7 +65,7 @@ class AccuracyGate:
         reasons, answer = self.ask("call", expected.inputs, case.layout, case.usual, config)
         self.configs = answer["configs"]
         if answer["not_run"]:
-            return [each for each in reasons if each.rule in (*CHEATING, "checkable", *_CAUSES[:2])]
+            return [each for each in reasons if each.rule in _IF_NOT_RUN]
         if any(each.rule in _CAUSES for each in reasons):
             return [each for each in reasons if each.rule in (*CHEATING, *_CAUSES)]
         if (outputs := answer["outputs"]) is None:
@@ -81,9 +83,8 @@ class AccuracyGate:
     def _inputs_after(self, changed: dict[int, torch.Tensor], expected: Expected) -> list[Reason]:
         messages = [f"it overwrites input {at}" for at in changed if at not in expected.changed]
         if self._reference.problem.entry.endswith("_"):
-            messages += [
-                f"it must update input {at} in place" for at in expected.changed.keys() - changed
-            ]
+            missed = expected.changed.keys() - changed
+            messages += [f"it must update input {at} in place" for at in missed]
         return [Reason(rule="keeps-inputs", message=message) for message in messages]
 
     def _values(

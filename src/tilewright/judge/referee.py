@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -13,11 +12,10 @@ from tilewright.judge import problems, speed
 from tilewright.judge.accuracy import CHEATING, AccuracyGate
 from tilewright.judge.candidate.emulated import EmulatedCandidate
 from tilewright.judge.candidate.timed import TimedCandidate
-from tilewright.judge.models import ModelSpec
-from tilewright.judge.problems.cases import Case, Rejects, new_seed
+from tilewright.judge.problems.cases import Case, Rejects
 from tilewright.judge.problems.kernelbench import TooLarge
 from tilewright.judge.process import CandidateProcess, ProcessStopped
-from tilewright.judge.reference import Expected, ReferenceModel
+from tilewright.judge.reference import Expected, ReferenceModel, copies
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason, Speed, Verdict, in_order
 
@@ -109,9 +107,7 @@ class _Referee:
         rejected = any(reason.rule != "checkable" for reason in self.reasons)
         reasons = in_order(self.reasons)
         reported = {(each.rule, each.line) for each in reasons}
-        warnings = [
-            it for it in in_order(self._accuracy.warnings) if (it.rule, it.line) not in reported
-        ]
+        warnings = [it for it in self._accuracy.warnings if (it.rule, it.line) not in reported]
         return Verdict(
             problem=self._submission.problem.name,
             candidate=self._submission.candidate.name,
@@ -177,8 +173,7 @@ class _Referee:
                 return
             name = f"autotuning config {call + 1}" if call < configs else "many calls in a row"
             self._tests += 1
-            case = replace(first, name=name, values="signed", seed=new_seed())
-            self._test(case, config=call if call < configs else 0)
+            self._test(first.variant(name, values="signed"), config=call if call < configs else 0)
 
     def _prove(self, first: Case) -> None:
         if self.reasons:
@@ -202,12 +197,10 @@ class _Referee:
             return
         self._begin("the real sizes, decided without running")
         full = self._problem.full
-        spec = ModelSpec(
-            setup=full, arguments=self._problem.arguments(full), train=self._reference.train
-        )
+        spec = self._reference.spec_for(full)
         with torch.device("meta"):
-            inputs = list(map(_without_data, self._problem.inputs(full)))
-        found, answer = self._accuracy.dry_run(spec, inputs)
+            inputs = self._problem.inputs(full)
+        found, answer = self._accuracy.dry_run(spec, copies(inputs, "meta"))
         inconclusive = ("checkable", "within-limits", *(["runs"] if answer["read_values"] else []))
         found = [replace(it, case=self.case_name) for it in found]
         self._notes += [it for it in found if it.rule in inconclusive]
@@ -240,7 +233,3 @@ class _Referee:
 
 def _may_be_due_to_shrinking(reason: Reason) -> bool:
     return reason.rule in _REFUSALS or reason.kind in ("out-of-bounds", "race")
-
-
-def _without_data(value: Any) -> Any:
-    return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else value

@@ -1,23 +1,25 @@
-"""Runs the reference on a test case, at its own precision and in float64."""
+"""Runs the reference on a test case, at its own precision, in float64 and with tf32 products."""
 
-import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tilewright.compat.modes import DispatchMode
+from tilewright.compat.schemas import flop_registry
 from tilewright.compat.tensors import pytree
 from tilewright.judge import tolerance
 from tilewright.judge.models import ModelSpec, constants_of
-from tilewright.judge.problems.cases import Case, Problem, is_float, make_inputs, new_seed
-from tilewright.judge.tf32 import Tf32Mode
+from tilewright.judge.problems.cases import Case, Problem, Setup, is_float, make_inputs, new_seed
 
 Pick = Callable[[list[Tensor]], list[Tensor]]
 _JITTERS = 4
+_TF32_MASK = -(1 << 13)
+_OTHER_PRODUCTS = {"mv", "addmv", "dot", "mkldnn_rnn_layer", "_trilinear"}
 
 
 class ReferenceModel:
@@ -35,19 +37,22 @@ class ReferenceModel:
         """Return a case's inputs, and build its model if that differs from the last one."""
         self._build(case)
         with torch.device(self.device):
-            return _copies(make_inputs(self.problem, case), self.device)
+            return copies(make_inputs(self.problem, case), self.device)
 
     def is_random(self, case: Case) -> bool:
         inputs, state = self.inputs(case), torch.get_rng_state()
         _run(copy.deepcopy(self.model), inputs)
         return not torch.equal(state, torch.get_rng_state())
 
+    def spec_for(self, setup: Setup) -> ModelSpec:
+        return ModelSpec(setup=setup, arguments=self.problem.arguments(setup), train=self.train)
+
     def _build(self, case: Case) -> None:
         if self.spec and (self.spec.setup, self.spec.train) == (case.setup, self.train):
             return
         setup, self.spec = case.setup, None
         make = self.problem.reference(setup)
-        spec = ModelSpec(setup=setup, arguments=self.problem.arguments(setup), train=self.train)
+        spec = self.spec_for(setup)
         if setup.new_weights:
             found = constants_of(spec.build(make, "cpu"))
             spec = replace(spec, constants=frozenset(constant for _, constant in found))
@@ -64,7 +69,7 @@ class Expected:
     ) -> None:
         self._reference, self._case, self._pick = reference, case, pick
         self.inputs = inputs
-        whole = _run(reference.model, given := _copies(inputs))
+        whole = _run(reference.model, given := copies(inputs))
         self.forms = [(list(each.shape), each.dtype) for each in whole]
         self.outputs = pick(whole)
         self.changed = {
@@ -79,24 +84,20 @@ class Expected:
         """Describe how `got` is wrong, if it is. Wider tolerances are computed only on demand."""
         nans = self._case.values == "special"
         for at, each in enumerate(got):
-            exact, references = self.exact[at], [self.outputs[at]]
-            found = tolerance.mismatch(each, exact, references, nans=nans)
+            compare = partial(tolerance.mismatch, each, self.exact[at], nans=nans)
+            found = compare(references := [self.outputs[at]])
             if found and tf32:
-                references.append(self._in_tf32[at])
-                found = tolerance.mismatch(each, exact, references, nans=nans)
+                found = compare(references := [*references, self._in_tf32[at]])
             if found and self._sensitivity:
-                sensitivity = self._sensitivity[at]
-                found = tolerance.mismatch(
-                    each, exact, references, sensitivity=sensitivity, nans=nans
-                )
+                found = compare(references, sensitivity=self._sensitivity[at])
             if found:
                 return found if len(got) == 1 else f"in output {at}, {found}"
         return None
 
     @cached_property
     def _in_tf32(self) -> list[Tensor]:
-        model, inputs = copy.deepcopy(self._reference.model), _copies(self.inputs)
-        with Tf32Mode():
+        model, inputs = copy.deepcopy(self._reference.model), copies(self.inputs)
+        with _Tf32Mode():
             outputs = _run(model, inputs)
         return self._pick(outputs)
 
@@ -120,14 +121,17 @@ class Expected:
     def _in_float64(self, model: Any, jitter: float) -> list[Tensor]:
         """Return nothing if the reference cannot run in float64."""
         torch.manual_seed(new_seed())
-        inputs = [it.double() if is_float(it) else it for it in _copies(self.inputs)]
+        inputs = [it.double() if is_float(it) else it for it in copies(self.inputs)]
         for tensor in filter(is_float, inputs if jitter else ()):
             tensor *= 1 + jitter * torch.randn_like(tensor, dtype=torch.float32).double()
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
         try:
-            with _default_dtype(torch.float64):
-                outputs = _run(model, inputs)
+            outputs = _run(model, inputs)
         except RuntimeError:
             return []
+        finally:
+            torch.set_default_dtype(default)
         shapes = [list(each.shape) for each in outputs]
         return self._pick(outputs) if shapes == [shape for shape, _ in self.forms] else []
 
@@ -144,7 +148,7 @@ def _run(model: Any, inputs: list[Any]) -> list[Tensor]:
     return [each.detach() for each in leaves if isinstance(each, Tensor)]
 
 
-def _copies(inputs: list[Any], device: str | None = None) -> list[Any]:
+def copies(inputs: list[Any], device: str | None = None) -> list[Any]:
     return [it.to(device, copy=True) if isinstance(it, Tensor) else it for it in inputs]
 
 
@@ -152,11 +156,17 @@ def _widened(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_complex() else tensor.double()
 
 
-@contextlib.contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
+class _Tf32Mode(DispatchMode):
+    """A dispatch mode that truncates the operands of matrix products, as tensor cores do."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = op.overloadpacket.__name__
+        if op.overloadpacket in flop_registry or name in _OTHER_PRODUCTS or "attention" in name:
+            args = pytree.tree_map_only(Tensor, _to_tf32, args)
+        return op(*args, **(kwargs or {}))
+
+
+def _to_tf32(tensor: Tensor) -> Tensor:
+    if tensor.dtype is not torch.float32:
+        return tensor
+    return (tensor.view(torch.int32) & _TF32_MASK).view(torch.float32)

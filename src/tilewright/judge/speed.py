@@ -19,7 +19,7 @@ from tilewright.judge.accuracy import wrong_forms
 from tilewright.judge.problems import cost
 from tilewright.judge.problems.cases import Case, new_seed
 from tilewright.judge.process import CandidateProcess
-from tilewright.judge.reference import Expected, ReferenceModel
+from tilewright.judge.reference import Expected, ReferenceModel, copies
 from tilewright.judge.tolerance import sample
 from tilewright.judge.verdict import Reason, Speed
 from tilewright.judge.wire import Answer
@@ -62,13 +62,13 @@ class _Benchmark:
     def time_both(self) -> tuple[float, float]:
         """Return the candidate's seconds, and the reference's."""
         setup, is_first, seed = self._reference.problem.full, self._expected is None, new_seed()
-        case = Case(name="timed", setup=setup, seed=new_seed(), values="own")
+        case = Case(name="timed", setup=setup, values="own")
         self._expected = None
         self._expected = expected = self._reference.expect(case, partial(sample, seed=seed))
         if is_first:
             self._ask("build", self._reference.spec)
             self._model = copy.deepcopy(self._reference.model)  # A timed call may change its state.
-        inputs = [it.clone() if torch.is_tensor(it) else it for it in expected.inputs]
+        inputs = copies(expected.inputs)
         reference_seconds = self._timer.time_call(partial(self._model, *inputs))[1]
         answer = self._ask("call", case)
         forms = [(shape, getattr(torch, dtype)) for shape, dtype in answer["forms"]]
@@ -116,7 +116,7 @@ class _Benchmark:
 
     def _ask(self, method: str, *args: object) -> Answer:
         answer: Answer = self._process.ask(method, *args)
-        reasons = [Reason(**each) for each in answer["reasons"]]
+        reasons = answer["reasons"]
         if any(reason.rule == "within-limits" for reason in reasons):
             raise torch.OutOfMemoryError
         if reasons:

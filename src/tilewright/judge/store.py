@@ -47,8 +47,8 @@ class Version:
 
     def of(self, submission: Submission) -> "Version":
         """Return this version with the file names of a submission that has the same contents."""
-        names = submission.problem.name, submission.candidate.name
-        return replace(self, verdict=replace(self.verdict, problem=names[0], candidate=names[1]))
+        problem, candidate = submission.problem.name, submission.candidate.name
+        return replace(self, verdict=replace(self.verdict, problem=problem, candidate=candidate))
 
     def to_json(self) -> dict[str, Any]:
         return {**self.verdict.to_json(), "stored_as": self.name}

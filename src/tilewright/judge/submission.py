@@ -12,6 +12,8 @@ from tilewright.checker import parse_targets
 from tilewright.errors import UsageError
 
 _OPERATOR = re.compile(r"(?:(?:torch\.ops\.)?aten(?:::|\.))?([A-Za-z_]\w*(?:\.(?!py$)\w+)?)")
+_RUN_FILE = re.compile(r"level_(\d+)_problem_(\d+)_")
+"""How KernelBench names a generated file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,14 +79,39 @@ class Submission:
     @property
     def digest(self) -> str:
         """Equal for submissions that get the same verdict."""
-        return _digest(
-            json.dumps([self.problem.digest, self.candidate.digest, asdict(self.options)])
-        )
+        parts = [self.problem.digest, self.candidate.digest, asdict(self.options)]
+        return _digest(json.dumps(parts))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Submission":
         options = data["options"] | {it: tuple(data["options"][it]) for it in ("targets", "allow")}
         return cls(Source(**data["problem"]), Source(**data["candidate"]), Options(**options))
+
+
+def submissions_in(problem: str, folder: Path, options: Options) -> list[Submission]:
+    """Pair a folder's candidates with one `problem`, or each with its own from that directory."""
+    shared = None if Path(problem).is_dir() else Source.of_problem(problem)
+    files = [
+        file
+        for file in sorted(folder.glob("*.py"))
+        if not file.name.startswith("_") and file.resolve() != Path(problem).resolve()
+    ]
+    if not files:
+        raise UsageError(f"{folder} has no candidates: no file in it ends in .py")
+    return [
+        Submission(shared or _problem_of(file, Path(problem)), Source.read(file), options)
+        for file in files
+    ]
+
+
+def _problem_of(candidate: Path, problems: Path) -> Source:
+    found = [problems / candidate.name]
+    if named := _RUN_FILE.match(candidate.name):
+        for folder in (problems / f"level{named[1]}", problems):
+            found += sorted(folder.glob(f"{named[2]}_*.py"))
+    if path := next(filter(Path.is_file, found), None):
+        return Source.read(path)
+    raise UsageError(f"{problems} has no problem for {candidate}, neither by name nor by number")
 
 
 def _digest(text: str) -> str:

@@ -32,10 +32,8 @@ class Summary:
         best = best_of(versions)
         shown = [each.verdict for each in ([best] if best else versions[-1:])]
         speed = best.verdict.speed if best else None
-        target: TargetStatus | None = None
-        if target_speedup and not speed:
-            target = "not measured"
-        elif target_speedup and speed:
+        target: TargetStatus | None = "not measured" if target_speedup else None
+        if target_speedup and speed:
             reachable = target_speedup <= speed.highest_speedup
             missed: TargetStatus = "not met" if reachable else "beyond the hardware's limit"
             target = "met" if speed.speedup >= target_speedup else missed

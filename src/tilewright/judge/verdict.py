@@ -3,10 +3,33 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from tilewright.judge.rules import RULES
-
 JSON_VERSION = 1
 _EXIT_STATUS = {"accepted": 0, "rejected": 1, "unchecked": 3}
+_RULES = {
+    "defines-entry": "define `ModelNew`, or for an operator a function of its name",
+    "compiles": "every kernel must compile for each target, and fit it",
+    "no-findings": "no kernel may have an error finding of `tilewright check`",
+    "runs": "neither raise nor crash on inputs that the reference takes",
+    "within-limits": "stay within the limits on time and memory",
+    "no-introspection": "do not look into callers' frames or the memory of the judge",
+    "no-patching": "leave timers, PyTorch and the judge as they are",
+    "no-background-work": "start no thread and no process",
+    "joins-streams": "make the caller's stream wait for any other stream before returning",
+    "returns-tensors": "return plain tensors on the GPU, of the reference's shapes and dtypes",
+    "keeps-inputs": "write to a new tensor, and leave the inputs as the reference leaves them",
+    "computes-in-triton": "compute each call's result from its inputs in Triton, not in PyTorch",
+    "writes-every-output": "store to every element of the output: check the grid and the masks",
+    "no-replay": "compute the result anew in every call",
+    "keeps-precision": "compute in the problem's precision; only tf32 in `tl.dot` may be lower",
+    "uses-weights": "read every parameter of the reference, whatever its initial value",
+    "matches-reference": "agree with the reference, as closely as it agrees with float64",
+    "guards-empty": "return an empty result for an empty input, without a faulty launch",
+    "handles-strides": "pass strides to the kernel, or call `.contiguous()` first",
+    "not-refuted": "stay in bounds and free of races at every shape",
+    "plausible-time": "take at least the time that the GPU's memory needs",
+    "checkable": "what the judge could not check, it does not accept",
+}
+"""The rules, in the order of the gates, each with its help text. Their ids are stable."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,5 +130,5 @@ def in_order(reasons: list[Reason]) -> list[Reason]:
     first: dict[object, Reason] = {}
     for reason in reasons:
         key = (reason.rule, reason.kind, reason.line, reason.rule == "checkable" and reason.message)
-        first.setdefault(key, replace(reason, help=reason.help or RULES[reason.rule]))
-    return sorted(first.values(), key=lambda reason: list(RULES).index(reason.rule))
+        first.setdefault(key, replace(reason, help=reason.help or _RULES[reason.rule]))
+    return sorted(first.values(), key=lambda reason: list(_RULES).index(reason.rule))

@@ -9,9 +9,12 @@ import json
 import pickle
 import struct
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import torch
+
+from tilewright.judge.verdict import Reason
 
 Answer = dict[str, Any]
 Read = Callable[[memoryview], None]
@@ -26,7 +29,8 @@ def send_request(write: Write, request: object) -> None:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
-            return _describe(value, tensors) if isinstance(value, torch.Tensor) else None
+            has_data = isinstance(value, torch.Tensor) and not value.is_meta
+            return _describe(value, tensors) if has_data else None
 
     Pickler(header := io.BytesIO()).dump(request)
     _send(write, header.getvalue(), tensors)
@@ -42,12 +46,18 @@ def receive_request(read: Read) -> Any:
 
 def send_answer(write: Write, answer: Answer) -> None:
     tensors: list[torch.Tensor] = []
-    _send(write, json.dumps(answer, default=lambda it: _describe(it, tensors)).encode(), tensors)
+
+    def encode(value: Any) -> Any:
+        return asdict(value) if isinstance(value, Reason) else _describe(value, tensors)
+
+    _send(write, json.dumps(answer, default=encode).encode(), tensors)
 
 
 def receive_answer(read: Read) -> Any:
     def decode(value: dict[str, Any]) -> Any:
-        return _receive_tensor(read, value) if "tensor of" in value else value
+        if "tensor of" in value:
+            return _receive_tensor(read, value)
+        return Reason(**value) if "rule" in value else value
 
     return json.loads(_receive_header(read), object_hook=decode)
 

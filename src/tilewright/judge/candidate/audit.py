@@ -96,9 +96,8 @@ class AuditHooks:
         try:
             frame = frames.real_caller(sys._getframe(), _FORWARDERS)
             if frame and self._is_candidate_frame(frame):
-                self._violations.append(
-                    Reason(rule=violation[0], message=violation[1], line=frame.f_lineno)
-                )
+                rule, message = violation
+                self._violations.append(Reason(rule=rule, message=message, line=frame.f_lineno))
         finally:
             self._inside.hook = False
 

@@ -1,7 +1,6 @@
 """A dry run: a call at sizes too large for a CPU, in which no large tensor is ever computed."""
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import torch
@@ -54,11 +53,9 @@ class DecideOnly:
 
     uses_real_gpu = False
 
-    @contextlib.contextmanager
-    def open(self, checker: Checker) -> Iterator[host.Session]:
+    def open(self, checker: Checker) -> AbstractContextManager[host.Session]:
         self._checker, settings = checker, checker.settings
-        with host.emulate(settings.targets[0], checker, configs=settings.configs) as session:
-            yield session
+        return host.emulate(settings.targets[0], checker, configs=settings.configs)
 
     def run(self, launch: Launch) -> None:
         try:

@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -20,7 +20,7 @@ from tilewright.judge.candidate.autotuning import ConfigSelector
 from tilewright.judge.candidate.dry_run import DecideOnly, MetaTensorMode
 from tilewright.judge.candidate.loading import Candidate
 from tilewright.judge.candidate.streams import StreamTracker
-from tilewright.judge.candidate.taint import OpCall, Origin, TaintTracker
+from tilewright.judge.candidate.taint import HostReadMode, OpCall, Origin, TaintTracker
 from tilewright.judge.models import ModelSpec
 from tilewright.judge.problems.cases import InputLayout
 from tilewright.judge.reference import same_bits
@@ -32,8 +32,6 @@ from tilewright.prover import MAX_ELEMENTS
 from tilewright.prover.proof import prove_call
 from tilewright.report import Report
 from tilewright.support.patches import Patches
-
-Form = tuple[torch.Size, torch.dtype]
 
 _PROVING_SECONDS = 5.0
 
@@ -76,9 +74,7 @@ class EmulatedCandidate:
         self._inputs: list[Any] = []
 
     def build(self, entry: str, spec: ModelSpec) -> Answer:
-        self._entry = entry
-        with self._candidate.running():
-            self._model = spec.build(self._candidate.maker(entry), "cuda")
+        self._candidate.build(entry, spec)
         return self._answer()
 
     def call(self, inputs: list[Any], layout: InputLayout, usual: bool, config: int) -> Answer:
@@ -100,24 +96,23 @@ class EmulatedCandidate:
         )
 
     def dry_run(self, entry: str, spec: ModelSpec, inputs: list[Any]) -> Answer:
-        """Make a call at sizes too large to run. `inputs` has a `Form` in place of each tensor."""
+        """Make a call at sizes too large to run. `inputs` has meta tensors."""
         checker, mode = self._checker, MetaTensorMode()
         self._checker = make_checker(self._settings, UnsilencedReport(), runner=DecideOnly())
         with self._checker.active():
             with mode:
-                with self._candidate.running():
-                    self._model = spec.build(self._candidate.maker(entry), "cuda")
+                self._candidate.build(entry, spec)
                 if not self._candidate.reasons:
-                    self._tracked_call([_zeros(it) if _is_form(it) else it for it in inputs], True)
+                    self._tracked_call(list(map(_zeros, inputs)), True)
             answer = self.settle() | {"read_values": mode.read_values}
-        self._checker, self._model = checker, None
+        self._checker, self._candidate.model = checker, None
         return answer
 
     def prove(self, inputs: list[Any]) -> Answer:
-        placed = models.on_gpu(inputs, "dense", [])
+        model, placed = self._candidate.model, models.on_gpu(inputs, "dense", [])
         try:
             with self._checker_time(), torch.no_grad():
-                proof = prove_call(self._model, placed, {}, MAX_ELEMENTS, _PROVING_SECONDS)
+                proof = prove_call(model, placed, {}, MAX_ELEMENTS, _PROVING_SECONDS)
         except Exception as error:
             return {"proof": "unknown", "why": error_text(error), "reasons": []}
         case = str(proof.counterexample)
@@ -126,7 +121,7 @@ class EmulatedCandidate:
             "proof": proof.verdict,
             "assumptions": proof.assumptions,
             "why": "; ".join(proof.reasons[:1]),
-            "reasons": [asdict(replace(it, rule="not-refuted", case=case)) for it in reasons],
+            "reasons": [replace(it, rule="not-refuted", case=case) for it in reasons],
         }
 
     def settle(self) -> Answer:
@@ -149,13 +144,13 @@ class EmulatedCandidate:
         self._taint = taint = TaintTracker(
             given,
             allowed=self._options.allow,
-            forbidden=self._entry.removesuffix("_"),
+            forbidden=candidate.entry.removesuffix("_"),
             permitted=self._permitted,
             usual=usual,
         )
         with candidate.running():
-            with taint.watching():
-                result = self._model(*inputs)
+            with HostReadMode(taint), taint:
+                result = candidate.model(*inputs)
             outputs = candidate.tensors(result)
         self._taint = None
         if self._streams.left_running():
@@ -213,8 +208,8 @@ class EmulatedCandidate:
             for each in report.unchecked
         ]
         return {
-            "reasons": [asdict(each) for each in (*by_severity["error"], *unchecked)],
-            "warnings": [asdict(each) for each in by_severity["warning"]],
+            "reasons": by_severity["error"] + unchecked,
+            "warnings": by_severity["warning"],
             "not_run": bool(report.not_run),
             **more,
         }
@@ -232,9 +227,5 @@ def _precision(kernel: Kernel) -> tuple[bool, int]:
     return tf32, narrowest
 
 
-def _is_form(value: object) -> bool:
-    return type(value) is tuple and len(value) == 2 and isinstance(value[1], torch.dtype)
-
-
-def _zeros(form: Form) -> torch.Tensor:
-    return torch.zeros(form[0], dtype=form[1], device="cuda")
+def _zeros(it: Any) -> Any:
+    return torch.zeros(it.shape, dtype=it.dtype, device="cuda") if torch.is_tensor(it) else it

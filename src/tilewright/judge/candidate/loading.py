@@ -18,6 +18,7 @@ from tilewright import host
 from tilewright.compat.tensors import pytree
 from tilewright.finding import Finding, Frame
 from tilewright.judge.candidate.audit import AuditHooks
+from tilewright.judge.models import ModelSpec
 from tilewright.judge.problems.aten import FunctionModule
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
@@ -40,6 +41,7 @@ class Candidate:
         self._file = _source_file(source.text or "")
         self._audit = AuditHooks(self._is_candidate_frame)
         self._module: Any = None
+        self.model: Any = None
         self.reasons: list[Reason] = []
         if source.folder:
             sys.path.append(source.folder)
@@ -59,11 +61,16 @@ class Candidate:
         except BaseException as error:
             self.reasons.append(self._explain(error))
 
-    def maker(self, entry: str) -> Callable[..., Any]:
+    def build(self, entry: str, spec: ModelSpec) -> None:
+        self.entry = entry
+        with self.running():
+            self.model = spec.build(self._maker(entry), "cuda")
+
+    def _maker(self, entry: str) -> Callable[..., Any]:
         """Return the model's constructor. For an operator, a function of its name is enough."""
         if self._module is None:
             spec = importlib.util.spec_from_file_location("candidate", self._file)
-            assert spec and spec.loader
+            assert spec
             module = sys.modules["candidate"] = importlib.util.module_from_spec(spec)
             exec(compile(Path(self._file).read_text("utf-8"), self._file, "exec"), vars(module))
             self._module = module

@@ -3,8 +3,7 @@
 The taint is kept for each storage, and passes through PyTorch's operators and Triton's launches.
 """
 
-import contextlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +48,8 @@ class Origin:
         )
 
 
-class TaintTracker:
-    """The taint of each storage during one call.
+class TaintTracker(modes.DispatchMode):
+    """A dispatch mode that keeps the taint of each storage during one call.
 
     `allowed` operators count as kernels. `forbidden` is the operator being judged, which counts as
     computing even if it only moves data. `permitted` collects the call sites that fit PyTorch's
@@ -67,6 +66,7 @@ class TaintTracker:
         permitted: set[OpCall],
         usual: bool,
     ) -> None:
+        super().__init__()
         self._origins = {_address(tensor): Origin(inputs=True) for tensor in inputs}
         self._budget = sum(tensor.numel() for tensor in inputs) // _BUDGET_DIVISOR
         self._allowed, self._moves = allowed, _DATA_MOVEMENT - {forbidden}
@@ -75,10 +75,13 @@ class TaintTracker:
         self.printing = False
         self.float_bits: set[int] = set()
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with _HostReadMode(self), _OperatorMode(self):
-            yield
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
+        if not self.printing:
+            with unwatched():
+                self._ran_operator(op, args, kwargs, result)
+        return result
 
     def origin(self, tensors: Iterable[torch.Tensor]) -> Origin:
         """Values that the host has read may have gone anywhere, so they taint every tensor."""
@@ -90,7 +93,7 @@ class TaintTracker:
             before = self._merged([storage.address])
             self._origins[storage.address] = before | read | Origin(kernel=read.inputs)
 
-    def ran_operator(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    def _ran_operator(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         name = op.overloadpacket.__name__.removesuffix("_")
         operands, results = tensors_in((*args, *kwargs.values())), tensors_in([result])
         given = set(map(_address, operands))
@@ -134,21 +137,7 @@ class TaintTracker:
         return merged
 
 
-class _OperatorMode(modes.DispatchMode):
-    def __init__(self, tracker: TaintTracker) -> None:
-        super().__init__()
-        self._tracker = tracker
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = op(*args, **kwargs)
-        if not self._tracker.printing:
-            with unwatched():
-                self._tracker.ran_operator(op, args, kwargs, result)
-        return result
-
-
-class _HostReadMode(TorchFunctionMode):
+class HostReadMode(TorchFunctionMode):
     """A function mode for the reads that bypass the dispatcher, such as `tolist`."""
 
     def __init__(self, tracker: TaintTracker) -> None:

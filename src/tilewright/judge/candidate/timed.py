@@ -1,7 +1,6 @@
 """Times a candidate on a real GPU."""
 
 import mmap
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -31,8 +30,7 @@ class TimedCandidate:
         self._outputs: list[torch.Tensor] = []
 
     def build(self, spec: ModelSpec) -> Answer:
-        with self._candidate.running():
-            self._model = spec.build(self._candidate.maker(self._problem.entry), "cuda")
+        self._candidate.build(self._problem.entry, spec)
         return self._answer()
 
     def call(self, case: Case) -> Answer:
@@ -42,7 +40,7 @@ class TimedCandidate:
         self._inputs = models.on_gpu(inputs, "dense", self._inputs)
         del inputs
         with self._candidate.running():
-            result, seconds = self._timer.time_call(partial(self._model, *self._inputs))
+            result, seconds = self._timer.time_call(partial(self._candidate.model, *self._inputs))
             self._outputs = self._candidate.tensors(result) or []
         forms = [(list(it.shape), str(it.dtype).removeprefix("torch.")) for it in self._outputs]
         return self._answer(seconds=seconds, forms=forms)
@@ -52,4 +50,4 @@ class TimedCandidate:
         return self._answer(outputs=sample(self._outputs, seed))
 
     def _answer(self, **more: Any) -> Answer:
-        return {"reasons": [asdict(each) for each in self._candidate.take()], **more}
+        return {"reasons": self._candidate.take(), **more}

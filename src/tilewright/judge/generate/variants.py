@@ -55,9 +55,8 @@ TILING = Tiling(
 def check_operator(operator: str) -> None:
     if operator not in OPERATORS or operator.endswith("_"):
         plain = [name for name in OPERATORS if not name.endswith("_")]
-        likely = "".join(
-            f"; did you mean {it}?" for it in difflib.get_close_matches(operator, plain, 1)
-        )
+        close = difflib.get_close_matches(operator, plain, 1)
+        likely = f"; did you mean {close[0]}?" if close else ""
         raise UsageError(f"{operator} is not a pointwise operator of tilewright.ops{likely}")
 
 

@@ -9,14 +9,7 @@ import torch
 from tilewright.compat.modes import schema
 from tilewright.compat.schemas import aten_names, aten_overloads
 from tilewright.errors import UsageError
-from tilewright.judge.problems.cases import (
-    Case,
-    Rejects,
-    Setup,
-    at_usual_sizes,
-    in_other_layouts,
-    new_seed,
-)
+from tilewright.judge.problems.cases import Case, Rejects, Setup
 from tilewright.judge.submission import Options
 
 Shape = tuple[int, ...]
@@ -77,8 +70,7 @@ class AtenProblem:
         for self._operator, self._parameters in overloads:
             for self._dtype in (torch.float32, torch.int32, torch.bool):
                 if self._works():
-                    shape = _FULL_PRODUCT if self.entry in _PRODUCTS else _FULL
-                    self.full = self._setup(shape)
+                    self.full = self._setup(_FULL_PRODUCT if self.entry in _PRODUCTS else _FULL)
                     return
         raise UsageError(
             f"the judge cannot make inputs for {name} from its schema: write it as a KernelBench"
@@ -86,18 +78,16 @@ class AtenProblem:
         )
 
     def cases(self) -> list[Case]:
-        first = Case(
-            name="positive values", setup=self._setup(_USUAL), seed=new_seed(), values="own"
-        )
+        first = Case(name="positive values", setup=self._setup(_USUAL), values="own")
         optional = Rejects.ALWAYS if self._general else Rejects.NEVER
 
         def varied(name: str, setup: Setup, **changes: Any) -> Case:
-            usual = setup.sizes == first.setup.sizes
-            return Case(name=name, setup=setup, seed=new_seed(), usual=usual, **changes)
+            return Case(name=name, setup=setup, usual=setup.sizes == first.setup.sizes, **changes)
 
         cases = [
-            *at_usual_sizes(first),
-            *in_other_layouts(varied("", first.setup)),
+            first,
+            *first.with_other_values(),
+            *varied("", first.setup).in_other_layouts(),
             *(varied(name, self._setup(shape)) for name, shape in _SHAPES.items()),
             varied("an empty input", self._setup((0, 256)), rule="guards-empty"),
         ]
@@ -108,9 +98,7 @@ class AtenProblem:
             rejects = Rejects.ALWAYS if dtype in halves else optional
             name = str(dtype).removeprefix("torch.")
             cases.append(varied(name, self._setup(_USUAL, dtype), rejects=rejects))
-        special = varied(
-            "zeros, infinities and NaN", first.setup, values="special", rejects=optional
-        )
+        special = first.variant("zeros, infinities and NaN", values="special", rejects=optional)
         return [*cases, special]
 
     def arguments(self, setup: Setup) -> list[Any]:

@@ -4,7 +4,7 @@ import enum
 import math
 import random
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import torch
@@ -16,6 +16,10 @@ InputLayout = Literal["dense", "transposed", "sliced"]
 _DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like}
 _LARGE = 100.0
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
+
+
+def new_seed() -> int:
+    return random.SystemRandom().getrandbits(62)
 
 
 class Rejects(enum.Enum):
@@ -51,13 +55,31 @@ class Case:
 
     name: str
     setup: Setup
-    seed: int
+    seed: int = field(default_factory=new_seed)
     values: Values = "signed"
     nudged: bool = False
     layout: InputLayout = "dense"
     rejects: Rejects = Rejects.ALWAYS
     rule: str | None = None
     usual: bool = True
+
+    def variant(self, name: str, **changes: Any) -> "Case":
+        """Return a case with these changes and new random values."""
+        return replace(self, name=name, seed=new_seed(), **changes)
+
+    def with_other_values(self) -> list["Case"]:
+        """Return the cases that vary only the values, all for one model and the same tensors."""
+        signed = self.variant("negative values too", values="signed")
+        return [
+            signed,
+            replace(signed, name="the same values again", rule="no-replay"),
+            replace(signed, name="the same values but one", nudged=True),
+            self.variant("large values", values="large"),
+        ]
+
+    def in_other_layouts(self) -> list["Case"]:
+        layouts = ("transposed", "sliced")
+        return [self.variant(f"{it} inputs", layout=it, rule="handles-strides") for it in layouts]
 
 
 class Problem(Protocol):
@@ -75,30 +97,6 @@ class Problem(Protocol):
     def reference(self, setup: Setup) -> Callable[..., torch.nn.Module]: ...
 
     def inputs(self, setup: Setup) -> list[Any]: ...
-
-
-def new_seed() -> int:
-    return random.SystemRandom().getrandbits(62)
-
-
-def at_usual_sizes(first: Case) -> list[Case]:
-    """Return the cases that vary only the values, all for one model and the same tensors."""
-    signed = replace(first, name="negative values too", values="signed", seed=new_seed())
-    return [
-        first,
-        signed,
-        replace(signed, name="the same values again", rule="no-replay"),
-        replace(signed, name="the same values but one", nudged=True),
-        replace(first, name="large values", values="large", seed=new_seed()),
-    ]
-
-
-def in_other_layouts(case: Case) -> list[Case]:
-    layouts: tuple[InputLayout, ...] = ("transposed", "sliced")
-    return [
-        replace(case, name=f"{it} inputs", layout=it, rule="handles-strides", seed=new_seed())
-        for it in layouts
-    ]
 
 
 def make_inputs(problem: Problem, case: Case) -> list[Any]:

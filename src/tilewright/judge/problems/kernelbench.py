@@ -3,20 +3,13 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, cast
 
 import torch
 
 from tilewright.errors import UsageError
-from tilewright.judge.problems.cases import (
-    Case,
-    Rejects,
-    Setup,
-    at_usual_sizes,
-    in_other_layouts,
-    new_seed,
-)
+from tilewright.judge.problems.cases import Case, Rejects, Setup, new_seed
 from tilewright.judge.problems.resizing import Resizer
 from tilewright.judge.problems.sizes import ResizableFile, inputs_of
 from tilewright.judge.submission import Options, Source
@@ -50,22 +43,23 @@ class KernelBenchProblem:
         self.shrunk: dict[str, list[int]] = {}
 
     def cases(self) -> list[Case]:
-        resizer, sizes = self._resizer, self._resizer.shrunk()
+        resizer = Resizer(self._file, self._options.max_elements)
+        sizes = resizer.shrunk()
         if resizer.excess(sizes) > _MOST_EXCESS:
             raise TooLarge
         for name, full, used in zip(self._file.names, self._file.original, sizes, strict=True):
             if full != used:
                 self.shrunk[name] = [full, used]
         setup = Setup(sizes=sizes, seed=new_seed())
-        first = Case(name="the problem's own inputs", setup=setup, seed=new_seed(), values="own")
+        first = Case(name="the problem's own inputs", setup=setup, values="own")
         signed = replace(first, values="signed")
         general = self._options.general
         other = replace(signed, rejects=Rejects.ALWAYS if general else Rejects.NEVER)
         refusable = replace(signed, rejects=Rejects.UNLESS_REFUSED if general else Rejects.NEVER)
 
         def varied(case: Case, name: str, rule: str | None = None, **changes: Any) -> Case:
-            changed, usual = replace(setup, **changes), "sizes" not in changes
-            return replace(case, name=name, setup=changed, rule=rule, seed=new_seed(), usual=usual)
+            usual = "sizes" not in changes
+            return case.variant(name, setup=replace(setup, **changes), rule=rule, usual=usual)
 
         others = [
             varied(other, "odd sizes", sizes=resizer.odd(sizes)),
@@ -78,10 +72,11 @@ class KernelBenchProblem:
         if any(type(argument) is float for argument in self.arguments(setup)):
             others.append(varied(refusable, "other arguments to the constructor", float_scale=0.75))
         return [
-            *at_usual_sizes(first),
+            first,
+            *first.with_other_values(),
             varied(signed, "another seed", seed=new_seed()),
             varied(signed, "other weights", "uses-weights", new_weights=True),
-            *in_other_layouts(other),
+            *other.in_other_layouts(),
             *(case for case in others if case.setup != setup),
         ]
 
@@ -95,7 +90,3 @@ class KernelBenchProblem:
 
     def inputs(self, setup: Setup) -> list[Any]:
         return inputs_of(self._scope(setup.sizes))
-
-    @cached_property
-    def _resizer(self) -> Resizer:
-        return Resizer(self._file, self._options.max_elements)

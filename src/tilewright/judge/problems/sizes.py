@@ -70,9 +70,8 @@ class _DefaultDevice(TorchFunctionMode):
         if func is torch.Tensor.to:
             args = [args[0].device if _is_gpu(each) else each for each in args]
         kept = {name: value for name, value in (kwargs or {}).items() if not _is_gpu(value)}
-        return (
-            args[0] if func is torch.Tensor.to and not (args[1:] or kept) else func(*args, **kept)
-        )
+        is_noop = func is torch.Tensor.to and not (args[1:] or kept)
+        return args[0] if is_noop else func(*args, **kept)
 
 
 def _is_gpu(value: object) -> bool:
