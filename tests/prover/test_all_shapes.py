@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 from prover import prover_kernels as kernels
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tilewright
 from tilewright.errors import UsageError
@@ -260,3 +261,19 @@ def test_what_cannot_be_decided_is_unknown_with_the_reason(function, options, re
 def test_a_wrong_call_names_its_cause(call, message):
     with pytest.raises(UsageError, match=message):
         call()
+
+
+@triton.jit
+def clear_blocks(desc):
+    desc.store([tl.program_id(0) * 16], tl.zeros((16,), tl.float32))
+
+
+@pytest.mark.parametrize(("beyond", "kinds"), [(0, []), (16, ["out-of-bounds"])])
+def test_a_host_descriptor_may_cover_its_tensor_but_not_more(beyond, kinds):
+    def clear(x):
+        size = len(x) + beyond
+        clear_blocks[(triton.cdiv(size, 16),)](TensorDescriptor(x, [size], [1], [16]))
+
+    proof = tilewright.prove(clear, empty(64))
+    assert proof.verdict == ("refuted" if kinds else "proved"), proof
+    assert [finding.kind for finding in proof.findings] == kinds
