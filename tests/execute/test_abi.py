@@ -73,6 +73,13 @@ def test_a_misspelt_field_is_an_error():
         abi.structs.Launch(grid_w=1)
 
 
+def test_a_packer_agrees_with_its_struct_or_is_refused():
+    pack = abi.packer(abi.structs.Printed, "program start bytes")
+    assert pack(1, 2, 3) == bytes(abi.structs.Printed(program=1, start=2, bytes=3))
+    with pytest.raises(AssertionError):
+        abi.packer(abi.structs.Printed, "start program bytes")
+
+
 def test_each_function_is_called_with_the_types_that_c_gives_it():
     source = run_compiler(library._runtime_source().decode(), "-E")
     # The attribute is that of an inline helper, which is not exported.

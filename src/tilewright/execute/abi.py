@@ -6,6 +6,8 @@ defined in `runtime/abi.h`, and `structs` has a ctypes class for each.
 
 import ctypes
 import re
+import struct
+from collections.abc import Callable
 from enum import IntEnum, IntFlag, auto
 from pathlib import Path
 from types import SimpleNamespace
@@ -90,6 +92,13 @@ def _read_structs() -> SimpleNamespace:
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
         found[name] = define(name, body)
     return SimpleNamespace(**found)
+
+
+def packer(kind: Any, fields: str) -> Callable[..., bytes]:
+    """Pack a struct of unsigned 64-bit `fields`, in order. It is much quicker than ctypes."""
+    names = fields.split()
+    assert names == [name for name, _ in kind._fields_] and ctypes.sizeof(kind) == 8 * len(names)
+    return struct.Struct(f"{len(names)}Q").pack
 
 
 structs = _read_structs()

@@ -6,15 +6,17 @@ from bisect import bisect_right
 from functools import lru_cache
 from typing import Any
 
-from tilewright.execute.abi import Use, structs
+from tilewright.execute.abi import Use, packer, structs
 from tilewright.execute.compiled import Compiled, Usage
 from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor
 
 _WORD = (1 << 64) - 1
 _CHANGES = int(Use.WRITES | Use.UPDATES)
 _READS = int(Use.READS)
-_NO_BUFFER = structs.BufferBounds()
-_NO_STORAGE = structs.Storage()  # An empty buffer names storage 0, which must exist.
+_pack_bounds = packer(structs.BufferBounds, "start bytes storage gaps")
+_pack_storage = packer(structs.Storage, "address bytes uses granule_shift written written_shift")
+_NO_BUFFER = bytes(structs.BufferBounds())
+_NO_STORAGE = bytes(structs.Storage())  # An empty buffer names storage 0, which must exist.
 
 
 @lru_cache(maxsize=4096)
@@ -52,10 +54,13 @@ class ArgumentPack:
         self._indices: dict[int, int] = {}
         self._kept: list[object] = []
         for parameter, value in zip(compiled.parameters, _flatten(launch.arguments), strict=True):
-            if parameter.usage is not None:
-                self._add_pointer(launch, value, parameter.usage)
+            if parameter.usage is not None and isinstance(value, Tensor):
+                self.values.append(value.address)
+                self._add_buffer(value, parameter.usage)
+            elif parameter.usage is not None:
+                self._add_address(launch, int(value) & _WORD, parameter.usage)
             elif parameter.element[0] == "i":
-                self.values.append(int(value) & _WORD)  # type: ignore[arg-type]
+                self.values.append(int(value) & _WORD)
             else:
                 self.values.append(int.from_bytes(struct.pack("<d", value), "little"))
         self.first_allocation = len(self.tensors)
@@ -63,12 +68,8 @@ class ArgumentPack:
             for storage in _allocations(launch):
                 self._add_buffer(_whole(storage), compiled.rebuilt_usage)
 
-    def _add_pointer(self, launch: Launch, value: Tensor | float, usage: Usage) -> None:
-        if isinstance(value, Tensor):
-            self.values.append(value.address)
-            self._add_buffer(value, usage)
-            return
-        self.values.append(address := int(value) & _WORD)
+    def _add_address(self, launch: Launch, address: int, usage: Usage) -> None:
+        self.values.append(address)
         live = _allocations(launch)
         below = bisect_right(live, address, key=lambda storage: storage.address)
         if below and address <= live[below - 1].address + live[below - 1].size_bytes:
@@ -90,11 +91,10 @@ class ArgumentPack:
         # A view can outlive part of its storage, after `resize_`.
         room = storage.address + storage.size_bytes - tensor.address
         size = reach if reach <= room else max(0, room)
-        bounds = structs.BufferBounds(start=tensor.address, bytes=size, storage=index)
         if gaps:
             self._kept.append(gaps)
-            bounds.gaps = gaps.buffer_info()[0]
-        self._buffers.append(bounds)
+        gaps_address = gaps.buffer_info()[0] if gaps else 0
+        self._buffers.append(_pack_bounds(tensor.address, size, index, gaps_address))
         self.tensors.append(tensor)
 
     def changed(self) -> list[Storage]:
@@ -111,16 +111,11 @@ class ArgumentPack:
         """Return a struct Launch with all that follows it."""
         parts = [header, array("Q", self.values), *self._buffers]
         for storage, usage in self.storages:
-            packed = structs.Storage(
-                address=storage.address,
-                bytes=storage.size_bytes,
-                uses=usage.uses,
-                granule_shift=usage.item_bytes.bit_length() - 1,
-            )
+            written = 0, 0
             if (flags := storage.written.flags) is not None:
-                packed.written = flags.ctypes.data
-                packed.written_shift = storage.written.granule.bit_length() - 1
-            parts.append(packed)
+                written = flags.ctypes.data, storage.written.granule.bit_length() - 1
+            uses, shift = usage.uses, usage.item_bytes.bit_length() - 1
+            parts.append(_pack_storage(storage.address, storage.size_bytes, uses, shift, *written))
         return b"".join([*parts, _NO_STORAGE])
 
 
@@ -135,8 +130,8 @@ def _allocations(launch: Launch) -> list[Storage]:
     return sorted(live, key=lambda storage: storage.address)
 
 
-def _flatten(arguments: tuple[Argument, ...]) -> list[Tensor | float]:
-    flat: list[Tensor | float] = []
+def _flatten(arguments: tuple[Argument, ...]) -> list[Any]:
+    flat: list[Any] = []
     for argument in arguments:
         if isinstance(argument, Descriptor):
             flat += argument.base, *argument.shape, *argument.strides

@@ -20,7 +20,7 @@ from tilewright.launch import Launch, Storage
 _MAX_SCRATCH_BYTES = 4 << 30
 _LONGEST_LIMIT_SECONDS = 1e9
 _CORES = len(os.sched_getaffinity(0))
-_COPIES = int(abi.SiteFlag.COPIES)
+_COPIES, _DONE = int(abi.SiteFlag.COPIES), int(Status.DONE)  # Enums are slow on the fast path.
 _lock = threading.RLock()
 
 
@@ -71,7 +71,7 @@ def _run(launch: Launch, options: Options) -> Outcome:
         answer = _attempt(launch, options, code, arguments)
         if started is not None:
             code.seconds += time.thread_time() - started
-        if answer == Status.DONE and not options.profile:
+        if answer == _DONE and not options.profile:
             _drop_full_maps(arguments.changed())
             return NOTHING
         status = answer & ~abi.HAS_RESULTS
