@@ -95,10 +95,10 @@ def _read_structs() -> SimpleNamespace:
 
 
 def packer(kind: Any, fields: str) -> Callable[..., bytes]:
-    """Pack a struct of unsigned 64-bit `fields`, in order. It is much quicker than ctypes."""
+    """Pack a struct of 64-bit `fields`, in order. It is much quicker than ctypes."""
     names = fields.split()
     assert names == [name for name, _ in kind._fields_] and ctypes.sizeof(kind) == 8 * len(names)
-    return struct.Struct(f"{len(names)}Q").pack
+    return struct.Struct(f"{len(names)}q").pack
 
 
 structs = _read_structs()

@@ -63,7 +63,7 @@ class ArgumentPack:
                 self.values.append(int(value) & _WORD)
             else:
                 self.values.append(int.from_bytes(struct.pack("<d", value), "little"))
-        self.first_allocation = len(self.tensors)
+        self._first_allocation = len(self.tensors)
         if compiled.rebuilt_usage is not None:
             for storage in _allocations(launch):
                 self._add_buffer(_whole(storage), compiled.rebuilt_usage)
@@ -107,9 +107,13 @@ class ArgumentPack:
                 if storage.written.flags is None:
                     storage.written.track(storage.size_bytes, storage.written.granule, written=True)
 
-    def pack(self, header: Any) -> bytes:
+    def counts(self) -> tuple[int, int, int, int]:
+        """The last four fields of a struct Launch."""
+        return len(self.values), len(self.tensors), self._first_allocation, len(self.storages)
+
+    def pack(self, header: bytes) -> bytes:
         """Return a struct Launch with all that follows it."""
-        parts = [header, array("Q", self.values), *self._buffers]
+        parts = [header, array("Q", self.values).tobytes(), *self._buffers]
         for storage, usage in self.storages:
             written = 0, 0
             if (flags := storage.written.flags) is not None:

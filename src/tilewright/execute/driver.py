@@ -21,6 +21,11 @@ _MAX_SCRATCH_BYTES = 4 << 30
 _LONGEST_LIMIT_SECONDS = 1e9
 _CORES = len(os.sched_getaffinity(0))
 _COPIES, _DONE = int(abi.SiteFlag.COPIES), int(Status.DONE)  # Enums are slow on the fast path.
+_pack_header = abi.packer(
+    abi.structs.Launch,
+    "kernel grid_x grid_y grid_z chosen threads cta_threads program_count ordered profile limit_ns "
+    "argument_count buffer_count first_allocation storage_count",
+)
 _lock = threading.RLock()
 
 
@@ -121,23 +126,10 @@ def _attempt(
         indices = array("q", sorted({x + width * (y + height * z) for x, y, z in options.programs}))
         chosen, count = indices.buffer_info()
     block = launch.kernel.options
-    header = abi.structs.Launch(
-        kernel=code.pointer,
-        grid_x=width,
-        grid_y=height,
-        grid_z=depth,
-        chosen=chosen,
-        threads=threads,
-        cta_threads=options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64),
-        program_count=count,
-        ordered=code.ordered,
-        profile=options.profile,
-        limit_ns=int(min(options.hang_seconds, _LONGEST_LIMIT_SECONDS) * 1e9),
-        argument_count=len(arguments.values),
-        buffer_count=len(arguments.tensors),
-        first_allocation=arguments.first_allocation,
-        storage_count=len(arguments.storages),
-    )
+    cta_threads = options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64)
+    limit_ns = int(min(options.hang_seconds, _LONGEST_LIMIT_SECONDS) * 1e9)
+    settings = chosen, threads, cta_threads, count, code.ordered, options.profile, limit_ns
+    header = _pack_header(code.address, *launch.grid, *settings, *arguments.counts())
     return int(library.load().tw_run(arguments.pack(header)))
 
 

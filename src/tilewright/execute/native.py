@@ -31,11 +31,12 @@ _STACK_LIMIT_LINES = 50_000
 @dataclass(eq=False, slots=True)
 class LoadedKernel:
     """A kernel that is ready to call. It remembers if it needed the fixed schedule, and for how
-    many `seconds` it has run unoptimized. `pointer` is to its Kernel; `library` owns its code."""
+    many `seconds` it has run unoptimized. `address` is that of its struct Kernel,
+    and `owners` keep that and its code alive."""
 
     compiled: Compiled
-    pointer: Any
-    library: object
+    address: int
+    owners: object
     ordered: bool
     seconds: float = 0.0
 
@@ -144,4 +145,4 @@ def _link(compiled: Compiled, code: bytes) -> LoadedKernel:
         tracks_taint=compiled.tracks_taint,
         synchronizes=compiled.synchronizes,
     )
-    return LoadedKernel(compiled, ctypes.pointer(kernel), linked, compiled.synchronizes)
+    return LoadedKernel(compiled, ctypes.addressof(kernel), (kernel, linked), compiled.synchronizes)
