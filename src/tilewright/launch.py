@@ -126,6 +126,14 @@ class Kernel:
     def digest(self) -> str:
         return sha256(self.ttir.encode()).hexdigest()
 
+    def describe(self) -> str:
+        """List the constants, and the options that matter most to the kernel's size."""
+        options = {name: self.options.get(name) for name in ("num_warps", "num_stages")}
+        settings = {**self.constants, **options}
+        return ", ".join(
+            f"{name}={value!s:.60}" for name, value in settings.items() if value is not None
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Call:

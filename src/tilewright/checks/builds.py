@@ -79,15 +79,6 @@ def not_yet_reported(found: Iterable[Finding], reported: Iterable[Finding]) -> t
     return tuple(each for each in found if (each.frames[:1], each.severity) not in seen)
 
 
-def describe(kernel: Kernel) -> str:
-    """Return a specialization's constants, and the options that matter most to its size."""
-    options = {name: kernel.options.get(name) for name in ("num_warps", "num_stages")}
-    settings = {**kernel.constants, **options}
-    return ", ".join(
-        f"{name}={value!s:.60}" for name, value in settings.items() if value is not None
-    )
-
-
 def _avoids(config: Build, violation: LimitViolation, target: Target) -> bool:
     """Whether the autotuner may avoid a violation by taking this config."""
     if config.failure and config.failure.inconclusive:
@@ -107,7 +98,7 @@ def _program_size(kernel: Kernel) -> tuple[int, int]:
 def _finding(violation: LimitViolation, kernel: Kernel, frames: tuple[Frame, ...]) -> Finding:
     notes = violation.notes
     if violation.kind in ("resources", "compile"):
-        notes += (f"with {describe(kernel)}",)
+        notes += (f"with {kernel.describe()}",)
     return Finding(
         kind=violation.kind,
         severity=violation.severity,

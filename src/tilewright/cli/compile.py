@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from typer import Option
 
 from tilewright.checker import Request, make_checker
-from tilewright.checks.builds import describe
 from tilewright.cli import options
 from tilewright.cli.ending import finish, interruptible, write_json
 from tilewright.cli.script import Script
@@ -58,7 +57,7 @@ def command(
 
 def _print_builds(kernel: Kernel, builds: dict[Target, Build]) -> None:
     place = f"{Path(kernel.definition.file).name}:{kernel.definition.line}"
-    print(visible(f"{kernel.name} ({place}) with {describe(kernel)}"))
+    print(visible(f"{kernel.name} ({place}) with {kernel.describe()}"))
     print_table(_HEADS, (row for each in builds.items() for row in _rows(*each)))
     print(flush=True)
 
@@ -66,7 +65,7 @@ def _print_builds(kernel: Kernel, builds: dict[Target, Build]) -> None:
 def _as_json(kernel: Kernel, target: Target, build: Build) -> dict[str, Any]:
     return {
         "kernel": kernel.name,
-        "with": describe(kernel),
+        "with": kernel.describe(),
         "target": target.name,
         "verdict": _verdict(target, build),
         "shared_bytes": build.shared_bytes,
