@@ -1,17 +1,27 @@
 """A one-node Ray cluster for tests, which uses the loopback address only."""
 
 import contextlib
+import functools
 import tempfile
 from pathlib import Path
 
 import pytest
 
 
+@functools.cache
+def _folder():
+    """One for all of a process's clusters, since Ray makes its token only once and keeps it here.
+
+    The path must be short, since it holds Unix sockets.
+    """
+    return tempfile.TemporaryDirectory(dir="/tmp")
+
+
 @contextlib.contextmanager
 def local_ray(*, num_gpus):
     """Start a cluster with one CPU, and give the module `ray`. Do not import Ray before this."""
-    # The folder's path must be short, since it holds Unix sockets.
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    folder = _folder().name
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         # Otherwise Ray replaces 127.0.0.1 with the machine's outward address, on Linux too.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
