@@ -119,8 +119,8 @@ class Kernel:
         try:
             return ir.memory_effects(self.module)
         except Exception:  # The executor reports IR that it cannot read. Here, assume the worst.
-            anywhere = ir.Footprint(frozenset(), other_memory=True)
-            return ir.MemoryEffects(anywhere, anywhere, ir.Footprint(frozenset(), False))
+            anywhere = ir.PointsTo(frozenset(), other_memory=True)
+            return ir.MemoryEffects(anywhere, anywhere, ir.PointsTo(frozenset(), False))
 
     @cached_property
     def digest(self) -> str:
@@ -188,10 +188,10 @@ class Launch:
         """The storages that atomics may write, in an order that varies from run to run."""
         return self._storages(self.kernel.effects.updates)
 
-    def _storages(self, footprint: ir.Footprint) -> set[Storage]:
+    def _storages(self, points_to: ir.PointsTo) -> set[Storage]:
         """A pointer that comes from memory or from a raw address may point into any allocation."""
-        tensors = self._tensors_at(footprint.parameters)
-        is_open = footprint.other_memory or len(tensors) < len(footprint.parameters)
+        tensors = self._tensors_at(points_to.parameters)
+        is_open = points_to.other_memory or len(tensors) < len(points_to.parameters)
         return {tensor.storage for tensor in tensors}.union(self.allocations() if is_open else ())
 
     def _tensors_at(self, positions: Iterable[int]) -> list[Tensor]:

@@ -5,7 +5,7 @@ from execute.scripts import check, define, expect_marked, file_of, marking, mark
 
 import tilewright
 from tilewright.compat.versions import triton_release
-from tilewright.targets.threads import Block, ThreadMap
+from tilewright.targets.threads import LlvmBlock, ThreadMap
 
 
 def script(body, *, elements=256, warps=4, programs=1):
@@ -168,5 +168,9 @@ def test_a_tile_may_be_overwritten_once_all_threads_have_waited_for_its_copy(sta
 
 @pytest.mark.parametrize(("passed", "separated"), [({7}, True), (set(), False)])
 def test_a_barrier_in_a_loop_counts_only_if_the_loop_ran(passed, separated):
-    blocks = [Block([(False, 1)], [1, 2]), Block([(True, 7)], [1, 2]), Block([(False, 9)], [])]
+    blocks = [
+        LlvmBlock([(False, 1)], [1, 2]),
+        LlvmBlock([(True, 7)], [1, 2]),
+        LlvmBlock([(False, 9)], []),
+    ]
     assert ThreadMap({}, blocks).separates(1, 9, passed) is separated

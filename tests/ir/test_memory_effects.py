@@ -107,7 +107,7 @@ def assembly_without_an_address(a, b, c, count):
     tl.store(b, tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [count], tl.int32, False, 1))
 
 
-def footprints(module):
+def points_to(module):
     """Spell the reads, writes and updates as parameters' names, with `?` for other memory."""
     effects = ir.memory_effects(module)
     return tuple(
@@ -138,7 +138,7 @@ def footprints(module):
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_effects_name_the_parameters_that_can_reach_an_access(parse_kernel, kernel, expected):
-    assert footprints(parse_kernel(kernel, "*i64", "*i64", "*i64", "i32")) == expected
+    assert points_to(parse_kernel(kernel, "*i64", "*i64", "*i64", "i32")) == expected
 
 
 def test_an_unknown_operation_may_do_anything(parse_kernel):
@@ -146,4 +146,4 @@ def test_an_unknown_operation_may_do_anything(parse_kernel):
     (block,) = entry.body
     unknown = ir.Op("tt.not_yet_invented", entry.parameters[2:], (), {})
     body = (replace(block, ops=(unknown, *block.ops)),)
-    assert footprints(ir.Module({"k": replace(entry, body=body)})) == ("ac?", "bc?", "c?")
+    assert points_to(ir.Module({"k": replace(entry, body=body)})) == ("ac?", "bc?", "c?")

@@ -41,7 +41,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Parameter:
+class LoweredParameter:
     """`element` is its IR type. Only a pointer has a `usage`."""
 
     element: str
@@ -78,7 +78,7 @@ class Compiled:
 
     tracks_taint: bool
     synchronizes: bool
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[LoweredParameter, ...]
     rebuilt_usage: Usage | None
     sites: tuple[Site, ...]
     work: tuple[Work, ...]

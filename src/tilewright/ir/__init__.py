@@ -3,7 +3,7 @@
 from tilewright.ir import enums
 from tilewright.ir.control_flow import block_order, jumps
 from tilewright.ir.def_use import DefUse, closure
-from tilewright.ir.effects import Footprint, MemoryEffects, memory_effects
+from tilewright.ir.effects import MemoryEffects, PointsTo, memory_effects
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Type, Value
 from tilewright.ir.operations import OPERATIONS, Effect, Trait, by_name, names_with
 from tilewright.ir.parser import ParseError, parse
@@ -13,12 +13,12 @@ __all__ = [
     "Block",
     "DefUse",
     "Effect",
-    "Footprint",
     "Function",
     "MemoryEffects",
     "Module",
     "Op",
     "ParseError",
+    "PointsTo",
     "Region",
     "Trait",
     "Type",

@@ -8,7 +8,7 @@ from tilewright.ir.operations import UNKNOWN, Effect
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class PointsTo:
     """The positions of the pointer and descriptor parameters that some accesses may go through,
     and whether they may also reach other memory, as a pointer that was loaded does."""
 
@@ -20,22 +20,22 @@ class Footprint:
 class MemoryEffects:
     """`updates` are the atomic read-modify-writes. They count among `reads` and `writes` too."""
 
-    reads: Footprint
-    writes: Footprint
-    updates: Footprint
+    reads: PointsTo
+    writes: PointsTo
+    updates: PointsTo
 
 
 def memory_effects(module: Module) -> MemoryEffects:
     chains = DefUse(module)
     accesses = [op for op in module.walk() if op.effect]
 
-    def footprint(effect: Effect) -> Footprint:
-        return _footprint(module, chains, [op for op in accesses if effect in op.effect])
+    def points_to(effect: Effect) -> PointsTo:
+        return _points_to(module, chains, [op for op in accesses if effect in op.effect])
 
-    return MemoryEffects(*map(footprint, (Effect.READ, Effect.WRITE, Effect.UPDATE)))
+    return MemoryEffects(*map(points_to, (Effect.READ, Effect.WRITE, Effect.UPDATE)))
 
 
-def _footprint(module: Module, chains: DefUse, accesses: list[Op]) -> Footprint:
+def _points_to(module: Module, chains: DefUse, accesses: list[Op]) -> PointsTo:
     parameters = module.entry.parameters
 
     def addresses_in(value: Value) -> list[Value]:
@@ -53,7 +53,7 @@ def _footprint(module: Module, chains: DefUse, accesses: list[Op]) -> Footprint:
     starts = (value for op in accesses for value in ([op.address] if op.address else op.operands))
     addresses = closure(filter(_may_be_address, starts), addresses_in)
     pointers = set(filter(_is_pointer, addresses))
-    return Footprint(
+    return PointsTo(
         frozenset(position for position, value in enumerate(parameters) if value in pointers),
         any(op.info is UNKNOWN for op in accesses) or any(map(points_elsewhere, addresses)),
     )

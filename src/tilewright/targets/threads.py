@@ -32,7 +32,7 @@ class LinearLayout:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class LlvmBlock:
     """A basic block of the LLVM IR."""
 
     events: Sequence[Event]
@@ -49,7 +49,7 @@ class ThreadMap:
     """
 
     layouts: Mapping[int, LinearLayout | None]
-    blocks: Sequence[Block]
+    blocks: Sequence[LlvmBlock]
     writers: Sequence[int] = ()
     awaited: Sequence[int] = ()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, functions, libdevice
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg
 from tilewright.execute.codegen.functions import Function, binary, intrinsic, named
 from tilewright.execute.compiled import Variant
 from tilewright.ir import Op, Trait, by_name
@@ -42,7 +42,7 @@ def _convert_float(op: Op) -> Rule:
     source, target = op.src.type.element, op.result.type.element
     toward_zero = op.attributes.get("rounding") == RoundingMode.RTZ
 
-    def convert(b: Builder, x: Reg) -> Reg:
+    def convert(b: IRBuilder, x: Reg) -> Reg:
         return floats.narrow(b, floats.widen(b, x, source), target, toward_zero=toward_zero)
 
     return Rule(convert, _conversion_cost(op), raw=True)
@@ -116,7 +116,7 @@ _ROWS: dict[str, Rule | Callable[[Op], Rule]] = {
     "arith.fptosi fptoui": _to_integer,
     "arith.negf": Rule(lambda b, x: b.op("fsub", -0.0, x)),
     "arith.remf": Rule(named("fmod"), COSTLY),
-    "arith.select": Rule(Builder.select, raw=True),
+    "arith.select": Rule(IRBuilder.select, raw=True),
     "arith.shli": _shift("shl"),
     "arith.shrsi": _shift("ashr"),
     "arith.shrui": _shift("lshr"),
@@ -156,7 +156,7 @@ def rule_for(op: Op, variant: Variant) -> Rule:
     return rule if rule.raw else on_wide_floats(op, rule, elements)
 
 
-def _without_subnormals(function: Function, name: str, b: Builder, *operands: Reg) -> Reg:
+def _without_subnormals(function: Function, name: str, b: IRBuilder, *operands: Reg) -> Reg:
     result = function(b, *(floats.flushed(b, operand) for operand in operands))
     if "nextafter" not in name:
         return floats.flushed(b, result)
@@ -167,7 +167,7 @@ def _without_subnormals(function: Function, name: str, b: Builder, *operands: Re
 def on_wide_floats(op: Op, rule: Rule, elements: list[str]) -> Rule:
     result = op.result.type
 
-    def apply(b: Builder, *operands: Reg) -> Reg:
+    def apply(b: IRBuilder, *operands: Reg) -> Reg:
         value = rule.function(b, *map(partial(floats.widen, b), operands, elements))
         return floats.narrow(b, value, result.element) if result.is_float else value
 

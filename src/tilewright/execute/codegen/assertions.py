@@ -7,14 +7,14 @@ from functools import partial
 from tilewright.execute.abi import Style
 from tilewright.execute.axis_info import VECTOR_BYTES
 from tilewright.execute.codegen import floats, intervals, strides, tiles
-from tilewright.execute.codegen.builder import NULL, Builder, Reg
+from tilewright.execute.codegen.builder import NULL, IRBuilder, Reg
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, tile_of
 from tilewright.ir import Op, Type
 from tilewright.ir.simplify import Hint
 
 
-def _widened(b: Builder, tile: tiles.Tile, *, signed: bool = True) -> Reg:
+def _widened(b: IRBuilder, tile: tiles.Tile, *, signed: bool = True) -> Reg:
     wide = tiles.computed("i64", partial(b.resize, kind="i64", signed=signed), tile)
     return tiles.in_memory(b, wide, "values")
 
@@ -80,7 +80,7 @@ def _descriptor(context: Context, op: Op, operands: list[Lowered]) -> list[Lower
 
 
 def _printable(
-    b: Builder, x: Lowered, kind: Type, *, signed: bool, hexadecimal: bool
+    b: IRBuilder, x: Lowered, kind: Type, *, signed: bool, hexadecimal: bool
 ) -> tuple[Reg, Style]:
     if kind.is_float and not hexadecimal:
         wide = tiles.cast(b, "fpext", floats.widened(b, x.data, kind.element), "double")

@@ -61,7 +61,7 @@ def constants(values: Sequence[float], kind: str) -> Reg:
 TRUE, FALSE, NULL = constant(1, "i1"), constant(0, "i1"), Reg("null", "ptr")
 
 
-class Builder:
+class IRBuilder:
     """An LLVM function under construction, with common subexpressions merged.
 
     Operands of unequal width are splat, and a Python number takes the type of the other operand.
@@ -350,7 +350,7 @@ class Builder:
 class Variable(NamedTuple):
     """A value that can be assigned; LLVM turns it into registers."""
 
-    builder: Builder
+    builder: IRBuilder
     address: Reg
     type: str
     width: int

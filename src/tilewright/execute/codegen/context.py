@@ -8,7 +8,7 @@ from tilewright.errors import Unsupported
 from tilewright.execute import abi
 from tilewright.execute.axis_info import AxisInfoBound
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import FALSE, NULL, Builder, Reg
+from tilewright.execute.codegen.builder import FALSE, NULL, IRBuilder, Reg
 from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.compiled import Site, Variant, Work
@@ -29,7 +29,7 @@ class Context:
     def __init__(
         self, facts: KernelFacts, axis_info: AxisInfoBound, variant: Variant, lowerings: Lowerings
     ) -> None:
-        self.b = Builder()
+        self.b = IRBuilder()
         self.facts, self.axis_info, self.variant = facts, axis_info, variant
         self.lowered: dict[Value, Lowered] = {}
         self.sites: list[Site] = []

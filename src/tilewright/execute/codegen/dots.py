@@ -4,7 +4,7 @@ from functools import partial
 
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, folds, shapes, taints, tiles
-from tilewright.execute.codegen.builder import Builder, Reg
+from tilewright.execute.codegen.builder import IRBuilder, Reg
 from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, keep_taint, worst
 from tilewright.execute.codegen.tiles import Tile
@@ -15,7 +15,7 @@ _SCALED_FORMATS = {"E4M3": "f8E4M3FN", "E5M2": "f8E5M2", "E2M1": "f4E2M1FN"}
 _SCALED_FORMATS |= {"BF16": "bf16", "FP16": "f16"}
 
 
-def _operand(b: Builder, op: Op, tile: Tile, kind: Type) -> Tile:
+def _operand(b: IRBuilder, op: Op, tile: Tile, kind: Type) -> Tile:
     """A matrix in the type that the runtime multiplies."""
     if kind.is_integer:
         return tiles.cast(b, "sext", tile, "i32")
@@ -52,7 +52,7 @@ def _multiply(context: Context, op: Op, operands: list[Lowered], kinds: list[Typ
     return floats.narrowed(b, product, result) if narrow else product
 
 
-def _spread(b: Builder, shape: tuple[int, ...], depth: int, side: int, tile: Tile) -> Tile:
+def _spread(b: IRBuilder, shape: tuple[int, ...], depth: int, side: int, tile: Tile) -> Tile:
     """For each result, the maximum of its row of a (side 0) or its column of b (side 1)."""
     rows, columns = shapes.axis_bits(shape)[-2:]
     bits = tiles.log2(Type("", shape).numel)
@@ -79,7 +79,9 @@ def _dot(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     return _product(context, op, operands, [op.a.type, op.b.type])
 
 
-def _decode(b: Builder, matrix: Lowered, shape: list[int], form: str, packed_axis: int) -> Lowered:
+def _decode(
+    b: IRBuilder, matrix: Lowered, shape: list[int], form: str, packed_axis: int
+) -> Lowered:
     """An operand of a scaled product as floats. `shape` is doubled where two share a byte."""
     if form not in _SCALED_FORMATS:
         raise Unsupported("a scaled dot of 6-bit floats")
@@ -93,7 +95,7 @@ def _decode(b: Builder, matrix: Lowered, shape: list[int], form: str, packed_axi
 
 
 def _scale(
-    b: Builder, matrix: Lowered, shape: list[int], scale: Lowered, kind: Type, side: int
+    b: IRBuilder, matrix: Lowered, shape: list[int], scale: Lowered, kind: Type, side: int
 ) -> Lowered:
     """Multiply by scales, which have a row for each row of a, or each column of b."""
     *_, rows, columns = shapes.axis_bits(shape)

@@ -9,7 +9,7 @@ from tilewright.errors import Unsupported
 from tilewright.execute.abi import Cause
 from tilewright.execute.codegen import arithmetic, floats, intervals, strides, taints, tiles
 from tilewright.execute.codegen.arithmetic import Rule
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Interval, Lowered, worst
 from tilewright.execute.codegen.tiles import Tile
@@ -60,7 +60,7 @@ def _fused(context: Context, op: Op) -> tuple[Rule, list[Lowered]] | None:
         return None
     side = min(sides, key=lambda side: len(facts.users[op.operands[side]]))
 
-    def fuse(b: Builder, x: Reg, y: Reg, z: Reg) -> Reg:
+    def fuse(b: IRBuilder, x: Reg, y: Reg, z: Reg) -> Reg:
         if op.name == "arith.subf":
             x, z = (b.op("fsub", -0.0, x), z) if side else (x, b.op("fsub", -0.0, z))
         return b.intrinsic("fma", x, y, z)
@@ -95,7 +95,7 @@ def _elementwise(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
     return [result]
 
 
-def _buffer_id(b: Builder, op: Op, operands: list[Lowered]) -> Tile:
+def _buffer_id(b: IRBuilder, op: Op, operands: list[Lowered]) -> Tile:
     buffer_ids = [operand.buffer_id for operand in operands if operand.buffer_id]
     if op.name == "tt.int_to_ptr":
         return locate(b, operands[0].data)
@@ -104,7 +104,7 @@ def _buffer_id(b: Builder, op: Op, operands: list[Lowered]) -> Tile:
     return buffer_ids[0]
 
 
-def locate(b: Builder, addresses: Tile) -> Tile:
+def locate(b: IRBuilder, addresses: Tile) -> Tile:
     compact, left = tiles.distinct(addresses)
     found = b.buffer("i32", compact.numel)
     b.call("tw_locate", tiles.in_memory(b, compact, "located"), found, compact.numel)

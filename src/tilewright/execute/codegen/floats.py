@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 from tilewright.ir import Type
 
 _MANTISSA, _BIAS, _SIGN, _MAGNITUDE = 23, 127, 1 << 31, (1 << 31) - 1
@@ -51,7 +51,7 @@ def held_as(kind: Type) -> str:
     raise Unsupported(f"the type {kind.element}")
 
 
-def widen(b: Builder, value: Reg, element: str) -> Reg:
+def widen(b: IRBuilder, value: Reg, element: str) -> Reg:
     """A float of any format as a `float`, or as a `double` if it is one."""
     if element not in FORMATS:
         return value
@@ -76,11 +76,11 @@ def widen(b: Builder, value: Reg, element: str) -> Reg:
     return b.bitcast(b.op("or", b.as_bits(result), sign_bit), "float")
 
 
-def widened(b: Builder, tile: tiles.Tile, element: str, cost: int = 1) -> tiles.Tile:
+def widened(b: IRBuilder, tile: tiles.Tile, element: str, cost: int = 1) -> tiles.Tile:
     return tiles.computed("float", lambda x: widen(b, x, element), tile, cost=cost)
 
 
-def narrow(b: Builder, value: Reg, element: str, *, toward_zero: bool = False) -> Reg:
+def narrow(b: IRBuilder, value: Reg, element: str, *, toward_zero: bool = False) -> Reg:
     """Round a `float` or a `double` to a format. Formats of 8 bits or fewer saturate."""
     if element == "f64":
         return b.cast("fpext", value, "double")
@@ -101,11 +101,11 @@ def narrow(b: Builder, value: Reg, element: str, *, toward_zero: bool = False) -
     return b.cast("trunc", code, f"i{max(8, form.bits)}")
 
 
-def narrowed(b: Builder, tile: tiles.Tile, kind: Type) -> tiles.Tile:
+def narrowed(b: IRBuilder, tile: tiles.Tile, kind: Type) -> tiles.Tile:
     return tiles.computed(held_as(kind), lambda x: narrow(b, x, kind.element), tile)
 
 
-def _single_toward_zero(b: Builder, value: Reg, *, sticky: bool) -> Reg:
+def _single_toward_zero(b: IRBuilder, value: Reg, *, sticky: bool) -> Reg:
     """Setting the last bit of an inexact result (`sticky`) makes a second rounding exact."""
     near = b.cast("fptrunc", value, "float")
     back = b.cast("fpext", near, "double")
@@ -116,14 +116,14 @@ def _single_toward_zero(b: Builder, value: Reg, *, sticky: bool) -> Reg:
     return b.bitcast(bits, "float")
 
 
-def _shift_rounding(b: Builder, bits: Reg, dropped: int, toward_zero: bool) -> Reg:
+def _shift_rounding(b: IRBuilder, bits: Reg, dropped: int, toward_zero: bool) -> Reg:
     if not toward_zero:
         odd = b.op("and", b.op("lshr", bits, dropped), 1)
         bits = b.op("add", b.op("add", bits, (1 << dropped - 1) - 1), odd)
     return b.op("lshr", bits, dropped)
 
 
-def _encode(b: Builder, bits: Reg, form: Format, toward_zero: bool) -> Reg:
+def _encode(b: IRBuilder, bits: Reg, form: Format, toward_zero: bool) -> Reg:
     size = b.op("and", bits, _MAGNITUDE)
     rebiased = b.op("sub", size, _BIAS - form.bias << _MANTISSA)
     normal = _shift_rounding(b, rebiased, _MANTISSA - form.mantissa, toward_zero)
@@ -141,20 +141,20 @@ def _encode(b: Builder, bits: Reg, form: Format, toward_zero: bool) -> Reg:
     return b.op("or", code, sign)
 
 
-def literal(b: Builder, value: float, kind: Type) -> Reg:
+def literal(b: IRBuilder, value: float, kind: Type) -> Reg:
     """A constant that its format holds exactly."""
     if kind.element not in FORMATS:
         return constant(value, held_as(kind))
     return narrow(b, constant(value, "float"), kind.element, toward_zero=math.isinf(value))
 
 
-def from_integer(b: Builder, value: Reg, element: str, *, signed: bool) -> Reg:
+def from_integer(b: IRBuilder, value: Reg, element: str, *, signed: bool) -> Reg:
     exact_in_single = element == "f32" or value.bits <= 16 or element == "f16"
     through = "float" if exact_in_single and element != "f64" else "double"
     return narrow(b, b.cast("sitofp" if signed else "uitofp", value, through), element)
 
 
-def to_integer(b: Builder, value: Reg, bits: int, *, signed: bool) -> Reg:
+def to_integer(b: IRBuilder, value: Reg, bits: int, *, signed: bool) -> Reg:
     """Round toward zero and saturate, as `cvt.rzi` does. It gives no fewer than 16 bits."""
     wide = max(bits, 16)
     low, end = (-(1 << wide - 1), 1 << wide - 1) if signed else (0, 1 << wide)
@@ -167,13 +167,13 @@ def to_integer(b: Builder, value: Reg, bits: int, *, signed: bool) -> Reg:
     return b.cast("trunc", result, f"i{bits}")
 
 
-def flushed(b: Builder, value: Reg, smallest: float = SMALLEST_NORMAL) -> Reg:
+def flushed(b: IRBuilder, value: Reg, smallest: float = SMALLEST_NORMAL) -> Reg:
     """Replace a subnormal by a zero of its sign."""
     tiny = b.compare("olt", b.intrinsic("fabs", value), smallest)
     return b.select(tiny, b.intrinsic("copysign", 0, value), value)
 
 
-def to_tf32(b: Builder, value: Reg, rounding: str) -> Reg:
+def to_tf32(b: IRBuilder, value: Reg, rounding: str) -> Reg:
     """Keep ten bits of mantissa: `"even"`, `"away"` (ties away from zero) or `"zero"`."""
     bits = b.as_bits(value)
     if rounding == "zero":
@@ -184,5 +184,5 @@ def to_tf32(b: Builder, value: Reg, rounding: str) -> Reg:
     return b.select(is_finite(b, value), b.bitcast(kept, "float"), value)
 
 
-def is_finite(b: Builder, value: Reg) -> Reg:
+def is_finite(b: IRBuilder, value: Reg) -> Reg:
     return b.compare("olt", b.intrinsic("fabs", value), math.inf)

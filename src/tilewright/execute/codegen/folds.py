@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import Builder, Reg, Variable
+from tilewright.execute.codegen.builder import IRBuilder, Reg, Variable
 from tilewright.execute.codegen.tiles import VECTOR_BITS, Point, Tile
 
 Combine = Callable[[list[Reg], list[Reg]], list[Reg]]
 
 
 def _accumulate(
-    b: Builder, totals: list[Variable], step: Reg, values: list[Reg], combine: Combine
+    b: IRBuilder, totals: list[Variable], step: Reg, values: list[Reg], combine: Combine
 ) -> None:
     """Set the totals to the values in step 0, and combine the two in every other."""
     before = [total.get() for total in totals] if step.known is None else []
@@ -24,7 +24,7 @@ def _accumulate(
 
 
 def reduce(
-    b: Builder, inputs: list[Tile], axis: range, combine: Combine, vector_bits: int = VECTOR_BITS
+    b: IRBuilder, inputs: list[Tile], axis: range, combine: Combine, vector_bits: int = VECTOR_BITS
 ) -> list[Tile]:
     """Combine whole vectors along the axis, and then the lanes of the result, by halves."""
     bits = inputs[0].bits
@@ -51,7 +51,7 @@ def reduce(
 
 
 def scan(
-    b: Builder,
+    b: IRBuilder,
     inputs: list[Tile],
     axis: range,
     combine: Combine,
@@ -72,5 +72,5 @@ def scan(
     return [tiles.stored(at, x.type, bits) for at, x in zip(outputs, inputs, strict=True)]
 
 
-def greatest(b: Builder) -> Combine:
+def greatest(b: IRBuilder) -> Combine:
     return lambda first, second: list(map(partial(b.intrinsic, "smax"), first, second))

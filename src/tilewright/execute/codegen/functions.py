@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 
 Function = Callable[..., Reg]
 
@@ -18,7 +18,7 @@ _ON_ARRAYS = frozenset(["log", "log2", "log1p", "expm1", "tanh", "erf", "sin", "
 _INTRINSICS = frozenset(["sqrt", "floor", "ceil", "trunc", "round", "fabs", "copysign", "fma"])
 
 
-def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
+def _exponential(b: IRBuilder, x: Reg, *, natural: bool) -> Reg:
     """Split x into n + f, so that the result is 2^n * 2^f. The clamps let a NaN through."""
     low, high = (-105.0, 89.0) if natural else (-152.0, 129.0)
     vanishes = b.compare("olt", x, low)
@@ -40,7 +40,7 @@ def _exponential(b: Builder, x: Reg, *, natural: bool) -> Reg:
     return b.select(vanishes, 0, series)
 
 
-def per_lane(b: Builder, name: str, returns: str, *arguments: Reg | int) -> Reg:
+def per_lane(b: IRBuilder, name: str, returns: str, *arguments: Reg | int) -> Reg:
     """Call a scalar C function on each SIMD lane."""
     width = max(value.width for value in arguments if isinstance(value, Reg))
     if width == 1:
@@ -55,13 +55,13 @@ def per_lane(b: Builder, name: str, returns: str, *arguments: Reg | int) -> Reg:
     return b.load(results, returns, width)
 
 
-def _spill(b: Builder, value: Reg, index: int) -> Reg:
+def _spill(b: IRBuilder, value: Reg, index: int) -> Reg:
     address = b.temporary(f"argument {index}", value.type, value.width)
     b.store(address, value)
     return address
 
 
-def real(b: Builder, name: str, *arguments: Reg) -> Reg:
+def real(b: IRBuilder, name: str, *arguments: Reg) -> Reg:
     """The function that C calls `name`. What has no quick form is computed in double precision."""
     x = arguments[0]
     if name in _INTRINSICS:
@@ -81,7 +81,7 @@ def real(b: Builder, name: str, *arguments: Reg) -> Reg:
     return b.cast("fptrunc", per_lane(b, name, "double", *wide), "float" if single else "double")
 
 
-def shift(b: Builder, name: str, value: Reg, amount: Reg) -> Reg:
+def shift(b: IRBuilder, name: str, value: Reg, amount: Reg) -> Reg:
     """A GPU clamps the amount, where LLVM leaves a large one undefined."""
     if amount.known is not None and 0 <= amount.known < value.bits:
         return b.op(name, value, amount)
@@ -89,7 +89,7 @@ def shift(b: Builder, name: str, value: Reg, amount: Reg) -> Reg:
     return shifted if name == "ashr" else b.select(b.compare("ult", amount, value.bits), shifted, 0)
 
 
-def divide(b: Builder, x: Reg, y: Reg, *, signed: bool, remainder: bool) -> Reg:
+def divide(b: IRBuilder, x: Reg, y: Reg, *, signed: bool, remainder: bool) -> Reg:
     """Never traps. Dividing by zero gives all ones, as on NVIDIA's GPUs."""
     name = ("s" if signed else "u") + ("rem" if remainder else "div")
     if y.known is not None and y.known not in (0, -1):
@@ -106,19 +106,19 @@ def divide(b: Builder, x: Reg, y: Reg, *, signed: bool, remainder: bool) -> Reg:
     return b.select(zero, -1, result if remainder else b.select(negates, b.op("sub", 0, x), result))
 
 
-def divide_rounding(b: Builder, x: Reg, y: Reg, *, up: bool) -> Reg:
+def divide_rounding(b: IRBuilder, x: Reg, y: Reg, *, up: bool) -> Reg:
     quotient, rest = (divide(b, x, y, signed=True, remainder=which) for which in (False, True))
     direction = b.compare("sge" if up else "slt", b.op("xor", rest, y), 0)
     adjust = b.cast("zext", b.op("and", b.compare("ne", rest, 0), direction), x.type)
     return b.op("add" if up else "sub", quotient, adjust)
 
 
-def high_product(b: Builder, x: Reg, y: Reg, *, signed: bool = False) -> Reg:
+def high_product(b: IRBuilder, x: Reg, y: Reg, *, signed: bool = False) -> Reg:
     wide = [b.cast("sext" if signed else "zext", value, f"i{2 * x.bits}") for value in (x, y)]
     return b.cast("trunc", b.op("lshr", b.op("mul", *wide), x.bits), x.type)
 
 
-def permute_bytes(b: Builder, low: Reg, high: Reg, selector: Reg, *, signs: bool) -> Reg:
+def permute_bytes(b: IRBuilder, low: Reg, high: Reg, selector: Reg, *, signs: bool) -> Reg:
     """`prmt`: each nibble picks a byte, or with its top bit (`signs`) that byte's sign."""
     both = b.op("or", b.cast("zext", low, "i64"), b.op("shl", b.cast("zext", high, "i64"), 32))
     result = constant(0, "i32")

@@ -7,14 +7,14 @@ cost that does not grow with the tile.
 from functools import partial, reduce
 
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.lowered import Interval, Lowered
 from tilewright.ir import Op
 
 _EXTREMES = {"arith.minsi": "smin", "arith.maxsi": "smax"}
 
 
-def interval_of(b: Builder, x: Lowered) -> Interval:
+def interval_of(b: IRBuilder, x: Lowered) -> Interval:
     """A value's interval, measured from its elements if no rule has given it one."""
     if x.data.uniform is not None:
         return Interval(x.data.uniform, x.data.uniform)
@@ -23,7 +23,7 @@ def interval_of(b: Builder, x: Lowered) -> Interval:
     return x.interval or b.remember(("interval", x.data), lambda: _measure(b, x.data))
 
 
-def _measure(b: Builder, tile: tiles.Tile) -> Interval:
+def _measure(b: IRBuilder, tile: tiles.Tile) -> Interval:
     compact, _ = tiles.distinct(tile)
     ends = b.temporary("interval", tile.type, 2)
     b.call(f"tw_interval_{tile.type}", tiles.in_memory(b, compact, "measured"), compact.numel, ends)
@@ -35,18 +35,20 @@ def _whole(kind: str) -> Interval:
     return Interval(constant(-half, kind), constant(half - 1, kind))
 
 
-def hull(b: Builder, *intervals: Interval) -> Interval:
+def hull(b: IRBuilder, *intervals: Interval) -> Interval:
     lows, highs = map(dict.fromkeys, zip(*intervals, strict=True))
     low = reduce(partial(b.intrinsic, "smin"), lows)
     return Interval(low, reduce(partial(b.intrinsic, "smax"), highs))
 
 
-def unless(b: Builder, condition: Reg, interval: Interval) -> Interval:
+def unless(b: IRBuilder, condition: Reg, interval: Interval) -> Interval:
     """The interval of the whole type if `condition` is true, and otherwise the given one."""
     return Interval(*map(partial(b.select, condition), _whole(interval.low.type), interval))
 
 
-def wrapping(b: Builder, op: Op, operands: list[Lowered], *, signed: bool) -> tuple[Interval, Reg]:
+def wrapping(
+    b: IRBuilder, op: Op, operands: list[Lowered], *, signed: bool
+) -> tuple[Interval, Reg]:
     """The interval of arithmetic that can wrap, and a flag that is true if an element may."""
     x, *rest = intervals = [interval_of(b, operand) for operand in operands]
     if op.name == "arith.trunci":
@@ -66,7 +68,7 @@ def wrapping(b: Builder, op: Op, operands: list[Lowered], *, signed: bool) -> tu
     return interval, b.any_of(*(flag for _, flag in corners), *negative)
 
 
-def exact(b: Builder, op: Op, operands: list[Lowered]) -> Interval | None:
+def exact(b: IRBuilder, op: Op, operands: list[Lowered]) -> Interval | None:
     """The interval of an operation that cannot wrap, if there is a rule for it."""
     kind = op.result.type.element
     if op.name == "arith.extsi":
@@ -84,7 +86,7 @@ def all_true(x: Lowered) -> Reg:
     return x.all_true if x.data.uniform is None else x.data.uniform
 
 
-def always_true(b: Builder, op: Op, operands: list[Lowered]) -> Reg:
+def always_true(b: IRBuilder, op: Op, operands: list[Lowered]) -> Reg:
     """A scalar that is true only if every element of a truth value is."""
     if op.name in ("arith.andi", "arith.ori"):
         return b.op(op.name[6:-1], *(all_true(operand) for operand in operands))
@@ -98,7 +100,7 @@ def always_true(b: Builder, op: Op, operands: list[Lowered]) -> Reg:
     return apart if name[0] == "s" else b.op("and", apart, b.compare("sge", lesser.low, 0))
 
 
-def may_be_zero(b: Builder, x: Lowered) -> Reg:
+def may_be_zero(b: IRBuilder, x: Lowered) -> Reg:
     low, high = interval_of(b, x)
     if low == high:
         return b.compare("eq", low, 0)

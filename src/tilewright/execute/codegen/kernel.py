@@ -17,10 +17,10 @@ from tilewright.execute.codegen import (
     shapes,
     tiles,
 )
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered
-from tilewright.execute.compiled import Compiled, Parameter, Usage, Variant
+from tilewright.execute.compiled import Compiled, LoweredParameter, Usage, Variant
 from tilewright.execute.facts import KernelFacts
 from tilewright.ir import Effect, Module, Trait, Type, Value, by_name, closure, names_with
 from tilewright.ir.simplify import REWRITTEN, simplify
@@ -61,7 +61,7 @@ def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     return context.b.finish(_HEADER), Compiled(
         tracks_taint=variant.tracks_taint,
         synchronizes=facts.synchronizes,
-        parameters=tuple(Parameter(x.type.element, usages.get(x)) for x in kernel.arguments),
+        parameters=tuple(LoweredParameter(x.type.element, usages.get(x)) for x in kernel.arguments),
         rebuilt_usage=usages.get(None),
         sites=tuple(context.sites),
         work=tuple(context.work),
@@ -71,7 +71,7 @@ def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     )
 
 
-def _argument(b: Builder, index: int, kind: Type) -> Reg:
+def _argument(b: IRBuilder, index: int, kind: Type) -> Reg:
     """Floats arrive as doubles, and all else as 64-bit integers."""
     address = b.at(Reg("%arguments", "ptr"), "i64", index)
     if kind.is_float:

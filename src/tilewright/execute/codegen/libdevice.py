@@ -5,7 +5,7 @@ from functools import partial
 
 from tilewright.execute.abi import Rounded
 from tilewright.execute.codegen import floats, functions
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.functions import Function, high_product, intrinsic, named, per_lane
 
 _IN_C = (
@@ -28,34 +28,34 @@ _ARITHMETIC = re.compile(r"[fd]?(add|sub|mul|div|rcp|sqrt|fma)f?_(r[nzdu])")
 _CONVERSION = re.compile(r"(float|double|u?int|u?ll)2(float|double|u?int|u?ll)_(r[nzdu])")
 
 
-def _mean(b: Builder, x: Reg, y: Reg, *, signed: bool, carry: int) -> Reg:
+def _mean(b: IRBuilder, x: Reg, y: Reg, *, signed: bool, carry: int) -> Reg:
     total = b.op("add", *(b.resize(value, "i64", signed=signed) for value in (x, y)))
     return b.op("ashr", b.op("add", total, carry), 1)
 
 
-def _distance_plus(b: Builder, x: Reg, y: Reg, z: Reg, *, sign: str) -> Reg:
+def _distance_plus(b: IRBuilder, x: Reg, y: Reg, z: Reg, *, sign: str) -> Reg:
     distance = b.op("sub", b.intrinsic(sign + "max", x, y), b.intrinsic(sign + "min", x, y))
     return b.op("add", distance, z)
 
 
-def _product24(b: Builder, x: Reg, y: Reg, *, shift: str) -> Reg:
+def _product24(b: IRBuilder, x: Reg, y: Reg, *, shift: str) -> Reg:
     return b.op("mul", *(b.op(shift, b.op("shl", value, 8), 8) for value in (x, y)))
 
 
-def _first_set(b: Builder, x: Reg) -> Reg:
+def _first_set(b: IRBuilder, x: Reg) -> Reg:
     return b.select(b.compare("eq", x, 0), 0, b.op("add", b.intrinsic("cttz", x, flags=[FALSE]), 1))
 
 
-def _from_halves(b: Builder, high: Reg, low: Reg) -> Reg:
+def _from_halves(b: IRBuilder, high: Reg, low: Reg) -> Reg:
     bits = b.op("or", b.op("shl", b.cast("zext", high, "i64"), 32), b.cast("zext", low, "i64"))
     return b.bitcast(bits, "double")
 
 
-def _to_long(b: Builder, x: Reg, *, rounding: str) -> Reg:
+def _to_long(b: IRBuilder, x: Reg, *, rounding: str) -> Reg:
     return floats.to_integer(b, functions.real(b, rounding, x), 64, signed=True)
 
 
-def _suffixed(b: Builder, name: str, returns: str, *arguments: Reg) -> Reg:
+def _suffixed(b: IRBuilder, name: str, returns: str, *arguments: Reg) -> Reg:
     return per_lane(b, name + "f" * (arguments[0].type == "float"), returns, *arguments)
 
 
@@ -68,12 +68,12 @@ _FUNCTIONS: dict[str, Function] = {
     "byte_perm": partial(functions.permute_bytes, signs=False),
     "clz": intrinsic("ctlz", FALSE),
     "double2hiint": lambda b, x: b.op("lshr", b.as_bits(x), 32),
-    "double2loint": Builder.as_bits,
-    "double_as_longlong": Builder.as_bits,
+    "double2loint": IRBuilder.as_bits,
+    "double_as_longlong": IRBuilder.as_bits,
     "fdivide": lambda b, x, y: b.op("fdiv", x, y),
     "ffs": _first_set,
-    "float_as_int": Builder.as_bits,
-    "float_as_uint": Builder.as_bits,
+    "float_as_int": IRBuilder.as_bits,
+    "float_as_uint": IRBuilder.as_bits,
     "hadd": partial(_mean, signed=True, carry=0),
     "hiloint2double": _from_halves,
     "ilogb": lambda b, x: _suffixed(b, "ilogb", "i32", x),
@@ -116,7 +116,7 @@ def find(symbol: str) -> Function | None:
     return None
 
 
-def rounded(b: Builder, operation: Rounded, mode: str, kind: str, *values: Reg) -> Reg:
+def rounded(b: IRBuilder, operation: Rounded, mode: str, kind: str, *values: Reg) -> Reg:
     """An operation under one of the rounding modes `rn`, `rz`, `rd` and `ru`."""
     whole = values[0] if values[0].type == "i64" else constant(0, "i64")
     reals = [b.cast("fpext", value, "double") for value in values if value.type != "i64"]
@@ -125,7 +125,7 @@ def rounded(b: Builder, operation: Rounded, mode: str, kind: str, *values: Reg) 
     return per_lane(b, f"tw_rounded_{kind}", kind, operation, number, *reals, whole)
 
 
-def _convert(b: Builder, x: Reg, source: str, target: str, mode: str) -> Reg:
+def _convert(b: IRBuilder, x: Reg, source: str, target: str, mode: str) -> Reg:
     if target not in ("float", "double"):
         bits = 64 if target.endswith("ll") else 32
         return floats.to_integer(b, b.intrinsic(_MODES[mode], x), bits, signed=target[0] != "u")

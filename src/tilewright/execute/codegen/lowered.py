@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.execute.codegen import tiles
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg
 from tilewright.execute.codegen.tiles import Tile
 
 # A sum of terms, each an integer times a product of scalars.
@@ -57,7 +57,7 @@ class Lowered:
         return self.data.uniform
 
 
-def worst(b: Builder, taints: Iterable[Taint | None], bits: int) -> Taint | None:
+def worst(b: IRBuilder, taints: Iterable[Taint | None], bits: int) -> Taint | None:
     """In each element, the most severe of several labels."""
     distinct: list[Taint] = []
     for taint in sorted(filter(None, taints), key=lambda taint: -len(taint.members)):
@@ -75,13 +75,13 @@ def worst(b: Builder, taints: Iterable[Taint | None], bits: int) -> Taint | None
     return Taint(b.any_of(*(taint.possible for taint in distinct)), tile, members)
 
 
-def if_possible(b: Builder, possible: Reg, labels: Tile) -> Taint:
+def if_possible(b: IRBuilder, possible: Reg, labels: Tile) -> Taint:
     """Taint from labels that are valid only if `possible`."""
     return Taint(possible, tiles.computed("i32", lambda x: b.select(possible, x, 0), labels))
 
 
 def keep_taint(
-    b: Builder, taint: Taint | None, bits: int, spread: Callable[[Tile], Tile] = lambda tile: tile
+    b: IRBuilder, taint: Taint | None, bits: int, spread: Callable[[Tile], Tile] = lambda tile: tile
 ) -> Taint | None:
     """Compute `spread` of the labels into a buffer, in code that runs only if there is taint."""
     if taint is None:

@@ -2,7 +2,7 @@
 
 from tilewright.execute.abi import SiteFlag, structs
 from tilewright.execute.codegen import floats, intervals, strides, taints, tiles
-from tilewright.execute.codegen.builder import FALSE, NULL, TRUE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, NULL, TRUE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, if_possible, worst
 from tilewright.execute.codegen.tiles import Tile
@@ -51,7 +51,7 @@ def _bit(facts: KernelFacts, access: Op) -> int:
     return (1 << facts.accesses.index(access)) % (1 << 63)
 
 
-def _addresses(b: Builder, pointer: Lowered, tainted: Reg) -> dict[str, Reg]:
+def _addresses(b: IRBuilder, pointer: Lowered, tainted: Reg) -> dict[str, Reg]:
     """The fields of an Access that say where it goes. If `tainted`, a row is one element."""
     assert pointer.buffer_id is not None
     data, ids = pointer.data, pointer.buffer_id
@@ -68,7 +68,7 @@ def _addresses(b: Builder, pointer: Lowered, tainted: Reg) -> dict[str, Reg]:
     return {"rows": rows, "width": width, "step": step, "buffer": buffer, "buffers": buffers}
 
 
-def _mask(b: Builder, mask: Tile, needed: Reg, result: Reg, fill: Tile | None) -> Reg:
+def _mask(b: IRBuilder, mask: Tile, needed: Reg, result: Reg, fill: Tile | None) -> Reg:
     """If `needed`, write the mask to memory, and `fill` to the result for masked-off elements."""
     if needed.known == 0:
         return NULL

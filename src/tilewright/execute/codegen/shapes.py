@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.execute.codegen import intervals, strides, tiles
-from tilewright.execute.codegen.builder import Builder, Reg
+from tilewright.execute.codegen.builder import IRBuilder, Reg
 from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered, Polynomial, Taint, tile_of, worst
 from tilewright.execute.codegen.tiles import Bit, Point, Tile
@@ -32,7 +32,7 @@ def move(source: Lowered, bits: int, origins: Sequence[int | Bit]) -> Lowered:
     return Lowered(data, taint, source.interval, tuple(steps), source.all_true, buffer_id)
 
 
-def join(b: Builder, first: Lowered, second: Lowered, position: int) -> Lowered:
+def join(b: IRBuilder, first: Lowered, second: Lowered, position: int) -> Lowered:
     bits, taint = first.data.bits, worst(b, [first.taint, second.taint], first.data.bits)
     both = partial(tiles.interleaved, position=position)
     if taint:
@@ -87,7 +87,7 @@ def _gather(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     def gathered(tile: Tile) -> Tile:
         address = tile.address or tiles.write(b, tile, b.buffer(tile.type, tile.numel))
 
-        def read(b: Builder, point: Point) -> Reg:
+        def read(b: IRBuilder, point: Point) -> Reg:
             others = (*point[: given.start], *[tiles.ZERO] * len(taken), *point[given.stop :])
             index = b.resize(indices.data.at(b, point), "i32", signed=False)
             index = b.op("and", index, (1 << len(taken)) - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.execute.codegen import floats, intervals, tiles
-from tilewright.execute.codegen.builder import BYTES, FALSE, Builder, Reg
+from tilewright.execute.codegen.builder import BYTES, FALSE, IRBuilder, Reg
 from tilewright.execute.codegen.context import Context
 from tilewright.execute.codegen.lowered import Interval, Lowered, if_possible
 from tilewright.execute.codegen.tiles import Tile
@@ -13,7 +13,7 @@ from tilewright.ir import Value
 class _Cell:
     """Holds one tile. A tensor has two buffers, since its next value may be read from the last."""
 
-    def __init__(self, b: Builder, kind: str, bits: int) -> None:
+    def __init__(self, b: IRBuilder, kind: str, bits: int) -> None:
         self._b, self._kind, self._bits = b, kind, bits
         self._current, self._spare = (
             b.variable("ptr", initial=b.buffer(kind, 1 << bits)) if bits else b.variable(kind)

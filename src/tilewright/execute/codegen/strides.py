@@ -5,7 +5,7 @@ Steps are exact as long as no arithmetic on the way wraps, which `intervals` che
 
 from functools import partial, reduce
 
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 from tilewright.execute.codegen.lowered import Lowered, Polynomial, Steps
 from tilewright.ir import Op
 
@@ -48,7 +48,7 @@ def after(op: Op, operands: list[Lowered]) -> Steps | None:
     return None
 
 
-def rows(b: Builder, pointer: Lowered) -> tuple[int, Reg]:
+def rows(b: IRBuilder, pointer: Lowered) -> tuple[int, Reg]:
     """How many low index bits walk along a row of evenly spaced addresses, and the spacing."""
     steps = steps_of(pointer)
     if not steps or steps[0] is None:

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from tilewright.execute.abi import CAUSE_SHIFT, Cause, taint_label
 from tilewright.execute.codegen import floats, tiles
-from tilewright.execute.codegen.builder import TRUE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import TRUE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import Context
 from tilewright.execute.codegen.lowered import Lowered, Taint, tile_of, worst
 from tilewright.execute.codegen.tiles import Tile
@@ -17,7 +17,7 @@ from tilewright.ir import Op, Type
 _ABSORBING = {"arith.andi": 0, "arith.muli": 0, "arith.ori": -1}
 
 
-def _has_cause(b: Builder, label: Reg, cause: Cause) -> Reg:
+def _has_cause(b: IRBuilder, label: Reg, cause: Cause) -> Reg:
     return b.compare("eq", b.op("lshr", label, CAUSE_SHIFT), cause)
 
 
@@ -25,7 +25,7 @@ def derived(taint: Taint, function: Callable[..., Reg], *inputs: Tile) -> Taint:
     return Taint(taint.possible, tiles.computed("i32", function, taint.tile, *inputs, cost=2))
 
 
-def where(b: Builder, possible: Reg, condition: Tile, cause: Cause, site: int) -> Taint:
+def where(b: IRBuilder, possible: Reg, condition: Tile, cause: Cause, site: int) -> Taint:
     label = constant(taint_label(cause, site), "i32")
     return Taint(possible, tiles.computed("i32", lambda on: b.select(on, label, 0), condition))
 
@@ -61,11 +61,11 @@ def inherited(context: Context, op: Op, operands: Sequence[Lowered]) -> Taint | 
     return derived(combined, unless_absorbed, *inputs)
 
 
-def without_wraps(b: Builder, taint: Taint) -> Taint:
+def without_wraps(b: IRBuilder, taint: Taint) -> Taint:
     return derived(taint, lambda label: b.select(_has_cause(b, label, Cause.WRAPPED), 0, label))
 
 
-def wraps(b: Builder, op: Op, result: Reg, *operands: Reg, signed: bool) -> Reg:
+def wraps(b: IRBuilder, op: Op, result: Reg, *operands: Reg, signed: bool) -> Reg:
     """Whether each element of an addition, subtraction, product or truncation lost its value."""
     if op.name == "arith.trunci":
         return b.compare("ne", b.cast("sext", result, operands[0].type), operands[0])
@@ -79,7 +79,7 @@ def wraps(b: Builder, op: Op, result: Reg, *operands: Reg, signed: bool) -> Reg:
     return b.compare("slt", b.op("and", b.op("xor", total, first), b.op("xor", total, y)), 0)
 
 
-def first_only(b: Builder, old: Taint | None, new: Taint) -> Taint:
+def first_only(b: IRBuilder, old: Taint | None, new: Taint) -> Taint:
     """Add new taint to the elements that have none as severe. Of a chain of wraps the first one
     executed counts, although in a loop it may be on the later line."""
     if old is None:
@@ -93,7 +93,7 @@ def first_only(b: Builder, old: Taint | None, new: Taint) -> Taint:
     return Taint(possible, tiles.computed("i32", choose, old.tile, new.tile, cost=4))
 
 
-def float_class(b: Builder, tile: Tile, kind: Type) -> Tile:
+def float_class(b: IRBuilder, tile: Tile, kind: Type) -> Tile:
     """0 for a finite element, 1 for an infinity and 2 for a NaN."""
 
     def classify(value: Reg) -> Reg:
@@ -106,7 +106,7 @@ def float_class(b: Builder, tile: Tile, kind: Type) -> Tile:
     return tiles.computed("i32", classify, tile, cost=6)
 
 
-def worst_class(b: Builder, classes: Sequence[Tile]) -> Tile:
+def worst_class(b: IRBuilder, classes: Sequence[Tile]) -> Tile:
     return tiles.computed("i32", lambda *x: reduce(partial(b.intrinsic, "smax"), x), *classes)
 
 

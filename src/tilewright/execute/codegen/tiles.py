@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
-from tilewright.execute.codegen.builder import Builder, Reg, constant, constants
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant, constants
 
 VECTOR_BITS = 4
 WIDEST_LOAD = 64
@@ -34,7 +34,7 @@ class Tile:
     bits: int
     varies: int
     cost: int
-    recipe: Callable[[Builder, Point], Reg]
+    recipe: Callable[[IRBuilder, Point], Reg]
     uniform: Reg | None = None
     address: Reg | None = None
 
@@ -42,7 +42,7 @@ class Tile:
     def numel(self) -> int:
         return 1 << self.bits
 
-    def at(self, b: Builder, point: Point) -> Reg:
+    def at(self, b: IRBuilder, point: Point) -> Reg:
         """Read a vector at a point. The result is a scalar if all lanes have the same element."""
         if self.uniform is not None:
             return self.uniform
@@ -62,7 +62,7 @@ def lane_bits(count: int) -> Point:
     return tuple(("lane", index) for index in range(count))
 
 
-def locate(b: Builder, point: Point) -> tuple[Reg, list[int]]:
+def locate(b: IRBuilder, point: Point) -> tuple[Reg, list[int]]:
     """Split a point's index into a scalar, and the constant that each lane of a vector adds."""
     fixed, lanes = 0, {}
     fields: dict[tuple[Reg, int], int] = {}
@@ -91,7 +91,7 @@ def zeros(kind: str, bits: int) -> Tile:
 
 
 def stored(address: Reg, kind: str, bits: int) -> Tile:
-    def read(b: Builder, point: Point) -> Reg:
+    def read(b: IRBuilder, point: Point) -> Reg:
         scalar, lanes = locate(b, point)
         # A load may run on past the tile, into the margin that scratch memory ends with.
         start, reach = b.at(address, kind, scalar), 1 << max(lanes).bit_length()
@@ -102,13 +102,13 @@ def stored(address: Reg, kind: str, bits: int) -> Tile:
     return Tile(kind, bits, (1 << bits) - 1, 1, read, address=address)
 
 
-def loaded(b: Builder, address: Reg, kind: str, bits: int) -> Tile:
+def loaded(b: IRBuilder, address: Reg, kind: str, bits: int) -> Tile:
     """Like `stored`, but a scalar is read now."""
     return stored(address, kind, bits) if bits else uniform(b.load(address, kind))
 
 
 def counting(start: int, bits: int) -> Tile:
-    def read(b: Builder, point: Point) -> Reg:
+    def read(b: IRBuilder, point: Point) -> Reg:
         scalar, lanes = locate(b, point)
         offsets = constants([start + lane for lane in lanes], "i32")
         return b.op("add", b.cast("trunc", scalar, "i32"), offsets)
@@ -126,7 +126,7 @@ def computed(kind: str, function: Callable[..., Reg], *inputs: Tile, cost: int =
     return Tile(kind, bits, varies, cost, lambda b, at: function(*(x.at(b, at) for x in inputs)))
 
 
-def cast(b: Builder, name: str, tile: Tile, kind: str) -> Tile:
+def cast(b: IRBuilder, name: str, tile: Tile, kind: str) -> Tile:
     return computed(kind, lambda x: b.cast(name, x, kind), tile)
 
 
@@ -139,7 +139,7 @@ def moved(tile: Tile, bits: int, origins: Sequence[int | Bit]) -> Tile:
     kept = (origin for index, origin in enumerate(origins) if tile.varies >> index & 1)
     varies = sum(1 << origin for origin in kept if isinstance(origin, int))
 
-    def read(b: Builder, point: Point) -> Reg:
+    def read(b: IRBuilder, point: Point) -> Reg:
         return tile.at(b, tuple(point[at] if isinstance(at, int) else at for at in origins))
 
     return Tile(tile.type, bits, varies, tile.cost, read)
@@ -148,7 +148,7 @@ def moved(tile: Tile, bits: int, origins: Sequence[int | Bit]) -> Tile:
 def interleaved(first: Tile, second: Tile, position: int) -> Tile:
     """Put two tiles together; a new index bit at `position` chooses between them."""
 
-    def read(b: Builder, point: Point) -> Reg:
+    def read(b: IRBuilder, point: Point) -> Reg:
         rest = point[:position] + point[position + 1 :]
         scalar, lanes = locate(b, point[position : position + 1])
         if scalar.known is not None and len(lanes) == 1:
@@ -162,26 +162,26 @@ def interleaved(first: Tile, second: Tile, position: int) -> Tile:
 
 
 @contextmanager
-def sweep(b: Builder, bits: int, vector_bits: int = VECTOR_BITS) -> Iterator[Point]:
+def sweep(b: IRBuilder, bits: int, vector_bits: int = VECTOR_BITS) -> Iterator[Point]:
     """Loop over all elements of a shape, a vector at a time."""
     vector_bits = min(bits, vector_bits)
     with b.vectors(1 << vector_bits), b.repeat(1 << bits - vector_bits) as counter:
         yield lane_bits(vector_bits) + bits_of(counter, bits - vector_bits)
 
 
-def put(b: Builder, address: Reg, point: Point, value: Reg) -> None:
+def put(b: IRBuilder, address: Reg, point: Point, value: Reg) -> None:
     """Store at a point whose lanes are adjacent."""
     width = 1 << sum(source == "lane" for source, _ in point)
     b.store(b.at(address, value.type, locate(b, point)[0]), b.splat(value, width))
 
 
-def write(b: Builder, tile: Tile, address: Reg) -> Reg:
+def write(b: IRBuilder, tile: Tile, address: Reg) -> Reg:
     with sweep(b, tile.bits) as point:
         put(b, address, point, tile.at(b, point))
     return address
 
 
-def in_memory(b: Builder, tile: Tile, purpose: str) -> Reg:
+def in_memory(b: IRBuilder, tile: Tile, purpose: str) -> Reg:
     """The address of a tile's elements, to be used before the next operation."""
     return tile.address or write(b, tile, b.temporary(purpose, tile.type, tile.numel))
 
@@ -193,7 +193,7 @@ def distinct(tile: Tile) -> tuple[Tile, list[int]]:
     return moved(tile, len(left), origins), left
 
 
-def kept(b: Builder, tile: Tile) -> Tile:
+def kept(b: IRBuilder, tile: Tile) -> Tile:
     """Compute a tile's distinct elements now, so that later reads are cheap."""
     if tile.address is not None or tile.uniform is not None:
         return tile

@@ -133,7 +133,7 @@ def _extreme(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
 
 
 def _compare(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
-    predicate, kind = op.predicate, op.operands[0].type
+    predicate, kind = op.predicate, op.lhs.type
     if predicate.is_unsigned:
         a, b = _unsigned(scope, left.value, kind), _unsigned(scope, right.value, kind)
     else:
@@ -194,8 +194,8 @@ def _shift(scope: Scope, op: ir.Op, left: Element, right: Element) -> Element:
 
 def _extend(scope: Scope, op: ir.Op, element: Element) -> Element:
     if op.has(ir.Trait.UNSIGNED):
-        return Element(_unsigned(scope, element.value, op.operands[0].type), element.overflows)
-    return Element(_as_signed(element, op.operands[0].type), element.overflows)
+        return Element(_unsigned(scope, element.value, op.src.type), element.overflows)
+    return Element(_as_signed(element, op.src.type), element.overflows)
 
 
 def _truncate(scope: Scope, op: ir.Op, element: Element) -> Element:
@@ -223,7 +223,7 @@ def _select(
 def _advance(scope: Scope, op: ir.Op, pointer: Element, offset: Element) -> Element:
     pointee = op.result.type.pointee
     assert pointee is not None
-    step = _as_signed(offset, op.operands[1].type) * pointee.item_bytes
+    step = _as_signed(offset, op.offset.type) * pointee.item_bytes
     return Element(pointer.value + step, overflows_of(pointer, offset), pointer.origin)
 
 
@@ -237,7 +237,7 @@ def _uninterpreted(scope: Scope, op: ir.Op, *elements: Element) -> Element:
 
 
 def _bitcast(scope: Scope, op: ir.Op, element: Element) -> Element:
-    source, result = op.operands[0].type, op.result.type
+    source, result = op.src.type, op.result.type
     return _uninterpreted(scope, op, element) if source.is_float or result.is_float else element
 
 

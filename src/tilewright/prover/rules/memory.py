@@ -41,7 +41,7 @@ def _access(scope: Scope, op: ir.Op, *operands: Tile) -> Sequence[Tile]:
 
 
 def _record(scope: Scope, op: ir.Op, given: SimpleNamespace) -> None:
-    program, kind, effect = scope.program, op.operands[0].type, op.effect
+    program, kind, effect = scope.program, op.ptr.type, op.effect
     pointee = kind.pointee
     assert pointee is not None
     index = program.symbolic_index(kind.shape)

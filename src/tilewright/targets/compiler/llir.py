@@ -2,7 +2,7 @@
 
 import re
 
-from tilewright.targets.threads import Block, Event
+from tilewright.targets.threads import Event, LlvmBlock
 
 _LINE = re.compile(r"^(!\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.M)
 _FUNCTION = re.compile(r"^define [^@]*(@[^(]+)\(.*?\n(.*?)^\}", re.M | re.S)
@@ -17,7 +17,7 @@ _ACCESS = re.compile(
 )
 
 
-def blocks(text: str) -> list[Block]:
+def blocks(text: str) -> list[LlvmBlock]:
     """Return the control-flow graph of all functions, with edges for calls and returns."""
     lines = {node: int(line) for node, line in _LINE.findall(text)}
     functions = dict(_FUNCTION.findall(text))
@@ -48,4 +48,4 @@ def blocks(text: str) -> list[Block]:
     successors: list[list[int]] = [[] for _ in events]
     for source, destination in edges:
         successors[numbers[source]].append(numbers[destination])
-    return list(map(Block, events.values(), successors))
+    return list(map(LlvmBlock, events.values(), successors))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowerings
 from tilewright.execute.codegen.lowered import Lowered
 from tilewright.execute.codegen.ptx.instructions import execute
@@ -24,7 +24,7 @@ def _per_register(kind: Type, pack: int) -> int:
     return min(pack, max(1, 32 // kind.bits))
 
 
-def _run(b: Builder, text: str, registers: Registers) -> None:
+def _run(b: IRBuilder, text: str, registers: Registers) -> None:
     for statement in _COMMENT.sub("", text).split(";"):
         if not statement.strip("{} \t\r\n"):
             continue

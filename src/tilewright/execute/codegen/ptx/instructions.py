@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilewright.execute.abi import Rounded
 from tilewright.execute.codegen import floats, functions, libdevice
-from tilewright.execute.codegen.builder import FALSE, Builder, Reg, constant
+from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.functions import Function, binary, intrinsic, named
 from tilewright.execute.codegen.ptx.registers import (
     Registers,
@@ -37,7 +37,7 @@ class Form(NamedTuple):
             raise Unknown
 
 
-def _truth_table(b: Builder, x: Reg, y: Reg, z: Reg, table: Reg) -> Reg:
+def _truth_table(b: IRBuilder, x: Reg, y: Reg, z: Reg, table: Reg) -> Reg:
     if table.known is None:
         raise Unknown
     result = constant(0, x.type)
@@ -47,35 +47,35 @@ def _truth_table(b: Builder, x: Reg, y: Reg, z: Reg, table: Reg) -> Reg:
     return result
 
 
-def _shift(b: Builder, name: str, x: Reg, amount: Reg) -> Reg:
+def _shift(b: IRBuilder, name: str, x: Reg, amount: Reg) -> Reg:
     """Bit fields take their position and their length from the low byte of an operand."""
     return functions.shift(b, name, x, b.op("and", amount, 0xFF))
 
 
-def _low_bits(b: Builder, count: Reg) -> Reg:
+def _low_bits(b: IRBuilder, count: Reg) -> Reg:
     return b.invert(_shift(b, "shl", constant(-1, count.type), count))
 
 
-def _extract(b: Builder, x: Reg, start: Reg, count: Reg, *, signed: bool) -> Reg:
+def _extract(b: IRBuilder, x: Reg, start: Reg, count: Reg, *, signed: bool) -> Reg:
     mask = _low_bits(b, count)
     field = b.op("and", _shift(b, "ashr" if signed else "lshr", x, start), mask)
     negative = b.compare("ugt", field, b.op("lshr", mask, 1))
     return b.select(negative, b.op("or", field, b.invert(mask)), field) if signed else field
 
 
-def _insert(b: Builder, field: Reg, x: Reg, start: Reg, count: Reg) -> Reg:
+def _insert(b: IRBuilder, field: Reg, x: Reg, start: Reg, count: Reg) -> Reg:
     mask, moved = (_shift(b, "shl", each, start) for each in (_low_bits(b, count), field))
     return b.op("or", b.op("and", x, b.invert(mask)), b.op("and", moved, mask))
 
 
-def _funnel(b: Builder, low: Reg, high: Reg, amount: Reg, *, left: bool, clamps: bool) -> Reg:
+def _funnel(b: IRBuilder, low: Reg, high: Reg, amount: Reg, *, left: bool, clamps: bool) -> Reg:
     amount = b.intrinsic("umin", amount, 32) if clamps else b.op("and", amount, 31)
     amount = b.cast("zext", amount, "i64")
     shifted = b.op("shl" if left else "lshr", concatenate(b, [low, high]), amount)
     return slices(b, shifted, 32, 2)[left]
 
 
-def _wide_product(b: Builder, x: Reg, y: Reg, *, signed: bool) -> Reg:
+def _wide_product(b: IRBuilder, x: Reg, y: Reg, *, signed: bool) -> Reg:
     return b.op("mul", *(b.resize(each, f"i{2 * x.bits}", signed=signed) for each in (x, y)))
 
 
@@ -99,7 +99,7 @@ def _on_integers(form: Form) -> dict[str, tuple[int, Function]]:
         "mul.lo": (2, binary("mul")),
         "mul.wide": (2, partial(_wide_product, signed=signed)),
         "neg": (1, lambda b, x: b.op("sub", 0, x)),
-        "not": (1, Builder.invert),
+        "not": (1, IRBuilder.invert),
         "popc": (1, intrinsic("ctpop")),
         "prmt": (3, partial(functions.permute_bytes, signs=True)),
         "rem": (2, partial(functions.divide, signed=signed, remainder=True)),
@@ -132,14 +132,14 @@ def _element(kind: str) -> str | None:
     return _ELEMENTS.get(kind.removesuffix("x2"))
 
 
-def _flush(b: Builder, x: Reg, form: Form, element: str) -> Reg:
+def _flush(b: IRBuilder, x: Reg, form: Form, element: str) -> Reg:
     applies = element == "f32" if form.name == "cvt" else element != "f64"
     if "ftz" not in form.modifiers or not applies:
         return x
     return floats.flushed(b, x, 2.0**-14) if element == "f16" else floats.flushed(b, x)
 
 
-def _unpack(b: Builder, bits: Reg, kind: str, form: Form) -> list[Reg]:
+def _unpack(b: IRBuilder, bits: Reg, kind: str, form: Form) -> list[Reg]:
     element, count = _ELEMENTS[kind.removesuffix("x2")], 1 + kind.endswith("x2")
     held = {"f32": "float", "f64": "double"}.get(element)
     if element == "f4E2M1FN":
@@ -150,7 +150,7 @@ def _unpack(b: Builder, bits: Reg, kind: str, form: Form) -> list[Reg]:
     return [_flush(b, part, form, element) for part in wide]
 
 
-def _pack(b: Builder, parts: list[Reg], kind: str, form: Form) -> Reg:
+def _pack(b: IRBuilder, parts: list[Reg], kind: str, form: Form) -> Reg:
     element, packed = _ELEMENTS[kind.removesuffix("x2")], []
     for part in parts:
         if "sat" in form.modifiers:
@@ -162,7 +162,7 @@ def _pack(b: Builder, parts: list[Reg], kind: str, form: Form) -> Reg:
     return concatenate(b, packed, width_of(kind) // len(parts))
 
 
-def _float_arithmetic(b: Builder, form: Form, operands: list[Reg]) -> Reg:
+def _float_arithmetic(b: IRBuilder, form: Form, operands: list[Reg]) -> Reg:
     (kind,), directed = form.types, form.modifiers & _DIRECTED.keys()
     modes = _DIRECTED if kind in ("f32", "f64") else ()
     form.allow("rn", "approx", "full", "ftz", "sat", "relu", "NaN", *modes)
@@ -182,7 +182,7 @@ def _float_arithmetic(b: Builder, form: Form, operands: list[Reg]) -> Reg:
     return _pack(b, results, kind, form)
 
 
-def _convert(b: Builder, form: Form, operands: list[Reg]) -> Reg:
+def _convert(b: IRBuilder, form: Form, operands: list[Reg]) -> Reg:
     target, source = form.types
     if not _element(source):
         (x,), signed = operands, source[0] == "s"
@@ -213,7 +213,7 @@ def _convert(b: Builder, form: Form, operands: list[Reg]) -> Reg:
     return _pack(b, parts, target, form)
 
 
-def _compare(b: Builder, form: Form, x: Reg, y: Reg) -> list[Reg]:
+def _compare(b: IRBuilder, form: Form, x: Reg, y: Reg) -> list[Reg]:
     (kind,), orders = form.types, form.modifiers - {"ftz"}
     if len(orders) != 1:
         raise Unknown
@@ -233,7 +233,7 @@ def _compare(b: Builder, form: Form, x: Reg, y: Reg) -> list[Reg]:
     return results if len(results) == 2 else [results[0], b.invert(results[0])]
 
 
-def execute(b: Builder, registers: Registers, opcode: str, operands: list[str]) -> None:
+def execute(b: IRBuilder, registers: Registers, opcode: str, operands: list[str]) -> None:
     name, *words = opcode.split(".")
     types = list(filter(_TYPE.fullmatch, words))
     form = Form(name, types, set(words) - set(types))

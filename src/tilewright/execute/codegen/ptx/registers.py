@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 
-from tilewright.execute.codegen.builder import Builder, Reg, constant
+from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
 
 _WIDTHS = {"pred": 1, "f16x2": 32, "bf16x2": 32, "e4m3x2": 16, "e5m2x2": 16, "e2m1x2": 8}
 _INTEGER = re.compile(r"(-?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|[1-9]\d*|0))U?")
@@ -20,7 +20,7 @@ def width_of(kind: str) -> int:
     return _WIDTHS.get(kind) or int(kind.lstrip("bsuft"))
 
 
-def concatenate(b: Builder, parts: Sequence[Reg], bits: int | None = None) -> Reg:
+def concatenate(b: IRBuilder, parts: Sequence[Reg], bits: int | None = None) -> Reg:
     """Join values of `bits` each into one integer, the first in the low bits."""
     bits = bits or parts[0].bits
     kind = f"i{bits * len(parts)}"
@@ -31,14 +31,14 @@ def concatenate(b: Builder, parts: Sequence[Reg], bits: int | None = None) -> Re
     return whole
 
 
-def slices(b: Builder, whole: Reg, bits: int, count: int) -> list[Reg]:
+def slices(b: IRBuilder, whole: Reg, bits: int, count: int) -> list[Reg]:
     return [b.cast("trunc", b.op("lshr", whole, at * bits), f"i{bits}") for at in range(count)]
 
 
 class Registers:
     """The register file. A write takes effect only where `guard`, if there is one, is true."""
 
-    def __init__(self, b: Builder, values: dict[str, Reg]) -> None:
+    def __init__(self, b: IRBuilder, values: dict[str, Reg]) -> None:
         self._b, self._values = b, values
         self.guard: Reg | None = None
 
