@@ -82,7 +82,7 @@ class Worker:
     def ask(self, request: object, seconds: float) -> Reply:
         """Send a request and wait. Time spent waiting for a processor is not counted."""
         unsent, received = json.dumps(request).encode() + b"\n", b""
-        clock = Clock(self._process.pid)
+        clock: Clock | None = None
         pipes = select.poll()
         pipes.register(self._requests, select.POLLOUT)
         pipes.register(self._replies, select.POLLIN)
@@ -99,6 +99,8 @@ class Worker:
                     return self._exit_reply()
                 if not unsent:
                     pipes.unregister(self._requests)
+            elif clock is None:
+                clock = Clock(self._process.pid)
             elif clock.seconds() > seconds:
                 return Reply("hung", f"did not finish in {seconds:g} s", self._output())
         reply = json.loads(received)
@@ -164,7 +166,7 @@ class Clock:
 
     def _sample(self) -> tuple[float, bool]:
         """Return the CPU seconds of the process and its descendants, and whether any is running."""
-        import psutil  # A run that starts no worker does without it.
+        import psutil  # Its import takes 10 ms, which a kernel's first launch must not wait for.
 
         used, working = 0.0, False
         for pid in family(self._pid):
