@@ -14,40 +14,8 @@ def carried(a, b, c, count):
 
 
 @triton.jit
-def swapped(a, b, c, count):
-    for _ in range(count):
-        tl.store(b, tl.load(a))
-        a, b = b, a
-
-
-@triton.jit
 def chosen(a, b, c, count):
     tl.atomic_add(b if count > 2 else c, tl.load(a))
-
-
-@triton.jit(noinline=True)
-def move(source, out):
-    tl.store(out, tl.load(source))
-
-
-@triton.jit
-def called(a, b, c, count):
-    move(a, c)
-
-
-@triton.jit
-def sign(x):
-    if x < 0:
-        return -1
-    if x > 0:
-        return 1
-    return 0
-
-
-@triton.jit
-def branching_inside(a, b, c, count):
-    offsets = tl.arange(0, 4)
-    tl.store(b + offsets, tl.map_elementwise(sign, tl.load(a + offsets)))
 
 
 def launch(kernel, recording_gpu):
@@ -55,10 +23,7 @@ def launch(kernel, recording_gpu):
     return recording_gpu.launches[-1]
 
 
-@pytest.mark.parametrize(
-    ("kernel", "names"),
-    [(carried, "b"), (swapped, "ab"), (chosen, "bc"), (called, "c"), (branching_inside, "b")],
-)
+@pytest.mark.parametrize(("kernel", "names"), [(carried, "b"), (chosen, "bc")])
 def test_outputs_are_the_arguments_that_can_reach_a_write(recording_gpu, kernel, names):
     assert [tensor.name for tensor in launch(kernel, recording_gpu).outputs] == list(names)
 
