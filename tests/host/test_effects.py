@@ -2,20 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-import triton
-import triton.language as tl
-
-
-@triton.jit
-def carried(a, b, c, count):
-    for _ in range(count):
-        tl.store(b, tl.load(a))
-        a, b = a + 1, b + 1
-
-
-@triton.jit
-def chosen(a, b, c, count):
-    tl.atomic_add(b if count > 2 else c, tl.load(a))
+from effect_kernels import branching_inside, called, carried, chosen, swapped
 
 
 def launch(kernel, recording_gpu):
@@ -23,7 +10,10 @@ def launch(kernel, recording_gpu):
     return recording_gpu.launches[-1]
 
 
-@pytest.mark.parametrize(("kernel", "names"), [(carried, "b"), (chosen, "bc")])
+@pytest.mark.parametrize(
+    ("kernel", "names"),
+    [(carried, "b"), (swapped, "ab"), (chosen, "bc"), (called, "c"), (branching_inside, "b")],
+)
 def test_outputs_are_the_arguments_that_can_reach_a_write(recording_gpu, kernel, names):
     assert [tensor.name for tensor in launch(kernel, recording_gpu).outputs] == list(names)
 
