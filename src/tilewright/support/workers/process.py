@@ -99,7 +99,7 @@ class Worker:
                     return self._exit_reply()
                 if not unsent:
                     pipes.unregister(self._requests)
-            elif clock is None:
+            elif clock is None:  # Started late, so that a prompt reply never imports psutil.
                 clock = Clock(self._process.pid)
             elif clock.seconds() > seconds:
                 return Reply("hung", f"did not finish in {seconds:g} s", self._output())
