@@ -203,6 +203,35 @@ def test_an_index_that_is_split_by_division_reaches_its_elements(
     assert torch.equal(out.cpu(), 200 + flat.div(8, rounding_mode="trunc") * pitch + flat.fmod(8))
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        "flat // d",
+        "flat % d * 3 + flat // d % e",
+        "flat % d // e + flat % d % e",
+        "(flat % d + 5) // e",
+        "(flat + 2147483600) % d",  # It wraps, as a hash may.
+        "((flat + 2147483600).to(tl.int64) + 2**32) % d",
+        "row * 7 + (first + row * e + column) // d",
+    ],
+)
+def test_an_index_that_is_divided_by_an_argument_reaches_its_elements(device, index):
+    kernel = define(f"""
+        @triton.jit(do_not_specialize=["first", "d", "e"])
+        def kernel(x_ptr, out_ptr, seen_ptr, first, d, e):
+            row, column = tl.arange(0, 4)[:, None], tl.arange(0, 32)[None, :]
+            at = row * 32 + column
+            flat = first + at
+            tl.store(out_ptr + at, tl.load(x_ptr + 1000 + ({index})))
+            tl.store(seen_ptr + at, 1000 + ({index}))
+    """)["kernel"]
+    x = torch.arange(3000, device="cuda")
+    out, seen = x.new_empty(128), x.new_empty(128)
+    for first, d, e in product([0, 8, 16, 21, 64, -64], [1, 8, 24, 32, 64, 100], [8, 12, 32]):
+        kernel[(1,)](x, out, seen, first, d, e)
+        assert torch.equal(out, seen), (first, d, e)
+
+
 @pytest.mark.parametrize("rows", [1, 4])
 def test_a_row_that_an_id_chooses_is_right_up_to_the_last_id(device, rows):
     kernel = define("""

@@ -17,6 +17,7 @@ _KEEPS_ALIGNMENT = {"arith.addi", "arith.subi", "arith.remsi", "arith.extsi"}.un
     ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans")
 )
 _ANY_ALIGNMENT = 2**30
+_INTO_DIVIDENDS = _KEEPS_ALIGNMENT | {"arith.muli", "arith.divsi"}
 # Hashes and random number generators wrap on purpose, and then use these or bitwise logic.
 _HIDES_WRAPS = {"arith.remsi", "arith.remui", "arith.shrsi", "arith.shrui", "tt.mulhiui"}
 _FOLLOWS_WRAPS = {"arith.cmpi", "arith.select", "tt.reduce", "tt.scan", "tt.gather"}.union(
@@ -86,6 +87,16 @@ class KernelFacts(DefUse):
                 elif op.has(Trait.SIGNED) or op.has(Trait.UNSIGNED):
                     signed = op.has(Trait.SIGNED)
             pending += [(source, signed) for source in inputs]
+
+    @functools.cached_property
+    def dividends(self) -> set[Value]:
+        """The values that reach an address or a mask only through a remainder, and so may wrap."""
+
+        def inputs(value: Value) -> Iterable[Value]:
+            op = self.definitions.get(value)
+            return op.operands if op and op.name in _INTO_DIVIDENDS else ()
+
+        return closure(self.indexing, inputs) - self.indexing.keys()
 
     def alignment(self, value: Value) -> int:
         """A power of two that divides the first element of an integer tensor."""

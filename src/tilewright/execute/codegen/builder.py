@@ -338,7 +338,7 @@ class IRBuilder:
         return self._counts.get(counter) == mask + 1
 
     @contextmanager
-    def repeat(self, count: int) -> Iterator[Reg]:
+    def repeat(self, count: Reg | int) -> Iterator[Reg]:
         """Count from 0 up to `count`, which is at least 1."""
         if count == 1:
             yield constant(0, "i64")
@@ -349,7 +349,8 @@ class IRBuilder:
         self.place(body)
         with self.scope():
             index = counter.get()
-            self._counts[index] = count
+            if isinstance(count, int):
+                self._counts[index] = count
             yield index
             counter.set(following := self.op("add nuw nsw", index, 1))
             self.branch(self.compare("ne", following, count), body, done)

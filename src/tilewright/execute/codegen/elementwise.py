@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.errors import Unsupported
 from tilewright.execute.abi import WIDEST_LOAD, Cause
-from tilewright.execute.codegen import arithmetic, floats, intervals, strides, taints, tiles
+from tilewright.execute.codegen import arithmetic, floats, intervals, runs, strides, taints, tiles
 from tilewright.execute.codegen.arithmetic import Rule
 from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import Context, Lowerings
@@ -16,6 +16,7 @@ from tilewright.execute.codegen.tiles import Tile
 from tilewright.ir import Op, Trait
 
 _DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
+_SPLITS = ("arith.divsi", "arith.remsi")
 
 
 def _constant(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
@@ -77,14 +78,19 @@ def _elementwise(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
     function = partial(rule.function, b)
     data = tiles.computed(floats.held_as(kind), function, *(x.data for x in inputs), cost=rule.cost)
     indexing = op.result in context.facts.indexing
-    if rule.cost >= arithmetic.COSTLY and (indexing or context.variant.finds_nans):
-        data = tiles.kept(b, data)
     result = Lowered(data, taints.inherited(context, op, operands))
 
     if kind.is_pointer:
         result = replace(result, buffer_id=_buffer_id(b, op, operands))
     if indexing:
         result = _follow_index(context, op, operands, result)
+    elif op.result in context.facts.dividends and _can_deoptimize(context):
+        result = _follow_dividend(b, op, operands, result)
+    if rule.cost >= arithmetic.COSTLY and (indexing or context.variant.finds_nans):
+        is_sampled = result.runs or strides.row_bits(result)  # Few of its elements will be read.
+        result = (
+            result if is_sampled and result.interval else replace(result, data=tiles.kept(b, data))
+        )
     if kind.is_integer and op.name.startswith(_DIVISIONS):
         result = _check_divisor(context, op, operands[1], result)
     if op.name in arithmetic.SHIFTS and kind.bits > 1:
@@ -120,12 +126,12 @@ def _follow_index(context: Context, op: Op, operands: list[Lowered], result: Low
     if kind.bits == 1:
         all_true = intervals.always_true(b, op, operands) if varies else FALSE
         return replace(result, all_true=all_true)
-    result = replace(result, steps=strides.after(op, operands))
-    can_deoptimize = not (context.variant.tracks_taint or context.variant.bare)
-    if op.name in ("arith.divsi", "arith.remsi") and varies and can_deoptimize:
+    result = replace(result, steps=strides.after(op, operands), runs=runs.after(b, op, operands))
+    if op.name in _SPLITS and varies and _can_deoptimize(context):
         steps = strides.after_division(op, operands, context.facts.alignment(op.lhs))
-        if steps:
+        if steps and op.lhs in context.facts.indexing:
             return _split_index(context, operands[0].data, replace(result, steps=steps))
+        return _divided(b, op, operands, result)
     if not op.has(Trait.WRAPS) or op.attributes.get("modular"):
         known = intervals.exact(b, op, operands) if varies and kind.is_integer else None
         return replace(result, interval=known)
@@ -145,10 +151,43 @@ def _follow_index(context: Context, op: Op, operands: list[Lowered], result: Low
     return replace(result, interval=intervals.unless(b, may_wrap, interval), taint=taint)
 
 
+def _can_deoptimize(context: Context) -> bool:
+    return not (context.variant.tracks_taint or context.variant.bare)
+
+
+def _follow_dividend(b: IRBuilder, op: Op, operands: list[Lowered], result: Lowered) -> Lowered:
+    """As `_follow_index`, but a wrap is no fault. It leaves an interval with negative numbers in
+    it, and then `runs` does not rely on the steps."""
+    known = all(x.interval or x.data.uniform for x in operands)
+    if result.data.uniform is not None or not known:
+        return result
+    if op.name in _SPLITS:
+        return _divided(b, op, operands, result)
+    if op.name not in ("arith.addi", "arith.subi", "arith.muli", "arith.extsi"):
+        return result
+    interval = intervals.exact(b, op, operands)
+    may_wrap = b.any_of(*(intervals.may_be_negative(b, x) for x in operands if x.data.varies))
+    if interval is None:
+        interval, overflows = intervals.wrapping(b, op, operands, signed=True)
+        may_wrap = b.op("or", may_wrap, overflows)
+    steps, found = strides.after(op, operands), runs.after(b, op, operands)
+    return replace(
+        result, steps=steps, runs=found, interval=intervals.unless(b, may_wrap, interval)
+    )
+
+
+def _divided(b: IRBuilder, op: Op, operands: list[Lowered], result: Lowered) -> Lowered:
+    dividend, divisor = operands[0], operands[1].data.uniform
+    if divisor is None or dividend.interval is None:
+        return result
+    interval = intervals.divided(b, op, dividend.interval, divisor)
+    return replace(result, interval=interval, runs=runs.after_division(b, op, dividend, divisor))
+
+
 def _split_index(context: Context, dividend: Tile, result: Lowered) -> Lowered:
     """The steps of a quotient or a remainder hold for no negative dividend, and are all upward."""
     b, bits = context.b, result.data.bits
-    context.deoptimize_if(b.compare("slt", dividend.at(b, (tiles.ZERO,) * bits), 0))
+    context.deoptimize_if(b.compare("slt", dividend.first(b), 0))
     ends = (result.data.at(b, (("fixed", bit),) * bits) for bit in (0, 1))
     return replace(result, interval=Interval(*ends))
 

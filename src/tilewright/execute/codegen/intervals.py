@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 from tilewright.execute.codegen import folds, tiles
 from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg, constant
+from tilewright.execute.codegen.functions import divide
 from tilewright.execute.codegen.lowered import Interval, Lowered
 from tilewright.ir import Op
 
@@ -84,6 +85,21 @@ def exact(b: IRBuilder, op: Op, operands: list[Lowered]) -> Interval | None:
     return None
 
 
+def divided(b: IRBuilder, op: Op, x: Interval, divisor: Reg) -> Interval:
+    """The interval of a signed quotient or remainder."""
+    quotients, remainders = (
+        Interval(*(divide(b, end, divisor, signed=True, remainder=which) for end in x))
+        for which in (False, True)
+    )
+    found = quotients
+    if op.name == "arith.remsi":
+        most = b.op("sub", divisor, 1)
+        least = b.select(b.compare("slt", x.low, 0), b.op("sub", 0, most), 0)
+        within_one = b.compare("eq", *quotients)
+        found = Interval(*map(partial(b.select, within_one), remainders, (least, most)))
+    return unless(b, b.compare("sle", divisor, 0), found)
+
+
 def all_true(x: Lowered) -> Reg:
     return x.all_true if x.data.uniform is None else x.data.uniform
 
@@ -106,6 +122,10 @@ def always_true(b: IRBuilder, op: Op, operands: list[Lowered]) -> Reg:
     lesser, greater = (x, y) if name[1] == "l" else (y, x)
     apart = b.compare("sl" + name[2], lesser.high, greater.low)
     return apart if name[0] == "s" else b.op("and", apart, b.compare("sge", lesser.low, 0))
+
+
+def may_be_negative(b: IRBuilder, x: Lowered) -> Reg:
+    return b.compare("slt", interval_of(b, x).low, 0)
 
 
 def may_be_zero(b: IRBuilder, x: Lowered) -> Reg:

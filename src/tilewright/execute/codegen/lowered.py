@@ -11,8 +11,9 @@ from tilewright.execute.codegen.tiles import Tile
 
 # A sum of terms, each an integer times a product of scalars.
 Polynomial = dict[tuple[Reg, ...], int]
+Step = Polynomial | None
 # For each bit of the index: what setting it adds to an element, if that is the same for all.
-Steps = tuple[Polynomial | None, ...]
+Steps = tuple[Step, ...]
 
 
 class Interval(NamedTuple):
@@ -20,6 +21,15 @@ class Interval(NamedTuple):
 
     low: Reg
     high: Reg
+
+
+class Runs(NamedTuple):
+    """The elements fall into runs of `length`, a power of two, in which they are `step` apart. If
+    the runs are aligned, each starts at a multiple of the length."""
+
+    length: Reg
+    step: Polynomial
+    is_aligned: bool = False
 
 
 class Taint(NamedTuple):
@@ -50,6 +60,7 @@ class Lowered:
     all_true: Reg = FALSE
     buffer_id: Tile | None = None
     transposed: "Lowered | None" = None
+    runs: Runs | None = None
 
     @property
     def scalar(self) -> Reg:

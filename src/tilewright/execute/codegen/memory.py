@@ -4,13 +4,13 @@ from tilewright.execute.abi import LEAST_STREAMED, SiteFlag, structs
 from tilewright.execute.codegen import floats, intervals, strides, taints, tiles
 from tilewright.execute.codegen.builder import BYTES, FALSE, NULL, TRUE, IRBuilder, Reg, constant
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
-from tilewright.execute.codegen.lowered import Lowered, if_possible, worst
+from tilewright.execute.codegen.lowered import Lowered, Runs, if_possible, worst
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.facts import KernelFacts
 from tilewright.ir import InPlace, Op, closure, in_place
 from tilewright.ir.simplify import Action
 
-_LEAST_PLACED_BITS = 6
+_LEAST_PLACED_BITS, _LONG_RUN = 6, 8
 
 
 def _site(context: Context, op: Op, update: InPlace | None, pointer: Lowered) -> int:
@@ -68,6 +68,12 @@ def _addresses(b: IRBuilder, pointer: Lowered, item_bytes: int, tainted: Reg) ->
     # Rows across the tile are worth having only if they are adjacent in memory.
     if ids.uniform is None or (along.start and step.known != item_bytes):
         along = range(0)
+    buffers = {
+        "buffer": ids.uniform or constant(0, "i32"),
+        "buffers": NULL if ids.uniform else tiles.in_memory(b, ids, "buffers"),
+    }
+    if pointer.runs and ids.uniform and not along:
+        return _addresses_of_runs(b, data, pointer.runs) | buffers
     others = range(data.bits - len(along))
     origins = [*others[: along.start], *[tiles.ZERO] * len(along), *others[along.start :]]
     rows = tiles.in_memory(b, tiles.moved(data, len(others), origins), "rows")
@@ -78,14 +84,19 @@ def _addresses(b: IRBuilder, pointer: Lowered, item_bytes: int, tainted: Reg) ->
             tiles.write(b, data, each)
         rows = b.select(tainted, each, rows)
         width, stride = b.select(tainted, 1, width), b.select(tainted, 1, stride)
-    return {
-        "rows": rows,
-        "width": width,
-        "step": step,
-        "stride": stride,
-        "buffer": ids.uniform or constant(0, "i32"),
-        "buffers": NULL if ids.uniform else tiles.in_memory(b, ids, "buffers"),
-    }
+    return {"rows": rows, "width": width, "step": step, "stride": stride} | buffers
+
+
+def _addresses_of_runs(b: IRBuilder, data: Tile, runs: Runs) -> dict[str, Reg]:
+    """Each run is a row, unless they are so short that vectors give all addresses sooner."""
+    rows, is_long = b.temporary("rows", "i64", data.numel), b.compare("uge", runs.length, _LONG_RUN)
+    with b.when(is_long), b.repeat(b.op("udiv", data.numel, runs.length)) as row:
+        first = tiles.bits_of(b.op("mul", row, runs.length), data.bits)
+        b.store(b.at(rows, "i64", row), data.at(b, first))
+    with b.when(b.invert(is_long)):
+        tiles.write(b, data, rows)
+    width, step = b.select(is_long, runs.length, 1), strides.value_of(b, runs.step)
+    return {"rows": rows, "width": width, "step": step, "stride": constant(1, "i64")}
 
 
 def _data(context: Context, site: int, pointer: Lowered, value: Tile, is_irregular: Reg) -> Reg:
@@ -98,8 +109,7 @@ def _data(context: Context, site: int, pointer: Lowered, value: Tile, is_irregul
         return tiles.in_memory(b, value, "data")
     is_dense = b.compare("eq", step, BYTES[value.type])
     is_plain = b.cast("zext", b.op("and", is_dense, b.invert(is_irregular)), "i32")
-    corner = (tiles.ZERO,) * value.bits
-    first = ids.at(b, corner), pointer.data.at(b, corner)
+    first = ids.first(b), pointer.data.first(b)
     spare = b.temporary("data", value.type, value.numel)
     place = b.call("tw_place", PROGRAM, site, *first, is_plain, spare, returns="ptr")
     return tiles.write(b, value, place, streams=value.numel >= LEAST_STREAMED)

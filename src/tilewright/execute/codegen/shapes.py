@@ -8,7 +8,7 @@ from tilewright.execute.abi import Cause
 from tilewright.execute.codegen import intervals, strides, taints, tiles
 from tilewright.execute.codegen.builder import FALSE, IRBuilder, Reg
 from tilewright.execute.codegen.context import PROGRAM, Context, Lowerings
-from tilewright.execute.codegen.lowered import Lowered, Polynomial, Taint, tile_of, worst
+from tilewright.execute.codegen.lowered import Lowered, Step, Taint, tile_of, worst
 from tilewright.execute.codegen.tiles import Bit, Point, Tile
 from tilewright.ir import Op
 
@@ -23,14 +23,16 @@ def axis_bits(shape: Sequence[int]) -> list[range]:
 
 def move(source: Lowered, bits: int, origins: Sequence[int | Bit]) -> Lowered:
     """Rearrange all parts of a value, as `tiles.moved` does one."""
-    steps: list[Polynomial | None] = [None] * bits
+    steps: list[Step] = [None] * bits
     for origin, step in zip(origins, strides.steps_of(source), strict=True):
         if isinstance(origin, int):
             steps[origin] = step
     each = partial(tiles.moved, bits=bits, origins=origins)
     taint = source.taint and Taint(source.taint.possible, each(source.taint.tile))
     data, buffer_id = each(source.data), source.buffer_id and each(source.buffer_id)
-    return Lowered(data, taint, source.interval, tuple(steps), source.all_true, buffer_id)
+    runs = source.runs if [*origins] == [*range(source.data.bits)] else None
+    known = source.interval, tuple(steps), source.all_true
+    return Lowered(data, taint, *known, buffer_id, runs=runs)
 
 
 def join(b: IRBuilder, first: Lowered, second: Lowered, position: int) -> Lowered:

@@ -3,10 +3,11 @@
 Steps are exact as long as no arithmetic on the way wraps, which `intervals` checks.
 """
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from tilewright.execute.codegen.builder import IRBuilder, Reg, constant
-from tilewright.execute.codegen.lowered import Lowered, Polynomial, Steps
+from tilewright.execute.codegen.lowered import Lowered, Polynomial, Step, Steps
 from tilewright.ir import Op
 
 _MAX_TERMS = 16
@@ -17,13 +18,13 @@ def steps_of(x: Lowered) -> Steps:
     return tuple(step if x.data.varies >> index & 1 else {} for index, step in enumerate(known))
 
 
-def _sum(x: Polynomial | None, y: Polynomial | None) -> Polynomial | None:
+def _sum(x: Step, y: Step) -> Step:
     if x is None or y is None or len(x) + len(y) > _MAX_TERMS:
         return None
     return {term: total for term in x | y if (total := x.get(term, 0) + y.get(term, 0))}
 
 
-def _times(step: Polynomial | None, factor: Reg | int) -> Polynomial | None:
+def _times(step: Step, factor: Reg | int) -> Step:
     if step is None:
         return None
     if isinstance(factor, int) or factor.known is not None:
@@ -32,20 +33,25 @@ def _times(step: Polynomial | None, factor: Reg | int) -> Polynomial | None:
     return {tuple(sorted((*term, factor))): count for term, count in step.items()}
 
 
-def after(op: Op, operands: list[Lowered]) -> Steps | None:
-    """The steps of an operation's result."""
+def step_after(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
+    """What an operation's result changes by, when its operands change by `steps`."""
     if op.name == "arith.extsi" or (op.name == "tt.bitcast" and op.result.type.is_pointer):
-        return operands[0].steps
+        return steps[0]
     if op.name in ("arith.addi", "arith.subi", "tt.addptr"):
         pointee = op.result.type.pointee
         factor = pointee.item_bytes if pointee else -1 if op.name == "arith.subi" else 1
-        left, right = map(steps_of, operands)
-        return tuple(_sum(x, _times(y, factor)) for x, y in zip(left, right, strict=True))
+        return _sum(steps[0], _times(steps[1], factor))
     if op.name == "arith.muli":
-        for varying, fixed in (operands, operands[::-1]):
+        for step, fixed in zip(steps, operands[::-1], strict=True):
             if (scalar := fixed.data.uniform) is not None:
-                return tuple(_times(step, scalar) for step in steps_of(varying))
+                return _times(step, scalar)
     return None
+
+
+def after(op: Op, operands: list[Lowered]) -> Steps:
+    """The steps of an operation's result."""
+    each_bit = zip(*map(steps_of, operands), strict=True)
+    return tuple(step_after(op, operands, steps) for steps in each_bit)
 
 
 def after_division(op: Op, operands: list[Lowered], alignment: int) -> Steps | None:
@@ -67,17 +73,26 @@ def after_division(op: Op, operands: list[Lowered], alignment: int) -> Steps | N
     return tuple({(): each} if each else {} for each in parts)
 
 
-def rows(b: IRBuilder, pointer: Lowered) -> tuple[range, Reg]:
-    """Which index bits walk along a row of evenly spaced addresses, and the spacing. They are the
-    lowest bits, unless nothing is known of those."""
-    steps = steps_of(pointer)
+def row_bits(x: Lowered) -> range:
+    """Which index bits walk along a row of evenly spaced elements. They are the lowest bits,
+    unless nothing is known of those."""
+    steps = steps_of(x)
     known = (bit for bit, step in enumerate(steps) if step or (step is not None and not bit))
     if (low := next(known, None)) is None:
-        return range(0), constant(0, "i64")
+        return range(0)
     breaks = (i for i in range(low, len(steps)) if steps[i] != _times(steps[low], 1 << i - low))
-    spacing = constant(0, "i64")
-    for term, count in (steps[low] or {}).items():
+    return range(low, next(breaks, len(steps)))
+
+
+def value_of(b: IRBuilder, step: Polynomial) -> Reg:
+    total = constant(0, "i64")
+    for term, count in step.items():
         factors = (b.cast("sext", factor, "i64") for factor in term)
-        product = reduce(partial(b.op, "mul"), factors, constant(count, "i64"))
-        spacing = b.op("add", spacing, product)
-    return range(low, next(breaks, len(steps))), spacing
+        total = b.op("add", total, reduce(partial(b.op, "mul"), factors, constant(count, "i64")))
+    return total
+
+
+def rows(b: IRBuilder, pointer: Lowered) -> tuple[range, Reg]:
+    """The `row_bits` of a pointer, and the spacing of a row's addresses."""
+    along = row_bits(pointer)
+    return along, value_of(b, (along and steps_of(pointer)[along.start]) or {})

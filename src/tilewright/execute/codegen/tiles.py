@@ -50,6 +50,9 @@ class Tile:
         point = tuple(bit if self.varies >> index & 1 else ZERO for index, bit in enumerate(point))
         return b.remember((self, point, b.vector_width), lambda: self.recipe(b, point))
 
+    def first(self, b: IRBuilder) -> Reg:
+        return self.at(b, (ZERO,) * self.bits)
+
 
 def log2(count: int) -> int:
     return count.bit_length() - 1

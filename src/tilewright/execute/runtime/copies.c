@@ -26,6 +26,12 @@ INLINE const char *ahead(u64 address, i64 bytes) {
 
 INLINE void copy_items_of(char *to, i64 to_step, const char *from, i64 from_step, i64 count,
                           int bytes) {
+    if (!from_step && to_step == bytes) {
+        u64 item;
+        memcpy(&item, from, bytes);
+        for (i64 index = 0; index < count; index++) memcpy(to + index * bytes, &item, bytes);
+        return;
+    }
     _Pragma("GCC unroll 4") for (i64 index = 0; index < count; index++)
         memcpy(to + index * to_step, from + index * from_step, bytes);
 }

@@ -234,12 +234,12 @@ APART void save_rows(Worker *worker, const Route *route, const Rows *rows) {
 }
 
 /* Nothing changes the storage, so the kernel may read a whole tile from where it is. Generated code
- * may read some elements past a tile. */
+ * may read some elements past a tile, which is harmless up to the end of the storage's last page. */
 INLINE bool can_lend(const Route *route, const Rows *rows) {
     const Storage *storage = &storages[route->storage];
-    u64 item = route->item;
+    u64 item = route->item, end = (route->base + storage->bytes + PAGE_BYTES - 1) & -PAGE_BYTES;
     return route->lends && rows->count == 1 && !rows->parts && rows->step == (i64)item &&
-           rows->addresses[0] + (rows->width + WIDEST_LOAD) * item <= route->base + storage->bytes;
+           rows->addresses[0] + (rows->width + WIDEST_LOAD) * item <= end;
 }
 
 APART void queue_rows(Access *access, i64 storage, const Rows *rows) {

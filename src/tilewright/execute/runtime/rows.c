@@ -82,7 +82,7 @@ APART void find_rows(const Access *access, Rows *rows) {
         for (i64 row = 0; row < rows->count; row++) firsts[row] = given[row * joined];
         rows->addresses = firsts;
     }
-    if (rows->step != item && rows->stride == 1 && rows->count > 2 &&
+    if (rows->step && rows->step != item && rows->stride == 1 && rows->count > 2 &&
         rows->addresses[1] - rows->addresses[0] == (u64)item &&
         find_width(rows->addresses, rows->count) == rows->count) {
         /* The tile is transposed, so its columns are the rows in memory. */
