@@ -30,6 +30,7 @@ Kind = Literal[
     "capture",
     "wrong-device",
     "hidden-write",
+    "missing-wait",
 ]
 Severity = Literal["error", "warning"]
 ProgramId = tuple[int, int, int]
@@ -45,7 +46,7 @@ class Frame:
 
 
 def in_triton(frame: Frame) -> bool:
-    return "/triton/language/" in frame.file
+    return "/triton/language/" in frame.file or "/triton/experimental/gluon/" in frame.file
 
 
 def user_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:

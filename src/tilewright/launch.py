@@ -139,6 +139,7 @@ class Kernel:
     `ttir` is the inlined module in MLIR's generic form, with locations, from before block pointers
     and descriptors are rewritten. `options` holds the compiler's (`num_warps`, `enable_fp_fusion`,
     `backend_name`, ...). `function` is Triton's own object, for the packages that talk to Triton.
+    A Gluon kernel's text has layouts, and its `module` is rewritten: see `ir.gluon`.
     A `bare` kernel is run for its numbers alone: see `execute.compute`.
     """
 
@@ -156,7 +157,12 @@ class Kernel:
 
     @cached_property
     def module(self) -> ir.Module:
-        return ir.parse(self.ttir)
+        module = ir.parse(self.ttir)
+        return ir.gluon.lower(module, self.ttir) if self.is_gluon else module
+
+    @cached_property
+    def is_gluon(self) -> bool:
+        return ir.gluon.MARK in self.ttir
 
     @cached_property
     def effects(self) -> ir.MemoryEffects:

@@ -13,9 +13,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from tilewright.ir import gluon
 from tilewright.ir.simplify import Action, Hint, Ordering, Update
 
 HEADER = Path(__file__).parent / "runtime" / "abi.h"
+_GLUON_HEADER = HEADER.parent / "gluon" / "abi.h"
 
 CAUSE_SHIFT = 24  # See `taint_label`.
 SURVEYS_ACCESSES, SURVEYS_CHANGES = 1, 2
@@ -24,6 +26,7 @@ LEAST_STREAMED = 512  # Generated code prefetches what follows a row of this man
 NULL_BYTES = 1 << 16  # No allocation lies below this address.
 HAS_RESULTS = 256  # Added to a Status if a worker recorded or printed anything.
 MAX_TOUCHES, MAX_FOOTPRINT_TOUCHES = 512, 16384  # The sample of addresses in one record.
+ADDRESS_BITS, FLIPS_SHIFT, BUFFER_SHIFT = gluon.ADDRESS_BITS, gluon.FLIPS_SHIFT, gluon.BUFFER_SHIFT
 
 Status = IntEnum(
     "Status",
@@ -39,8 +42,24 @@ Rounded = IntEnum("Rounded", "ADD SUB MUL DIV RCP SQRT FMA COPY SIGNED UNSIGNED"
 Event = IntEnum(
     "Event",
     "OUTSIDE_STORAGE OUTSIDE_VIEW READ_UNWRITTEN REACHED_SINK RACE FAILED FALSE_HINT DEADLOCK "
-    "TIME_LIMIT STALLED DESCRIPTOR FOOTPRINT MISALIGNED WATCHED",
+    "TIME_LIMIT STALLED DESCRIPTOR FOOTPRINT MISALIGNED WATCHED "
+    "HAZARD MISUSE NEVER_RELEASED OUTSIDE_BUFFER PARTITIONS_RACE",
 )
+Misuse = IntEnum("Misuse", "NOT_LIVE INITIALIZED_TWICE TOO_MANY_ARRIVALS OVERWRITTEN_LIVE")
+Outside = IntEnum("Outside", "BY_REINTERPRETING BY_INDEX BY_PICK", start=0)
+
+
+class Hazard(IntEnum):
+    """How a use of shared or tensor memory is out of order with an earlier one."""
+
+    READ_TOO_SOON = auto()
+    WRITTEN_TOO_SOON = auto()  # The earlier one reads.
+    WRITTEN_TWICE = auto()
+    UNFENCED = auto()  # They are in order, but in different proxies.
+    REUSED = auto()  # The earlier one is to a buffer that has died.
+    IN_FLIGHT = auto()  # It uses the result of a wgmma.
+    BARRIER_IN_USE = auto()  # It invalidates an mbarrier.
+    LEFT_IN_FLIGHT = auto()  # It is the end of the program.
 
 
 class SiteFlag(IntFlag):
@@ -76,6 +95,7 @@ class Cause(IntEnum):
     WRAPPED = auto()
     DIVIDED = auto()  # By zero.
     GATHERED = auto()  # By `tl.gather`, from beyond its axis.
+    UNSET = auto()  # It was loaded from shared or tensor memory that was never written.
     UNWRITTEN = auto()
     FAULTED = auto()  # It follows from a fault that is already reported.
 
@@ -90,8 +110,10 @@ def c_constants() -> str:
     """The enums, and every integer of this module, as C."""
     flags = Ordering, SiteFlag, Stray, Use
     enums = *flags, Action, Cause, Event, Hint, Relation, Status, Style, Update
+    prefixes = {Sink: "TO_", Rounded: "ROUND_", Hazard: "", Misuse: "", Outside: ""}
+    prefixes |= {gluon.Engine: "BY_", gluon.Order: "ORDER_", gluon.BarrierAction: "MBARRIER_"}
     lines = [f"#define {name} {value}" for name, value in globals().items() if type(value) is int]
-    for enum, prefix in {**dict.fromkeys(enums, ""), Sink: "TO_", Rounded: "ROUND_"}.items():
+    for enum, prefix in {**dict.fromkeys(enums, ""), **prefixes}.items():
         members = ", ".join(f"{prefix}{member.name} = {member.value}" for member in enum)
         lines.append(f"typedef enum {{ {members} }} {enum.__name__};")
     return "\n".join([*lines, ""])
@@ -115,7 +137,7 @@ def _read_structs() -> SimpleNamespace:
         # With no slots, setting a field that the struct lacks is an error.
         return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
 
-    text = re.sub(r"(?s)/\*.*?\*/|\bconst ", "", HEADER.read_text())
+    text = re.sub(r"(?s)/\*.*?\*/|\bconst ", "", HEADER.read_text() + _GLUON_HEADER.read_text())
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
         found[name] = define(name, body)
     return SimpleNamespace(**found)

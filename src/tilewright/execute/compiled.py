@@ -22,6 +22,7 @@ class Site:
     ordering: int = 0
     flags: int = 0
     depth: int = 0
+    partition: int = 0
     bit: int = 0
     follows: int = 0
     details: dict[str, Any] = field(default_factory=dict)
@@ -105,6 +106,7 @@ class Compiled:
 
     tracks_taint: bool
     synchronizes: bool
+    cancels: bool
     parameters: tuple[LoweredParameter, ...]
     rebuilt_usage: Usage | None
     sites: tuple[Site, ...]

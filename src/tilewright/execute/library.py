@@ -15,9 +15,10 @@ from tilewright.support import native
 _PACKAGE = Path(__file__).parent
 # Each file uses only those before it.
 _SOURCES = (
-    "abi.h runtime.h trace.c records.c order.c turns.c copies.c undo.c queues.c atomics.c "
-    "conflicts.c claims.c overlap.c races.c bounds.c survey.c rows.c written.c routes.c "
-    "schedule.c memory.c assertions.c print.c math.c tiles.c team.c launch.c"
+    "abi.h gluon/abi.h runtime.h trace.c records.c order.c turns.c copies.c undo.c queues.c "
+    "atomics.c gluon/clocks.c gluon/partitions.c gluon/pieces.c gluon/mbarriers.c gluon/moves.c "
+    "gluon/chip.c conflicts.c claims.c overlap.c races.c bounds.c survey.c rows.c written.c "
+    "routes.c schedule.c memory.c assertions.c print.c math.c tiles.c team.c launch.c"
 )
 _X86_FLAGS = "-march=native -mtune=native -mprefer-vector-width=512"
 _FLAGS = (
@@ -43,8 +44,8 @@ def _processor() -> str:
 
 @once
 def _runtime_source() -> bytes:
-    paths = map(abi.HEADER.with_name, _SOURCES.split())
-    files = (b'#line 1 "%s"\n%s' % (path.name.encode(), path.read_bytes()) for path in paths)
+    paths = {name.encode(): abi.HEADER.parent / name for name in _SOURCES.split()}
+    files = (b'#line 1 "%s"\n%s' % (name, path.read_bytes()) for name, path in paths.items())
     return abi.c_constants().encode() + b"".join(files)
 
 

@@ -154,5 +154,6 @@ def _link(compiled: Compiled, code: bytes) -> LoadedKernel:
         basic_block_count=len(compiled.basic_blocks),
         tracks_taint=compiled.tracks_taint,
         synchronizes=compiled.synchronizes,
+        cancels=compiled.cancels,
     )
     return LoadedKernel(compiled, ctypes.addressof(kernel), kernel, linked)

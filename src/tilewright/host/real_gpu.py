@@ -89,8 +89,6 @@ class Watcher:
         key = (*parts, *map(starts.index, starts))
         if key in self._seen:
             self._repeated(function.__name__)
-        elif function.is_gluon():
-            self._session.skip(function.__name__, "Gluon kernels are not supported")
         elif self._show(function, grid, args, kwargs):
             if len(self._seen) >= _MOST_REMEMBERED:
                 self._seen.clear()

@@ -1,6 +1,6 @@
 """Triton's IR as plain frozen data: a parser, the table of operations, and analyses."""
 
-from tilewright.ir import enums
+from tilewright.ir import enums, gluon
 from tilewright.ir.control_flow import block_order, jumps
 from tilewright.ir.def_use import DefUse, closure
 from tilewright.ir.dependent_launch import Overlaps, overlaps
@@ -44,6 +44,7 @@ __all__ = [
     "closure",
     "enums",
     "evaluate",
+    "gluon",
     "in_place",
     "jumps",
     "memory_effects",

@@ -8,6 +8,7 @@ from tilewright.ir.nodes import Block, Module, Op, Region, Value
 from tilewright.ir.operations import Trait, names_with
 
 _CONTROL_FLOW = names_with(Trait.CONTROL_FLOW)
+_ON_CHIP = ("tw.chip_load", "tw.chip_store", "tw.chip_elements")
 
 
 def closure(starts: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
@@ -27,7 +28,8 @@ class DefUse:
     - `definitions`: the operation that gives each result, in the order of execution.
     - `owners`: for a block argument, the operation whose region has the block.
     - `users`: the operations that take a value, once for each use.
-    - `sources` and `destinations`: the values that control flow copies to and from a value.
+    - `sources` and `destinations`: the values that control flow, or a buffer in shared or tensor
+      memory, copies to and from a value.
     - `blocks` and `parents`: the block and the operation that directly enclose an operation.
     """
 
@@ -44,6 +46,7 @@ class DefUse:
             self._visit((root,), None)
         for function in self._functions.values():
             self._visit(function.body, None)
+        self._link_on_chip()
 
     def _visit(self, region: Region, parent: Op | None) -> None:
         for block in region:
@@ -62,6 +65,14 @@ class DefUse:
                     self._link(zip(values, region[target].arguments, strict=True))
                 for result in op.results:
                     self.definitions[result] = op
+
+    def _link_on_chip(self) -> None:
+        """A Gluon kernel's load from a buffer may be a copy of anything that is stored there."""
+        accesses = [op for op in self.blocks if op.name in _ON_CHIP]
+        stores = [op for op in accesses if op.name != "tw.chip_load" and op.value]
+        for load in (op for op in accesses if op.results):
+            sharing = (op for op in stores if not set(load.buffers).isdisjoint(op.buffers))
+            self._link((op.value, load.result) for op in sharing)
 
     def _link(self, pairs: Iterable[tuple[Value, Value]]) -> None:
         for source, destination in pairs:

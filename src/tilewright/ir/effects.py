@@ -83,8 +83,12 @@ def _points_to(module: Module, chains: DefUse, accesses: list[Op]) -> PointsTo:
     pointers = set(filter(_is_pointer, addresses))
     return PointsTo(
         frozenset(position for position, value in enumerate(parameters) if value in pointers),
-        any(op.info is UNKNOWN for op in accesses) or any(map(points_elsewhere, addresses)),
+        any(_is_unknown(op) for op in accesses) or any(map(points_elsewhere, addresses)),
     )
+
+
+def _is_unknown(op: Op) -> bool:
+    return op.info is UNKNOWN or op.name == "tw.unsupported"
 
 
 def _is_pointer(value: Value) -> bool:

@@ -198,6 +198,8 @@ class _Evaluator:
         elif op.name == "scf.while":
             for region in op.regions:
                 self._region(region, (), replace(state, is_certain=False))
+        elif op.name in ("tw.inline", "tw.partition"):
+            self.known.update(zip(op.results, self._region(op.body, (), state), strict=False))
         elif op.name == "tt.call":
             self._region(self.module.functions[op.callee].body, self._get(op.operands), state)
         elif len(op.results) != 1 or (kind := op.result.type).is_float:

@@ -120,9 +120,12 @@ class Op:
         constant = self.name == "arith.constant" and not isinstance(self.value, tuple)
         return constant or self.name == "tt.splat"
 
-    def named(self, values: Sequence[Any]) -> SimpleNamespace:
-        """Return `values`, which has one item for each operand, under the operands' names."""
-        names = self.info.operands
+    def named(self, values: Sequence[Any], names: Sequence[str] = ()) -> SimpleNamespace:
+        """Return `values`, which has one item for each operand, under the operands' names.
+
+        `names` are for an operation that has no row in the table.
+        """
+        names = names or self.info.operands
         sizes = self.attributes.get("operandSegmentSizes")
         if sizes is None:  # Then all optional and variadic operands have one length.
             varying = sum(name[-1] in "?*" for name in names)

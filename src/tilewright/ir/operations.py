@@ -194,6 +194,17 @@ _ROWS = {
     "tw.descriptor": _row("base inner_offset shape* strides* least_offset"),
     "tw.hint": _row("src"),
     "tw.executed": _row(),
+    # Our own, which `gluon` writes and describes
+    "tw.allocate order scratch cancel": _row(),
+    "tw.view": _row("handle index?", _PURE),
+    "tw.chip_load": _row("handle"),
+    "tw.chip_store": _row("handle value barrier?"),
+    "tw.chip_elements": _row("handle positions picks value? mask?"),
+    "tw.mbarrier": _row("handle phase?"),
+    "tw.in_flight landed": _row("src"),
+    "tw.partition": _row("", Trait.CONTROL_FLOW, regions="body"),
+    "tw.advance_descriptor": _row("desc offsets* bounds*", _PURE),
+    "tw.unsupported": _row("operands*", effect=Effect.UPDATE),
     # A marker shows values to the debugger, and must not count as something that a program does.
     "tw.mark": _row("args*", _PURE),
 }

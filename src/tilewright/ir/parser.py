@@ -11,7 +11,6 @@ from typing import Any
 from tilewright.ir import syntax
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Value
 
-_ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)")
 _HEAD = re.compile(r'(?:(%[^=]*) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])? ?(.*)')
 _LABEL = re.compile(r"\^bb\d+")
 
@@ -43,8 +42,7 @@ def _function(op: Op) -> Function:
 class _Reader:
     def __init__(self, text: str) -> None:
         lines = [line.strip() for line in text.split("\n")]
-        aliases = filter(None, (_ALIAS.fullmatch(line) for line in lines if line[:1] == "#"))
-        self._locations = syntax.Locations({alias[1]: alias[2] for alias in aliases})
+        self._locations = syntax.Locations.of(lines)
         numbers = [at for at, line in enumerate(lines, 1) if line and line[0] not in "#!/"]
         self._numbers = numbers[::-1]
         self._lines = [lines[at - 1] for at in self._numbers]

@@ -45,7 +45,7 @@ class Rewrite:
             operands=used + (self.given if op.name == "tt.call" else ()),
             results=tuple(map(Value, (each.name for each in op.results), kinds)),
             attributes={**op.attributes, **attributes},
-            regions=tuple(map(self._region, op.regions)),
+            regions=tuple(map(self.region, op.regions)),
         )
         self.writer.frames, self.writer.op_id = op.frames, op.id
         return self.writer.add(copy)
@@ -55,12 +55,12 @@ class Rewrite:
 
     def _function(self, function: Function) -> Function:
         self.given = tuple(Value("", kind) for kind in self.added)
-        entry, *rest = self._region(function.body)
+        entry, *rest = self.region(function.body)
         body = (replace(entry, arguments=entry.arguments + self.given), *rest)
         attributes = function.parameter_attributes + ({},) * len(self.added)
         return replace(function, body=body, parameter_attributes=attributes)
 
-    def _region(self, region: Region) -> Region:
+    def region(self, region: Region) -> Region:
         for value in (each for block in region for each in block.arguments):
             self.new[value] = Value(value.name, self.type_of(value))
         bodies: list[list[Op]] = [[] for _ in region]

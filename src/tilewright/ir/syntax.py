@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _SHAPED = re.compile(r"((?:\d+x)*)(.*)", re.DOTALL)
 _NUMBER = re.compile(r"-?(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)")
 _POSITION = re.compile(r":(\d+)(?::(\d+))?")
 
 
@@ -126,12 +127,39 @@ def _number(text: str, kind: Type) -> int | float:
     return float(struct.unpack(layout, bits.to_bytes(struct.calcsize(layout), "little"))[0])
 
 
+def _call_site(text: str) -> tuple[str, str]:
+    inside = text[9:-1]
+    masked = _STRING.sub(lambda literal: "_" * len(literal[0]), inside)
+    cut = next(
+        at.start()
+        for at in re.finditer(" at ", masked)
+        if masked.count("(", 0, at.start()) == masked.count(")", 0, at.start())
+    )
+    return inside[:cut], inside[cut + 4 :]
+
+
 class Locations:
     """Resolves the inside of `loc(...)` to frames, innermost first."""
 
     def __init__(self, aliases: Mapping[str, str]) -> None:
         self._aliases = aliases
         self._known: dict[str, tuple[Frame, ...]] = {}
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> "Locations":
+        aliases = filter(None, (_ALIAS.fullmatch(line) for line in lines if line[:1] == "#"))
+        return cls({alias[1]: alias[2] for alias in aliases})
+
+    def names(self, text: str) -> Iterator[tuple[str, Frame]]:
+        """Yield the variables that a location names, each with its place, innermost first."""
+        if text.startswith("#"):
+            yield from self.names(self._aliases[text])
+        elif text.startswith("callsite("):
+            for part in _call_site(text):
+                yield from self.names(part)
+        elif (literal := _STRING.match(text)) and text[literal.end() :].startswith("("):
+            yield from self.names(text[literal.end() + 1 : -1])
+            yield from ((string(literal[0]), frame) for frame in self.frames(text)[:1])
 
     def frames(self, text: str) -> tuple[Frame, ...]:
         if text not in self._known:
@@ -142,14 +170,8 @@ class Locations:
         if text.startswith("#"):
             return self.frames(self._aliases[text])
         if text.startswith("callsite("):
-            inside = text[9:-1]
-            masked = _STRING.sub(lambda literal: "_" * len(literal[0]), inside)
-            cut = next(
-                at.start()
-                for at in re.finditer(" at ", masked)
-                if masked.count("(", 0, at.start()) == masked.count(")", 0, at.start())
-            )
-            return self.frames(inside[:cut]) + self.frames(inside[cut + 4 :])
+            callee, caller = _call_site(text)
+            return self.frames(callee) + self.frames(caller)
         if text.startswith("fused"):
             parts = split(text[text.index("[") + 1 : -1])
             return next(filter(None, map(self.frames, parts)), ())

@@ -32,6 +32,7 @@ MEANINGS: dict[Kind, str] = {
     "capture": "CUDA refuses this call while a graph is being captured",
     "wrong-device": "A kernel gets a tensor of a device other than the current one",
     "hidden-write": "A kernel writes a tensor that PyTorch counts on being unchanged",
+    "missing-wait": "Shared or tensor memory is used while something else may still be using it",
 }
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "Target",
     "builder",
     "deserialization",
+    "gluon",
     "intrinsics",
     "lowering",
     "real_target",

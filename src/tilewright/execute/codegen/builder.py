@@ -318,6 +318,14 @@ class IRBuilder:
             self._known.popitem()
 
     @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Code that another call of the function jumps to, while this one is suspended."""
+        outer = self._known, self._temporaries
+        self._known, self._temporaries = {}, {}
+        yield
+        self._known, self._temporaries = outer
+
+    @contextmanager
     def when(self, condition: Reg) -> Iterator[None]:
         yes, done = self.label(), self.label()
         self.branch(condition, yes, done)

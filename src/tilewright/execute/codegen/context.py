@@ -13,7 +13,7 @@ from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.compiled import Site, Variant, Work
 from tilewright.execute.facts import KernelFacts
-from tilewright.ir import Op, Value
+from tilewright.ir import Op, Value, closure
 from tilewright.ir.simplify import BasicBlock
 
 PROGRAM = Reg("%program", "ptr")
@@ -37,6 +37,12 @@ class Context:
         self.work: list[Work] = []
         self.basic_blocks: list[BasicBlock] = []
         self.counter = self.counter_count = self.loop_depth = 0
+        # For Gluon: each buffer's number, and the labels at which partitions begin.
+        self.buffers: dict[Op, int] = {}
+        self.entries: list[str] = []
+        self.partition = 0
+        issued = (op.result for op in facts.blocks if op.name == "tw.in_flight")
+        self.in_flight = closure(issued, facts.destinations.__getitem__)
         self._lowerings = lowerings
         self._deoptimizes = FALSE
 
@@ -72,7 +78,8 @@ class Context:
         return self.b.field(PROGRAM, getattr(abi.structs.Program, name).offset)
 
     def site(self, op: Op, **fields: Any) -> int:
-        self.sites.append(Site(frames=op.frames, depth=self.loop_depth, **fields))
+        place = {"frames": op.frames, "depth": self.loop_depth, "partition": self.partition}
+        self.sites.append(Site(**(place | fields)))
         return len(self.sites) - 1
 
     def count_flops(self, op: Op, flops: int) -> None:

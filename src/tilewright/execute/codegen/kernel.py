@@ -11,6 +11,7 @@ from tilewright.execute.codegen import (
     dots,
     elementwise,
     floats,
+    gluon,
     marks,
     memory,
     regions,
@@ -32,7 +33,7 @@ _HEADER = (
 _USES = {Effect.READ: Use.READS, Effect.READ | Effect.ATOMIC: Use.READS, Effect.WRITE: Use.WRITES}
 
 LOWERINGS: Lowerings = {}
-for _module in (assertions, control, dots, elementwise, marks, memory, regions, shapes):
+for _module in (assertions, control, dots, elementwise, gluon, marks, memory, regions, shapes):
     LOWERINGS |= by_name(_module.LOWERINGS)
 
 
@@ -54,13 +55,15 @@ def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     for index, value in enumerate(kernel.arguments):
         data = tiles.uniform(_argument(context.b, index, value.type))
         context.lowered[value] = Lowered(data, buffer_id=ids.get(value))
-    context.lower(kernel.ops)
+    with gluon.on_chip(context, kernel):
+        context.lower(kernel.ops)
 
     usages = _usages(facts, pointers)
     context.b.buffer("i64", WIDEST_LOAD)
     return context.b.finish(_HEADER), Compiled(
         tracks_taint=variant.tracks_taint,
         synchronizes=facts.synchronizes,
+        cancels=any(op.name == "tw.cancel" for op in facts.blocks),
         parameters=tuple(LoweredParameter(x.type.element, usages.get(x)) for x in kernel.arguments),
         rebuilt_usage=usages.get(None),
         sites=tuple(context.sites),

@@ -51,6 +51,7 @@ class Lowered:
 
     `all_true` is a scalar that is true only if every element is. A pointer has a `buffer_id` for
     each element. `transposed` is the value that this is the transpose of, in its last two axes.
+    The result of an asynchronous wgmma has a `ticket`, by which the runtime knows it.
     """
 
     data: Tile
@@ -61,6 +62,7 @@ class Lowered:
     buffer_id: Tile | None = None
     transposed: "Lowered | None" = None
     runs: Runs | None = None
+    ticket: Reg | None = None
 
     @property
     def scalar(self) -> Reg:

@@ -64,6 +64,7 @@ class _Slot:
         self._buffer_id = _Cell(b, "i32", self._bits) if kind.is_pointer else None
         self._taint = _Cell(b, "i32", self._bits) if context.variant.tracks_taint else None
         self._possible, self._all_true = b.variable("i1"), b.variable("i1")
+        self._ticket = b.variable("i64") if value in context.in_flight else None
         bounded = self._bits and kind.is_integer and kind.bits > 1
         ends = 2 if bounded and value in context.facts.indexing else 0
         self._interval = [b.variable(kind.element) for _ in range(ends)]
@@ -77,6 +78,8 @@ class _Slot:
         if self._taint and value.taint:
             with b.when(value.taint.possible):
                 self._taint.stage(value.taint.tile)
+        if self._ticket:
+            self._ticket.set(value.ticket or 0)
         if value.data.type == "i1":
             self._all_true.set(intervals.all_true(value))
         if self._interval:
@@ -94,7 +97,8 @@ class _Slot:
         interval = Interval(*(end.get() for end in self._interval)) if self._interval else None
         all_true = self._all_true.get() if data.type == "i1" else FALSE
         buffer_id = self._buffer_id.get() if self._buffer_id else None
-        return Lowered(data, taint, interval, all_true=all_true, buffer_id=buffer_id)
+        ticket = self._ticket.get() if self._ticket else None
+        return Lowered(data, taint, interval, all_true=all_true, buffer_id=buffer_id, ticket=ticket)
 
 
 class Slots:

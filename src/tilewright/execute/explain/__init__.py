@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tilewright.execute.abi import Event
-from tilewright.execute.explain import assertions, bounds, races, stalls, taints
+from tilewright.execute.explain import assertions, bounds, gluon, races, stalls, taints
 from tilewright.execute.explain.conflicts import conflicts
 from tilewright.execute.explain.context import DiagnosticContext
 from tilewright.execute.results import Record
@@ -34,6 +34,7 @@ def explain(context: DiagnosticContext, records: list[Record]) -> Outcome:
         *outside.findings(),
         *(bounds.misaligned(context, record) for record in misaligned),
         *races.findings(context, raced),
+        *gluon.findings(context, events, reached),
     ]
     outside.remember_padding()
     if stuck := events[Event.DEADLOCK] + events[Event.TIME_LIMIT]:

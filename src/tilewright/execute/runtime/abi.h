@@ -11,6 +11,7 @@ typedef uint16_t u16;
 typedef uint8_t u8;
 typedef u32 Taint; /* See taint_label in abi.py. */
 typedef struct AccessSet AccessSet;
+typedef struct Chip Chip;
 typedef struct Route Route;
 typedef struct TaintSource TaintSource;
 typedef struct Worker Worker;
@@ -22,11 +23,13 @@ typedef struct Worker Worker;
     }
 
 /* An operation of the kernel that calls the runtime, inside `depth` loops. `follows` has the `bit`
- * of each load that a store's data is computed from element by element. */
+ * of each load that a store's data is computed from element by element. `partition` is 0 but in the
+ * workers of a warp-specialized kernel. */
 typedef struct {
     i64 action, item_bytes, numel, update;
     u32 ordering, flags;
-    i64 depth, bit, follows;
+    i32 depth, partition;
+    i64 bit, follows;
 } Site;
 
 /* The state of one running program. */
@@ -47,6 +50,8 @@ typedef struct {
     i32 turn;
     u32 now, acquired; /* Events of the happens-before graph. */
     TaintSource *sources; /* By site: the first element of this program that was tainted there. */
+    Chip *chip; /* What a Gluon kernel has in shared and tensor memory. */
+    i64 cancellable, cancelled; /* The programs after it that it may take over, and that it has. */
 } Program;
 
 typedef void Entry(Program *, char *scratch, const i64 *arguments, i64 *visits);
@@ -56,6 +61,7 @@ typedef struct {
     Entry *entry;
     const Site *sites;
     i64 scratch_bytes, site_count, counter_count, basic_block_count, tracks_taint, synchronizes;
+    i64 cancels; /* Whether its programs try to take over others. */
     i64 program_ns; /* How long one program took in the last launch. */
     /* What runs have shown. Bit `storage % 64` says that one program may touch an element twice, or
      * that two may: see claims.c. `habits` has a bit for each Habit. */

@@ -98,9 +98,27 @@ static bool modifies(const Access *access, i64 element) {
            memcmp(access->compare + element * item, access->data + element * item, item);
 }
 
+/* No barrier spans two partitions of a Gluon kernel, so only happens-before can order them. */
+COLD void pair_partitions(Access *access, Run run, const LogEntry *entry, u64 low, u64 high) {
+    const Site *earlier = &kernel->sites[entry->site];
+    const i64 item = access->site->item_bytes;
+    if (follows_partition(access->program, earlier->partition, entry->time)) return;
+    const i64 element = run.element + (low - run.address) / item * run.stride;
+    Run common = {low, (high - low) / item, element, run.stride, run.buffer};
+    if (earlier->action == STORE && access->site->action == STORE &&
+        !differs(common, access->data, item))
+        return;
+    bool first;
+    Record *found =
+        record(access->program, PARTITIONS_RACE, access->index, entry->site, 0, element, &first);
+    if (first) found->buffer = run.buffer, found->address = low;
+    touch(found, access->program->index, run.buffer, low, high - low);
+}
+
 static void pair_up(Access *access, Run run, const LogEntry *entry, u64 low, u64 high) {
     Program *program = access->program;
     const Site *earlier = &kernel->sites[entry->site], *later = access->site;
+    if (earlier->partition != later->partition) return pair_partitions(access, run, entry, low, high);
     const i64 their_item = earlier->item_bytes, item = later->item_bytes,
               unit = MIN(item, their_item);
     const bool both_store = earlier->action == STORE && later->action == STORE;

@@ -24,11 +24,12 @@ static void run_shares(Worker *worker) {
     i64 total = launch->program_count,
         share = MAX(1, serial_until_ns ? MIN(16, 10000 / kernel->program_ns)
                                        : MIN(256, total / (worker_count * 32)));
-    bool has_retired = false;
-    if (schedule == IN_TURNS) share = 1, join_turns(worker);
+    bool has_retired = false, in_gangs = kernel->cancels && !launch->chosen && !launch->trace;
+    if (in_gangs) share = (share + GANG - 1) / GANG * GANG;
+    if (schedule == IN_TURNS) share = 1, in_gangs = false, join_turns(worker);
     for (i64 first;
          (first = __atomic_fetch_add(&next_position, share, __ATOMIC_SEQ_CST)) < total;) {
-        run_range(&program, first, MIN(first + share, total));
+        (in_gangs ? run_gangs : run_range)(&program, first, MIN(first + share, total));
         if (status != DONE) return;
         if (serial_until_ns && nanoseconds(CLOCK_MONOTONIC) > serial_until_ns) break;
         if (schedule == IN_TURNS && (has_retired = retires(worker))) break;
@@ -66,10 +67,10 @@ static void run_programs(void) {
 }
 
 static void survey_sites(void) {
-    u32 flags = 0, ordering = 0;
+    u32 flags = 0, ordering = 0, partitions = 0;
     for (const Site *site = kernel->sites; site < kernel->sites + kernel->site_count; site++)
-        flags |= site->flags, ordering |= site->ordering;
-    barriers_suffice = launch->cluster_size == 1 && !(flags & DESCRIBED);
+        flags |= site->flags, ordering |= site->ordering, partitions |= site->partition;
+    barriers_suffice = launch->cluster_size == 1 && !(flags & DESCRIBED) && !partitions;
     has_cta_scope = ordering & CTA_SCOPE;
 }
 
@@ -154,6 +155,7 @@ int tw_run(const Launch *described) {
                              status == NEEDS_RERUN || status == NEEDS_ALLOCATIONS ||
                              status == NEEDS_MAPS || status == OUT_OF_MEMORY);
         forget_touched(&worker->touched);
+        forget_chips(worker);
         if (worker->scratch_bytes > KEPT_SCRATCH_BYTES) drop_scratch(worker);
         Results *results = &worker->results;
         FOR_EACH(conflict, results->conflicts) results->incomplete |= !list_pairs(conflict);

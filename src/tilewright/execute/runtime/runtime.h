@@ -162,6 +162,7 @@ struct Worker {
     LIST(Part) parts;
     const Route *id_route; /* With its `last_address`, the latest load of a single item. */
     Queues updates, claims;
+    Chip *chips; /* A list of those that its programs have had. */
     LIST(char *) undo_chunks;
     i64 undo_bytes;
 } __attribute__((aligned(64)));

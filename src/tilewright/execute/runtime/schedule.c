@@ -8,6 +8,7 @@
  */
 
 enum { STACK_BYTES = 8 << 20, YIELD_FUEL = 1000, BLAME_NS = 200000000 };
+enum { GANG = 4 };
 enum { LONG_RUN = 64, FEW_WAITING = 8, MAX_SWEEPS = 1024, STALL_SWEEPS = 32, QUIET_SWEEPS = 4 };
 enum { MAX_RESIDENT = 64 }; /* No GPU holds more CTAs on one multiprocessor. */
 /* A stack is as large as a thread's, for unoptimized code, but costs only the pages it touches. */
@@ -110,6 +111,18 @@ static void run_range(Program *program, i64 first, i64 end) {
     if (!first && !goes_by_y && may_go_by_y() && hops_between_pages(worker)) learn(GOES_BY_Y);
     /* Most clashes show in the first programs, and then a long run should end early. */
     if (!first && launch->program_count > LONG_RUN) finish_work(worker, false);
+}
+
+/* The same under cluster launch control. A program may take over those after it in its gang, so
+ * that the kernel's loop is tried, whatever the number of threads. `first` begins a gang. */
+static void run_gangs(Program *program, i64 first, i64 end) {
+    for (i64 position = first; position < end && status == DONE;
+         position += 1 + program->cancelled) {
+        begin_program(program, position);
+        program->cancellable = MIN(end - position, GANG - position % GANG) - 1;
+        program->cancelled = 0;
+        run_program(program, program->worker, kernel->entry);
+    }
 }
 
 /* A program's scratch is followed by its sources and its stamps. */
@@ -271,8 +284,9 @@ static void yield(Program *program, FiberState state, i64 site) {
 
 /* Sleep until memory changes. Returns false if it never will and the caller may time out. */
 static bool wait_for_change(Program *program, i64 site, bool may_time_out) {
-    if (!launch->ordered) stop(NEEDS_ORDER);
     i64 before = program->epoch;
+    if (run_other_partition(program) && program->epoch != before) return true;
+    if (!launch->ordered) stop(NEEDS_ORDER);
     yield(program, may_time_out ? TIMED_WAIT : WAITING, site);
     return program->epoch != before;
 }
@@ -280,7 +294,8 @@ static bool wait_for_change(Program *program, i64 site, bool may_time_out) {
 /* The end of an iteration of a `while` loop. `epoch_then` and `polls_then` are from its start. */
 void tw_back_edge(Program *program, i64 site, i64 state_changed, i64 epoch_then, i64 polls_then) {
     if (!state_changed && program->epoch == epoch_then) wait_for_change(program, site, false);
-    else if (launch->ordered && program->polls != polls_then) yield(program, READY, site);
+    else if (launch->ordered && program->polls != polls_then)
+        run_other_partition(program), yield(program, READY, site);
 }
 
 i64 tw_differs(const char *left, const char *right, i64 bytes) {

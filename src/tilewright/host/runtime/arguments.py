@@ -43,7 +43,9 @@ class Flattener:
                 flat.append(value if type(value) is int else int(operator.index(value)))
             elif initial == "t":  # As in `tensordesc`.
                 descriptor = _descriptor(name, value, locate, len(flat))
-                flat += (descriptor, *descriptor.shape, *descriptor.strides)
+                is_im2col = hasattr(value, "pixel_box_lower_corner")
+                flat += (descriptor.base if is_im2col else descriptor, *descriptor.shape)
+                flat += (*descriptor.strides, *(_im2col_geometry(value) if is_im2col else ()))
             else:
                 flat.append(float(value))
         return tuple(flat)
@@ -121,6 +123,13 @@ def _descriptor(name: str, value: Any, locate: Locate, position: int) -> Descrip
         pads_with_nan=value.padding == "nan",
         rounds_to_tf32=getattr(value, "round_f32_to_tf32", False),
     )
+
+
+def _im2col_geometry(value: Any) -> list[int]:
+    """For each axis its step, then its lower corner, then its upper one: see `ir.gluon.im2col`."""
+    lower, upper = value.pixel_box_lower_corner, value.pixel_box_upper_corner
+    steps = value.element_strides or [1] * len(value.shape)
+    return [*map(int, [*steps, 0, *lower, 0, 0, *upper, 0]), int(value.padding == "nan")]
 
 
 def _tensor(name: str, tensor: torch.Tensor, dtype: Any, storage: Storage) -> Tensor:

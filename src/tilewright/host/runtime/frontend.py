@@ -85,13 +85,13 @@ class _WatchedOptions:
     """The compiler's options, with device assertions on. Records which of them are read."""
 
     def __init__(self, options: Any) -> None:
-        self._options = options
+        self.given = options
         self.values = vars(options) | {"debug": True, "sanitize_overflow": False}
         self.read: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
         self.read.add(name)
-        return self.values[name] if name in self.values else getattr(self._options, name)
+        return self.values[name] if name in self.values else getattr(self.given, name)
 
 
 def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: Any = None) -> str:
@@ -105,7 +105,7 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: An
         literals: dict[float, None] = {}
         patches.wrap(TritonSemantic, "scalar_constant", functools.partial(_note_literal, literals))
         try:
-            text = _inlined(source, backend, options)
+            text = _inlined(source, backend, options, is_marked=generator is not None)
             text += f"{PYTHON_CALLS} {' '.join(sorted(_left_out))}" if _left_out else ""
             return f"{text}{LITERALS} {' '.join(map(str, literals))}\n"
         except Exception as error:
@@ -118,16 +118,30 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: An
             raise
 
 
-def _inlined(source: Any, backend: Any, options: _WatchedOptions) -> str:
-    module = jit.front_end(source, backend, options)
+def _inlined(
+    source: Any, backend: Any, options: _WatchedOptions, *, is_marked: bool = False
+) -> str:
+    """Markers would keep values alive whose layouts Gluon cannot infer. A run needs none."""
+    module, is_gluon = jit.front_end(source, backend, options), source.fn.is_gluon()
     context = module.context
     manager = ir.pass_manager(context)
-    passes.common.add_inliner(manager)
+    (passes.gluon if is_gluon else passes.common).add_inliner(manager)
+    if is_gluon and not is_marked:
+        passes.gluon.add_infer_coalesced_encodings(manager)
+        passes.gluon.add_resolve_auto_encodings(manager)
+        passes.gluon.add_canonicalizer(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "inline")
     # No option asks for the generic form, but a module that fails verification prints in it.
     module.set_attr("generic", ir.builder(context).get_unit_attr())
-    return str(module.str())
+    text = str(module.str())
+    if not is_gluon:
+        return text
+    from tilewright.targets import gluon
+
+    return (
+        text + gluon.decide(module, text, backend, options.given, compiles=not is_marked).comment()
+    )
 
 
 def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:

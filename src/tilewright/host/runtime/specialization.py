@@ -34,8 +34,8 @@ _OVERRIDDEN = "Triton is told to take its IR from a file"
 class Specialization(jit.CompiledKernel):  # type: ignore[misc]
     """A jit function for one signature. To the script it is Triton's `CompiledKernel`.
 
-    A launch needs only the front end's result, `checked`, which is None for a Gluon kernel. Any
-    other attribute that the script asks for runs the real compile.
+    A launch needs only the front end's result, `checked`. Any other attribute that the script
+    asks for runs the real compile.
     """
 
     def __init__(self, source: Any, backend: Any, options: Any, declared: bool = False) -> None:
@@ -44,19 +44,17 @@ class Specialization(jit.CompiledKernel):  # type: ignore[misc]
         self.flatten = Flattener(source)
         self._is_overridden = jit.is_overridden(source, options)
         self.loaded_on: int | None = None
-        self.checked: Kernel | None = None
-        if not source.fn.is_gluon():
-            self.checked = Kernel(
-                name=source.name,
-                ttir=frontend.ttir(source, backend, options),
-                definition=frontend.definition(source.fn),
-                constants=_named_constants(source),
-                options=dict(vars(options)),
-                function=source.fn,
-                source=(source, backend, options),
-                has_own_signature=declared,
-            )
-        prints = self.checked and (self.checked.python_calls or '"tt.print"' in self.checked.ttir)
+        self.checked = Kernel(
+            name=source.name,
+            ttir=frontend.ttir(source, backend, options),
+            definition=frontend.definition(source.fn),
+            constants=_named_constants(source),
+            options=dict(vars(options)),
+            function=source.fn,
+            source=(source, backend, options),
+            has_own_signature=declared,
+        )
+        prints = self.checked.python_calls or '"tt.print"' in self.checked.ttir
         self._allows_python = python_calls.are_allowed() if prints else None
 
     @property
@@ -76,10 +74,9 @@ class Specialization(jit.CompiledKernel):  # type: ignore[misc]
 
         `stream` is a handle, if the caller has given one.
         """
-        if self.checked is None or self._is_overridden:
-            reason = _OVERRIDDEN if self.checked else "Gluon kernels are not supported"
+        if self._is_overridden:
             named = {} if session.trial else arguments.by_name(self.src.fn, values, {})
-            skip(session, self.src.name, reason, named)
+            skip(session, self.src.name, _OVERRIDDEN, named)
             return
         held: dict[str, int] = {}
         with unwatched():
@@ -122,7 +119,7 @@ class Specialization(jit.CompiledKernel):  # type: ignore[misc]
 
     def _breaks_assumptions(self, session: Session, values: Sequence[Any]) -> bool:
         """Report the arguments that this was not compiled for. Return whether any does harm."""
-        if self.checked is None or len(values) != len(self.src.fn.arg_names):
+        if len(values) != len(self.src.fn.arg_names):
             return False
         with unwatched():
             breaches = list(self._assumptions.breaches(values))
@@ -162,7 +159,7 @@ class Specialization(jit.CompiledKernel):  # type: ignore[misc]
     @functools.cached_property
     def name(self) -> str:
         """The symbol, which `triton.jit(repr=...)` may have chosen."""
-        return str(self.checked.module.entry.name if self.checked else self._compiled.name)
+        return self.checked.module.entry.name
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -209,11 +206,9 @@ def compile_anew(binding: jit.Binding) -> Specialization:
 def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Launch:
     """Return the launch that a call would make, without making it.
 
-    The tensors may be on any device, so their addresses need not be this process's. The function
-    must not be a Gluon kernel.
+    The tensors may be on any device, so their addresses need not be this process's.
     """
     found, named = specialize(function, args, kwargs)
-    assert found.checked is not None
     sizes, call = jit.grid_sizes(grid, named), Call(tuple(args), kwargs)
     with unwatched():
         flat = found.flatten(tuple(named.values()), on_any_device())

@@ -228,6 +228,21 @@ def _make_descriptor(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
     return parts
 
 
+def _advance_descriptor(writer: Writer, op: Op, given: SimpleNamespace) -> Parts:
+    """If it `clamps`, the sizes shrink by the offsets, and a negative one leaves nothing."""
+    base, *numbers, pads_with_nan, rounds_to_tf32 = given.desc
+    sizes, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    zero = writer.constant(0, I64)
+    for axis, offset in enumerate(map(writer.wide, given.offsets)):
+        base = writer.binary("tt.addptr", base, writer.binary("arith.muli", offset, strides[axis]))
+        if op.clamps:
+            left = writer.binary("arith.subi", sizes[axis], offset)
+            left = writer.binary("arith.maxsi", left, zero)
+            sizes[axis] = writer.select(writer.compare(IntPredicate.SLT, offset, zero), zero, left)
+    sizes = list(map(writer.wide, given.bounds)) or sizes
+    return base, *sizes, *strides, pads_with_nan, rounds_to_tf32
+
+
 def _descriptor_tile(writer: Writer, op: Op, given: SimpleNamespace) -> _Operands:
     starts = given.indices if hasattr(given, "indices") else [given.x_offsets, given.y_offset]
     block, parts = op.desc.type.pointee, given.desc
@@ -272,6 +287,7 @@ _REWRITES: dict[str, Callable[[Writer, Op, SimpleNamespace], Parts]] = {
     "tt.make_tensor_ptr": _make_block_pointer,
     "tt.advance": _advance,
     "tt.make_tensor_descriptor": _make_descriptor,
+    "tw.advance_descriptor": _advance_descriptor,
     "tt.descriptor_load descriptor_gather": _descriptor_read,
     "tt.descriptor_store descriptor_scatter descriptor_reduce": _descriptor_write,
 }

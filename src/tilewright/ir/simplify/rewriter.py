@@ -1,6 +1,7 @@
 """The walk that copies a module, applying each rewrite on the way."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -140,7 +141,9 @@ class _Rewriter:
             regions = []
             for region in op.regions:
                 writer.frames = frames
-                regions.append(self._region(region, op.attributes if op.name == "scf.for" else {}))
+                owner = op.attributes if op.name == "scf.for" else {}
+                with writer.apart() if op.name == "tw.partition" else nullcontext():
+                    regions.append(self._region(region, owner))
             writer.frames = frames
             operands, results = self._flat(op.operands), self.declare(op.results)
             copy = Op(op.name, operands, results, attributes, tuple(regions), op.successors, frames)

@@ -41,6 +41,13 @@ class Writer:
         yield
         self._ops, self._known = outer
 
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What is written inside shares no subexpression with what came before."""
+        outer, self._known = self._known, ChainMap()
+        yield
+        self._known = outer
+
     def add(self, op: Op) -> tuple[Value, ...]:
         if op.name in _MERGED and not self.lower_only:
             types = tuple(result.type for result in op.results)

@@ -17,6 +17,7 @@ from triton.compiler import CompilationError, make_backend
 from triton.runtime import driver
 
 from tilewright.compat import jit
+from tilewright.ir import gluon
 from tilewright.targets import resources
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, layouts, llir, ptx
@@ -83,15 +84,16 @@ class Compiler:
             return Build()
         module = jit.parse_ir(lowered.ttir, self._backend)
         options = self._backend.parse_options(lowered.options)
-        return self._back_end(module, Language.TRITON, options, depth)
+        return self._back_end(module, _language(lowered.ttir), options, depth)
 
     def thread_map(self, ttir: str, settings: dict[str, Any]) -> ThreadMap:
         """Compile TTIR as far as LLVM IR, and read the layouts and the barriers on the way."""
         options = self._backend.parse_options(settings)
         module = jit.parse_ir(layouts.with_op_ids(ttir, debug=bool(options.debug)), self._backend)
-        stages, metadata = self._stages(options, Language.TRITON)
-        module = stages["ttgir"](stages["ttir"](module, metadata), metadata)
-        found = layouts.read(module, options.num_warps * self._target.warp_size, options.num_ctas)
+        stages, metadata = self._stages(options, _language(ttir))
+        module = stages["ttir"](module, metadata) if "ttir" in stages else module
+        module, threads = stages["ttgir"](module, metadata), options.num_warps * self._gpu.warp_size
+        found = layouts.read(module, threads, options.num_ctas, is_gluon="ttir" not in stages)
         text = stages["llir"](module, metadata)
         return replace(found, blocks=llir.blocks(text), volatile=llir.volatile_loads(text))
 
@@ -126,7 +128,7 @@ class Compiler:
                     return Build(failure=failure)
                 if name == "ptx" and not self.names_lines:
                     module = _LINE_COMMENT.sub(r"\1", module)
-                if name == "ttir":
+                if name == ("ttir" if "ttir" in stages else "ttgir"):
                     products, ttir = dots.products(module), module.str()
         if self._target.backend == "cuda":
             registers, spill_bytes = ptx.registers(log.getvalue())
@@ -157,6 +159,10 @@ class Compiler:
         except RuntimeError:
             return False
         return True
+
+
+def _language(text: str) -> Any:
+    return Language.GLUON if gluon.is_gluon(text) else Language.TRITON
 
 
 def _sizes(metadata: dict[str, Any]) -> Build:
