@@ -6,9 +6,10 @@ from functools import reduce
 from operator import or_
 
 from tilewright.errors import Unsupported
-from tilewright.ir.enums import InputPrecision
+from tilewright.ir.enums import InputPrecision, ScaleDotElemType
 from tilewright.ir.gluon.lowering import Lowering, Rules, memories, predicate
 from tilewright.ir.gluon.model import BarrierAction, Engine, Order, Signal
+from tilewright.ir.gluon.registers import from_padded_fp4
 from tilewright.ir.gluon.tiles import is_memory
 from tilewright.ir.nodes import Block, Op, Value
 
@@ -83,11 +84,15 @@ def _tcgen05_mma(lowering: Lowering, op: Op) -> Sequence[Value]:
         a, b, *scales = (_operand(lowering, op, each) for each in inputs)
         addend = _accumulator(lowering, op, given.d, given.use_d)
         if is_scaled:
+            a_type = op.a_type
+            is_fp4 = [each == ScaleDotElemType.E2M1 for each in (a_type, op.b_type)]
+            if is_fp4 == [True, False] and a.type.shape == (addend.type.shape[0], b.type.shape[0]):
+                a, a_type = from_padded_fp4(lowering.writer, a), ScaleDotElemType.BF16.value
             result = lowering.writer.one(
                 "tt.dot_scaled",
                 [a, b, addend, *scales],
                 addend.type,
-                a_elem_type=op.a_type,
+                a_elem_type=a_type,
                 b_elem_type=op.b_type,
                 lhs_k_pack=a.type.shape[0] == addend.type.shape[0],
                 rhs_k_pack=b.type.shape[1] == addend.type.shape[1],

@@ -78,8 +78,18 @@ def _from_fp4(writer: Writer, packed: Value, axis: int) -> Value:
     order = (*range(axis + 1), rank, *range(axis + 1, rank))
     kind = shaped(I32, tuple(pairs.type.shape[at] for at in order))
     codes = writer.one("tt.trans", [pairs], kind, order=order)
-    codes = reshaped(writer, codes, [extent << (at == axis) for at, extent in enumerate(shape)])
+    unpacked = [extent << (at == axis) for at, extent in enumerate(shape)]
+    return _decoded(writer, reshaped(writer, codes, unpacked))
 
+
+def from_padded_fp4(writer: Writer, padded: Value) -> Value:
+    """Tensor memory may have a byte for each fp4, with its code in bits 2 to 5. Gives bf16."""
+    wide = writer.one("arith.extui", [padded], shaped(I32, padded.type.shape))
+    codes = writer.binary("arith.shrui", wide, writer.constant(2, wide.type))
+    return _converted(writer, _decoded(writer, codes), "bf16")
+
+
+def _decoded(writer: Writer, codes: Value) -> Value:
     def apply(name: str, value: Value, number: float) -> Value:
         return writer.binary(f"arith.{name}", value, writer.constant(number, value.type))
 

@@ -66,7 +66,15 @@ class Memory:
 
     @property
     def holders(self) -> list[list[int]]:
-        return [coordinates for bit, coordinates in self.layout.bases if bit >> ADDRESS_BITS]
+        """What each bit of a CTA's number flips. A slice is shared out as the whole buffer is."""
+        along = zip(*(coordinates for _, coordinates in self.layout.bases), strict=True)
+        wholes = [1 << max(each).bit_length() for each in along]
+        parts = self.tile.shape[len(self.slots) :]
+        return [
+            [at * part // whole for at, part, whole in zip(each, parts, wholes, strict=True)]
+            for bit, each in self.layout.bases
+            if bit >> ADDRESS_BITS
+        ]
 
     def stride(self, axis: int) -> int:
         return math.prod(self.slots[axis + 1 :]) * self.layout.size_bytes

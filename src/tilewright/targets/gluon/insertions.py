@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from triton.backends.compiler import Language
@@ -95,6 +96,7 @@ def _place_barriers(lines: list[_Line], decisions: Decisions) -> None:
 
 def _compile(text: str, backend: Any, options: Any) -> tuple[str, bool]:
     """Return the IR, and whether it shows the barriers. Older releases add those as they lower."""
+    options = replace(options, instrumentation_mode="")
     module = jit.parse_ir(layouts.with_op_ids(text, debug=bool(options.debug)), backend)
     source = sys.modules[type(backend).__module__]
     passes = (source.nvidia if backend.target.backend == "cuda" else source.amd).passes.ttgpuir

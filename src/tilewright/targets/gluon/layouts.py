@@ -67,7 +67,7 @@ def _layout(builder: Any, value: Any) -> Layout | str:
         return type(layout).__name__ if layout else "layout of an unknown kind"
     if not hasattr(layout, "offset_bases"):
         rank = len(layout.order) if hasattr(layout, "order") else layout.rank
-        if math.prod(shape[-rank:]) == 2 ** sum(map(any, layout.cga_layout)):
+        if math.prod(shape[-rank:]) <= 2 ** sum(map(any, layout.cga_layout)):
             return _linear(rank, item_bytes, [], [], layout.cga_layout)  # Triton refuses these.
         layout = builder.to_linear_layout(layout._to_ir(builder), shape[-rank:])
     # Padding is left out, since it moves no element past another.

@@ -36,8 +36,8 @@ static Barrier *barrier_at(Program *program, i64 site, i64 handle, i64 cta, i64 
     return barrier;
 }
 
-/* Find a barrier that must be live, and check that its `init` came before. Its invalidation must
- * follow this use, unless that is a thread's in another CTA. Returns NULL after a fault. */
+/* Find a barrier that must be live, or return NULL. In its own CTA a use must follow its `init` and
+ * precede its invalidation. The compiler orders the `init` before the uses in other CTAs. */
 static Barrier *use_barrier(Toucher toucher, i64 handle, i64 cta, bool is_transfer) {
     Program *program = toucher.program;
     i64 start;
@@ -49,8 +49,7 @@ static Barrier *use_barrier(Toucher toucher, i64 handle, i64 cta, bool is_transf
     if (is_transfer)
         toucher.use.timeline = timeline_of(program->chip, barrier),
         toucher.use.time = barrier->phases + 1;
-    if (cta == toucher.cta) touch_run(&toucher, start, BARRIER_BYTES);
-    else check_order(&toucher, piece_at(program->chip, start)->write, true, start);
+    if (cta == toucher.issuer % program->chip->plan->ctas) touch_run(&toucher, start, BARRIER_BYTES);
     return barrier;
 }
 

@@ -164,12 +164,11 @@ i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *vie
         u32 address = flips_of(handle);
         for (i64 bit = 0; bit < view->bits; bit++)
             address ^= positions[at] >> bit & 1 ? view->steps[bit] : 0;
+        address |= toucher.cta << ADDRESS_BITS & view->copies;
         const i64 start = locate_on_chip(toucher.buffer, handle, address);
-        const i64 local = locate_on_chip(toucher.buffer, handle,
-                                         address | (toucher.cta << ADDRESS_BITS & view->copies));
         /* Atomics do not race with each other, so here they count as reads by their CTAs. */
         if (result && data) toucher.writes = false;
-        if (!launch->bare && !touch_run(&toucher, local, view->item_bytes) && result && !result_labels)
+        if (!launch->bare && !touch_run(&toucher, start, view->item_bytes) && result && !result_labels)
             stop(NEEDS_TAINT);
         Taint label = result_labels ? label_at(chip, start, view->item_bytes, site) : 0;
         if (result_labels) any |= result_labels[at] = label;
