@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import pytest
 
@@ -49,14 +50,14 @@ class Adapter:
         self.outcomes: dict[str, tuple[str, str]] = {}
 
     def run_in_process(self, function: Any, args: Any = (), kwargs: Any = None, **_: Any) -> Any:
-        environment = dict(os.environ)
-        with tilewright.check(self._target, compile=False) as self._report:
+        with mock.patch.dict(os.environ), self._check() as self._report:
             function(*args, **(kwargs or {}))
-        os.environ.clear()
-        os.environ.update(environment)
         found = [text for each in self._findings() for text in _in_consans_words(each)]
         error = RuntimeError("device-side assert") if found else None
         return SimpleNamespace(exc=error, driver_stderr_output="\n".join(found))
+
+    def _check(self) -> Any:
+        return tilewright.check(self._target, compile=False)
 
     def _findings(self) -> list[str]:
         """ConSan does not look for unwritten memory, or for work in flight at a kernel's end."""
@@ -65,6 +66,16 @@ class Adapter:
 
     def pytest_runtest_setup(self, item: Any) -> None:
         item.module.run_in_process, self._report = self.run_in_process, None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Any:
+        """Some correct twins launch in the test's own process."""
+        try:
+            with self._check() as own:
+                yield
+        finally:
+            self._report = self._report or own
+        assert self._report is not own or not self._findings()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when != "call" or report.skipped:
@@ -99,7 +110,15 @@ def main() -> None:
     parser.add_argument("-k", default="test", help="as for pytest")
     options = parser.parse_args()
     adapter = Adapter(options.target)
-    quiet = ["--noconftest", "-p", "no:cacheprovider", "-qq", "--tb=no", "-rN", "--disable-warnings"]
+    quiet = [
+        "--noconftest",
+        "-p",
+        "no:cacheprovider",
+        "-qq",
+        "--tb=no",
+        "-rN",
+        "--disable-warnings",
+    ]
     chosen = f"({options.k}) and not ({NOT_TWINS})"
     with tilewright.check(options.target, compile=False):  # The tests' marks ask for the GPU.
         pytest.main([str(options.file), *quiet, "-k", chosen], plugins=[adapter, Fixtures()])

@@ -30,6 +30,7 @@ def _allocate(lowering: Lowering, op: Op) -> Sequence[Value]:
         raise Unsupported("a buffer that is far larger than any GPU's shared or tensor memory")
     inits = (each for each in lowering.module.walk() if each.name.endswith(".init_barrier"))
     buffer = Buffer(
+        op_id=op.id,
         name=_name(lowering, op),
         rows=_TENSOR_ROWS if memory.is_tensor_memory else 1,
         row_bytes=memory.size_bytes,

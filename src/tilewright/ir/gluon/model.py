@@ -47,6 +47,7 @@ class Buffer:
     compiler gave it, if that is known.
     """
 
+    op_id: int
     name: str | None
     rows: int
     row_bytes: int

@@ -1,12 +1,17 @@
 """Asks Triton where the elements of a Gluon kernel's memory descriptors lie."""
 
+import ctypes
 import math
 import re
+import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 from triton._C.libtriton import gluon_ir
 
+from tilewright.compat import versions
 from tilewright.ir.gluon import ADDRESS_BITS, TENSOR_PITCH, Decisions, Layout
 
 _DESCRIBES = r"\w+\.(?:local_alloc|tmem_alloc|tmem_subslice|memdesc_\w+)"
@@ -16,8 +21,9 @@ _BY_THREADS = (
 )
 _EITHER = re.compile(f"{_DESCRIBES}|{_BY_THREADS}")
 _LINE = re.compile(rf'\s*(?:%[^=]*= )?"(?:{_EITHER.pattern})"')
-_SHAPE = re.compile(r"<((?:\d+x)*)\D+?(\d+)?[^,]*,")
+_SHAPE = re.compile(r"<((?:\d+x)*)[a-z]*(\d*)")
 _WHOLE_SHAPE = re.compile(r", (\d+(?:x\d+)*)>$")
+_HAS_LINEAR_SHARED = versions.triton_release() >= (3, 8)  # Earlier ones abort.
 _TENSOR_ROWS, _WARP_ROWS = 128, 32
 
 Bases = Sequence[Sequence[int]]
@@ -31,6 +37,7 @@ def read(module: Any, text: str, decisions: Decisions) -> None:
     builder = gluon_ir.GluonOpBuilder(module.context)
     for op, op_id in zip(ops, ids, strict=True):
         if re.fullmatch(_DESCRIBES, op.get_name()):
+            builder.set_insertion_point_after(op)
             try:
                 decisions.layouts[op_id] = _layout(builder, op.get_result(0))
             except (AssertionError, AttributeError, ValueError) as error:  # As of a later release.
@@ -42,6 +49,17 @@ def read(module: Any, text: str, decisions: Decisions) -> None:
                 encoding = builder.get_gluon_layout_from_tensor(tile)._to_ir(builder)
                 linear = builder.to_linear_layout(encoding, _shape(str(tile.get_type())))
                 decisions.holders[op_id] = linear.block_bases
+    if ops:
+        _keep_modules()
+
+
+@cache
+def _keep_modules() -> None:
+    """Triton never frees the classes of layouts once it has made one. Its bindings would then print
+    pages about leaks at exit, unless the classes' modules live long enough to be emptied."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("triton.experimental.gluon"):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(module))
 
 
 def _is_placed(kind: str) -> bool:
@@ -69,11 +87,30 @@ def _layout(builder: Any, value: Any) -> Layout | str:
         rank = len(layout.order) if hasattr(layout, "order") else layout.rank
         if math.prod(shape[-rank:]) <= 2 ** sum(map(any, layout.cga_layout)):
             return _linear(rank, item_bytes, [], [], layout.cga_layout)  # Triton refuses these.
+        if not _HAS_LINEAR_SHARED:
+            return _linear(
+                rank, item_bytes, *_by_reshaping(builder, layout, shape[-rank:], item_bytes)
+            )
         layout = builder.to_linear_layout(layout._to_ir(builder), shape[-rank:])
     # Padding is left out, since it moves no element past another.
     blocks = layout.block_bases if hasattr(layout, "block_bases") else layout.cga_layout
     rank = next(map(len, [*layout.offset_bases, *blocks]), 1)
     return _linear(rank, item_bytes, layout.offset_bases, [], blocks)
+
+
+def _by_reshaping(
+    builder: Any, layout: Any, shape: list[int], item_bytes: int
+) -> tuple[Bases, Bases, Bases]:
+    """A buffer that is reshaped into one column gets a linear layout. The module is spoiled."""
+    element = getattr(builder, f"get_int{8 * item_bytes}_ty")()
+    kind = builder.get_shared_mem_desc_ty(element, shape, layout._to_ir(builder), shape)
+    column = builder.create_memdesc_reshape(builder.create_local_alloc(kind), [math.prod(shape), 1])
+    linear = builder.get_gluon_layout_from_memdesc(column)
+    offsets, blocks = (
+        [list(map(int, np.unravel_index(row, shape))) for row, _ in bases]
+        for bases in (linear.offset_bases, linear.block_bases)
+    )
+    return offsets, [], blocks
 
 
 def _in_tensor_memory(builder: Any, layout: Any, shape: list[int], item_bytes: int) -> Layout | str:

@@ -61,7 +61,7 @@ def _floorplan(context: Context, ops: Sequence[Op]) -> tuple[Any, list[Any]]:
         is_shared = any(max(own.start, x.start) < min(own.stop, x.stop) for x in others)
         context.buffers[op] = len(tables)
         table = structs.ChipBuffer(
-            site=context.site(op, details={"buffer": buffer, "op_id": op.id}),
+            site=context.site(op, details={"buffer": buffer}),
             start=start,
             extent=buffer.extent,
             rows=buffer.rows,

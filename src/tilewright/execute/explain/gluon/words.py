@@ -28,7 +28,7 @@ def buffer(context: DiagnosticContext, site: int, offset: int | None = None) -> 
 
 def allocations(context: DiagnosticContext, op_ids: Iterable[int]) -> list[int]:
     sites = enumerate(context.compiled.sites)
-    return [at for at, x in sites if "buffer" in x.details and x.details["op_id"] in op_ids]
+    return [at for at, x in sites if "buffer" in x.details and x.details["buffer"].op_id in op_ids]
 
 
 def buffers_at(context: DiagnosticContext, site: int) -> str:
