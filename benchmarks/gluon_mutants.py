@@ -157,7 +157,7 @@ def compare(path: Path, folder: str, *, lists: bool) -> int:
     failures = 0
     for mutant in mutants():
         (here, why), wrong = verdict(mutant, folder), recorded["wrong"].get(mutant.name)
-        there = "not run" if wrong is None else "wrong" if wrong else "right"
+        there = ("wrong" if wrong else "right") if isinstance(wrong, int) else "did not run"
         is_original = mutant.name == mutant.subject
         table["original" if is_original else "mutant", there, here] += 1
         fails = here != "clean" if is_original else there == "wrong" and here != "error"

@@ -149,7 +149,8 @@ def parse_ir(text: str, backend: Any) -> Any:
     ir.load_dialects(context)
     backend.load_dialects(context)
     with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
-        file.write(text)
+        # Triton prints the WMMA layout of a single warp in a form that it cannot read.
+        file.write(text.replace("ctaLayout = {}", "ctaLayout = {warp = []}"))
         file.flush()
         module = ir.parse_mlir_module(file.name, context)
     module.context = context

@@ -71,6 +71,7 @@ class Variant:
 
     Where GPUs differ, the defaults are NVIDIA's. AMD's `wraps_shifts`, using only the low bits of
     an amount, has an `exact_remainder` of floats, and never `guards_shared` memory with a fault.
+    It converts a float to a narrow integer through 32 bits, and then `narrows_words`.
     Without `has_tf32`, a product that asks for it is made in fp32.
     """
 
@@ -80,6 +81,7 @@ class Variant:
     flushes: bool
     wraps_shifts: bool = False
     exact_remainder: bool = False
+    narrows_words: bool = False
     guards_shared: bool = True
     has_tf32: bool = True
     bare: bool = False
@@ -95,6 +97,7 @@ class Variant:
             flushes=bool(options.get("enable_reflect_ftz", False)),
             wraps_shifts=amd,
             exact_remainder=amd,
+            narrows_words=amd,
             guards_shared=not amd,
             has_tf32=not re.fullmatch(r"sm7\d", options.get("arch") or ""),
         )

@@ -44,7 +44,7 @@ class Call:
 
 
 class CallSite(Call):
-    """A call of a kernel whose IR can be read: not Gluon, and not under `TRITON_INTERPRET`."""
+    """A call of a kernel whose IR can be read: not under `TRITON_INTERPRET`."""
 
     def __init__(
         self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any

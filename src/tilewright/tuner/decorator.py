@@ -167,8 +167,7 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         named = {name: each for name, each in kwargs.items() if name not in ("grid", "warmup")}
-        function = jit.jit_function(self.fn)
-        has_ir = function is not None and not function.is_gluon()
+        has_ir = jit.jit_function(self.fn) is not None
         call = (CallSite if has_ir else Call)(self.fn, args, named, kwargs["grid"])
         if len(args) > len(self.arg_names) or call.positional.keys() & named.keys():
             inspect.signature(self.base_fn).bind(*args, **named)  # It raises Python's TypeError.

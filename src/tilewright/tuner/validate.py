@@ -65,14 +65,14 @@ class _Validated(jit.KernelInterface):  # type: ignore[misc]
             if arguments.is_descriptor(value)
             for finding in descriptors.findings_for_host(value, name, (), tma=tma)
         ]
-        if found or gpu is None or self.fn.is_gluon():
+        if found or gpu is None:
             return found
         try:
             kernel = runtime.specialize(self.fn, args, kwargs, gpu)[0].checked
         except Exception as error:  # Any other fault is for the launch itself to raise.
             refusal = failures.finding_of(error)
             return [refusal] if refusal and refusal.kind == "descriptor" else []
-        if not (tma and grid is not None and kernel and descriptors.is_used_in(kernel.ttir)):
+        if not (tma and grid is not None and descriptors.is_used_in(kernel.ttir)):
             return []
         launch = runtime.describe(self.fn, args, kwargs, grid)
         if self._last_legal.get(kernel) != (values := (descriptors.values_of(launch), launch.grid)):

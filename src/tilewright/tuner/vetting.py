@@ -1,7 +1,7 @@
 """Applies `constraints` and `reference` to configs that no search of ours is going to try.
 
 That is a kernel's only config, a stored winner, and the configs that go to Triton's own search.
-This needs no target and no IR, so it also serves Gluon and `TRITON_INTERPRET`.
+This needs no target and no IR, so it also serves `TRITON_INTERPRET`.
 """
 
 from collections import Counter

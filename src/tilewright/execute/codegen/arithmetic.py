@@ -80,6 +80,12 @@ def _to_integer(op: Op) -> Rule:
     return Rule(partial(floats.to_integer, bits=op.result.type.bits, signed=signed), 8)
 
 
+def _to_integer_by_word(op: Op) -> Rule:
+    """Convert to 32 bits, and keep the low ones. For a byte, AMD's instruction is the signed one."""
+    signed, kind = op.name == "arith.fptosi" or op.result.type.bits <= 8, op.result.type.element
+    return Rule(lambda b, x: b.cast("trunc", floats.to_integer(b, x, 32, signed=signed), kind), 8)
+
+
 def _absolute(op: Op) -> Rule:
     if op.result.type.element not in floats.FORMATS:
         return Rule(intrinsic("fabs"))
@@ -163,6 +169,8 @@ def rule_for(op: Op, variant: Variant) -> Rule:
     rule = entry if isinstance(entry, Rule) else entry(op)
     if variant.wraps_shifts and op.name in SHIFTS:
         rule = _wrapping_shift(SHIFTS[op.name])
+    if variant.narrows_words and op.name.startswith("arith.fpto") and op.result.type.bits < 32:
+        rule = _to_integer_by_word(op)
     if variant.exact_remainder and op.name == "arith.remf":
         rule = Rule(named("fmod"), COSTLY)
     name = op.attributes.get("symbol", op.name)

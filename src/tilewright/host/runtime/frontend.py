@@ -132,16 +132,13 @@ def _inlined(
         passes.gluon.add_canonicalizer(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "inline")
+    if is_gluon:
+        from tilewright.targets import gluon
+
+        return gluon.described(module, backend, options.given, compiles=not is_marked)
     # No option asks for the generic form, but a module that fails verification prints in it.
     module.set_attr("generic", ir.builder(context).get_unit_attr())
-    text = str(module.str())
-    if not is_gluon:
-        return text
-    from tilewright.targets import gluon
-
-    return (
-        text + gluon.decide(module, text, backend, options.given, compiles=not is_marked).comment()
-    )
+    return str(module.str())
 
 
 def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:

@@ -91,6 +91,8 @@ class Widening(ir.Rewrite):
             self._mark(op, Cause.QUANTIZED, "rounds floats to integers", COARSEST)
         if op.name == "tt.mulhiui":  # The heart of Philox.
             self._mark(op, Cause.ROUNDED, "draws random numbers", math.inf)
+        if op.attributes.get("retypes"):  # A Gluon kernel may then read one type's bits as another.
+            self._mark(op, Cause.ROUNDED, "reinterprets shared or tensor memory", COARSEST)
         return self._rule(op)(op)
 
     def _rule(self, op: Op) -> Callable[[Op], Sequence[Value]]:

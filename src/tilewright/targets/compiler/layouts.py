@@ -29,19 +29,13 @@ def with_op_ids(ttir: str, *, debug: bool) -> str:
         if debug or not line.lstrip().startswith('"tt.assert"')
     ]
     # Our front end adds this invalid attribute to make MLIR print the generic form.
-    text = "\n".join(lines).replace("\n}) {generic} :", "\n}) :")
-    return text.replace("\n}) {generic, ", "\n}) {")
-
-
-def op_ids_in(text: str) -> dict[str, int]:
-    """The id of the operation that each location's alias stands for."""
-    return {alias: int(op_id) for alias, op_id in _ALIAS.findall(text)}
+    return "\n".join(lines).replace("\n}) {generic} :", "\n}) :")
 
 
 def read(module: Any, threads: int, cluster_size: int, *, is_gluon: bool) -> ThreadMap:
     """Return a map with no `blocks`, which only the LLVM IR has."""
     text = module.str()
-    op_ids = op_ids_in(text)
+    op_ids = {alias: int(op_id) for alias, op_id in _ALIAS.findall(text)}
     # With specialized warps, a layout's threads are not the program's. In Gluon that does no harm:
     # only accesses by one partition are compared.
     plain = is_gluon or "ttg.warp_specialize" not in text

@@ -1,7 +1,7 @@
 """Finds where the compiler puts a Gluon kernel's buffers, and which fences and barriers it adds.
 
 Both differ between releases. So the installed Triton's own `llir` stage picks the passes, and is
-stopped where it would convert to LLVM. Locations are replaced by ids, to trace what comes out.
+stopped where it would convert to LLVM. Locations say where in the text an operation came from.
 """
 
 import contextlib
@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 from triton.backends.compiler import Language
 
-from tilewright.compat import jit
 from tilewright.ir.gluon import TENSOR_PITCH, Decisions
 from tilewright.support.patches import Patches
-from tilewright.targets.compiler import layouts
 
+SUFFIX = ".snapshot"
+"""Of the file that the locations name."""
+_ALIAS = re.compile(rf'^(#loc\d*) = loc\(".*{SUFFIX}":(\d+):\d+\)', re.M)
 _NAME = re.compile(r'\s*(?:%[^=]*= )?"?([\w.]*)')
 _NUMBER = re.compile(r"(allocation\.offset|allocation\.size|tensor_memory_\w+_offset) = (\d+)")
 _ALLOCATIONS = ("ttg.local_alloc", "ttng.tmem_alloc")
@@ -39,13 +40,14 @@ class _Stopped(Exception):
     """The passes that matter have run."""
 
 
-def read(text: str, backend: Any, options: Any, decisions: Decisions) -> None:
+def read(module: Any, text: str, backend: Any, options: Any, decisions: Decisions) -> None:
     """Fill in the decisions. A kernel that does not compile leaves them open."""
     try:
-        compiled, has_barriers = _compile(text, backend, options)
+        compiled, has_barriers = _compile(module, backend, options)
     except RuntimeError:  # The compile for the target reports this.
         return
-    op_ids = layouts.op_ids_in(compiled)
+    ends = _last_lines(text)
+    op_ids = {alias: ends.get(int(line), int(line)) for alias, line in _ALIAS.findall(compiled)}
     lines = [_line(each, op_ids) for each in compiled.split("\n")]
     decisions.fenced = [x.op_id for x in lines if x.name == "ttng.fence_async_shared" and x.op_id]
     if has_barriers:
@@ -64,6 +66,17 @@ def read(text: str, backend: Any, options: Any, decisions: Decisions) -> None:
         elif name != "ttg.warp_specialize" and "allocation.offset" in numbers:
             size_bytes = numbers.get("allocation.size", _LEAST_SCRATCH_BYTES)
             decisions.scratch[op_id] = numbers["allocation.offset"], size_bytes
+
+
+def _last_lines(text: str) -> dict[int, int]:
+    """An operation's id is its last line. Give it for the first line of each that has regions."""
+    found, open_lines = {}, []
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line.startswith("})"):
+            found[open_lines.pop()] = number
+        elif line.endswith("({"):
+            open_lines.append(number)
+    return found
 
 
 def _line(text: str, op_ids: dict[str, int]) -> _Line:
@@ -94,10 +107,9 @@ def _place_barriers(lines: list[_Line], decisions: Decisions) -> None:
     decisions.met_before = before
 
 
-def _compile(text: str, backend: Any, options: Any) -> tuple[str, bool]:
+def _compile(module: Any, backend: Any, options: Any) -> tuple[str, bool]:
     """Return the IR, and whether it shows the barriers. Older releases add those as they lower."""
     options = replace(options, instrumentation_mode="")
-    module = jit.parse_ir(layouts.with_op_ids(text, debug=bool(options.debug)), backend)
     source = sys.modules[type(backend).__module__]
     passes = (source.nvidia if backend.target.backend == "cuda" else source.amd).passes.ttgpuir
     has_barriers = hasattr(passes, "add_membar") and options.num_ctas > 1

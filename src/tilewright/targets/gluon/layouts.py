@@ -37,7 +37,6 @@ def read(module: Any, text: str, decisions: Decisions) -> None:
     builder = gluon_ir.GluonOpBuilder(module.context)
     for op, op_id in zip(ops, ids, strict=True):
         if re.fullmatch(_DESCRIBES, op.get_name()):
-            builder.set_insertion_point_after(op)
             try:
                 decisions.layouts[op_id] = _layout(builder, op.get_result(0))
             except (AssertionError, AttributeError, ValueError) as error:  # As of a later release.
@@ -89,7 +88,7 @@ def _layout(builder: Any, value: Any) -> Layout | str:
             return _linear(rank, item_bytes, [], [], layout.cga_layout)  # Triton refuses these.
         if not _HAS_LINEAR_SHARED:
             return _linear(
-                rank, item_bytes, *_by_reshaping(builder, layout, shape[-rank:], item_bytes)
+                rank, item_bytes, *_by_reshaping(value.get_context(), layout, shape[-rank:], item_bytes)
             )
         layout = builder.to_linear_layout(layout._to_ir(builder), shape[-rank:])
     # Padding is left out, since it moves no element past another.
@@ -99,9 +98,14 @@ def _layout(builder: Any, value: Any) -> Layout | str:
 
 
 def _by_reshaping(
-    builder: Any, layout: Any, shape: list[int], item_bytes: int
+    context: Any, layout: Any, shape: list[int], item_bytes: int
 ) -> tuple[Bases, Bases, Bases]:
-    """A buffer that is reshaped into one column gets a linear layout. The module is spoiled."""
+    """A buffer that is reshaped into one column gets a linear layout."""
+    builder = gluon_ir.GluonOpBuilder(context)
+    module = builder.create_module()
+    function = builder.get_or_insert_function(module, "f", builder.get_function_ty([], []), "public", False)
+    module.push_back(function)
+    builder.set_insertion_point_to_start(function.add_entry_block())
     element = getattr(builder, f"get_int{8 * item_bytes}_ty")()
     kind = builder.get_shared_mem_desc_ty(element, shape, layout._to_ir(builder), shape)
     column = builder.create_memdesc_reshape(builder.create_local_alloc(kind), [math.prod(shape), 1])

@@ -55,7 +55,9 @@ class _Case:
 
     @property
     def is_warning(self) -> bool:
-        return self.kind in (Hazard.BARRIER_IN_USE, Hazard.LEFT_IN_FLIGHT)
+        """PTX forbids these too, but no GPU has shown harm from them."""
+        follows_copy = self.kind == Hazard.UNFENCED and self.engine == Engine.COPY
+        return follows_copy or self.kind in (Hazard.BARRIER_IN_USE, Hazard.LEFT_IN_FLIGHT)
 
     def causes(self) -> list[Hashable]:
         details = self.details
