@@ -21,6 +21,7 @@ from tilewright.host import Session
 
 CASES = 2
 """For each test, and each choice of its strings and flags."""
+ATTENTION = "aiter.ops.triton._triton_kernels.flash_attn_triton_amd"
 LAUNCHED = "gluon_kernels.jsonl"
 
 
@@ -36,6 +37,9 @@ def pytest_collection() -> None:
     )
     for name in ("aiter.ops.enum", "aiter.ops.quant", "aiter.jit.core"):
         sys.modules[name] = mock.MagicMock()
+    # Triton 3.9 refuses the autotuning keys of aiter's flash attention, which is not in Gluon.
+    for name in ("interface_v2", "interface_v3"):
+        sys.modules[f"{ATTENTION}.{name}"] = mock.MagicMock()
     import aiter
     from aiter.utility import dtypes
 
@@ -54,7 +58,7 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     for item in sorted(items, key=size):
         choices = (each for each in parameters(item) if isinstance(each, str | bool))
         if "triton" not in parameters(item):  # That is the other backend.
-            groups[item.path, item.originalname, *choices].append(item)
+            groups[item.path, item.originalname, tuple(choices)].append(item)
     # The very smallest often take a path with no Gluon in it.
     kept = {each for group in groups.values() for each in group[:: len(group) // 4 or 1][:CASES]}
     items[:] = [item for item in items if item in kept]
@@ -67,13 +71,15 @@ def pytest_runtest_call(item: Any) -> Any:
             path = Path(launch.kernel.definition.file)
             kernels.add(f"{path.parent.name}/{path.name}: {launch.kernel.function.__name__}")
 
-    kernels: set[str] = set()
+    kernels, matches = set[str](), False
     try:
         with Session.current.hooks.launching.calling(note):
-            return (yield)
+            result = yield
+        matches = True
+        return result
     finally:
         with (item.config.option.suite_results / LAUNCHED).open("a") as file:
-            print(json.dumps([item.nodeid, sorted(kernels)]), file=file)
+            print(json.dumps([item.nodeid, [sorted(kernels), matches]]), file=file)
 
 
 def main() -> None:
@@ -83,12 +89,16 @@ def main() -> None:
     for folder in map(Path, sys.argv[1:]):
         launched = dict(map(json.loads, (folder / LAUNCHED).read_text().splitlines()))
         for result in Ledger(folder).results().values():
-            for kernel in launched.get(result.name, ()):
-                endings[f"{folder.name} {kernel}"][result.outcome] += 1
+            kernels, matches = launched.get(result.name, ((), False))
+            faulty = {each["kernel"] for each in result.findings if each["severity"] == "error"}
+            for kernel in kernels:
+                ending = "unchecked" if result.unchecked else "matches" if matches else "differs"
+                is_faulty = any(name.startswith(kernel.partition(": ")[2]) for name in faulty)
+                endings[f"{folder.name} {kernel}"]["error" if is_faulty else ending] += 1
     for kernel, counts in sorted(endings.items()):
         print(f"{kernel}  {dict(counts)}")
-    passing = sum(counts.keys() == {"passed"} for counts in endings.values())
-    print(f"{passing} of {len(endings)} kernels passed each test that launched them")
+    passing = sum(counts.keys() == {"matches"} for counts in endings.values())
+    print(f"{passing} of {len(endings)} kernels match their references in each test, with no error")
 
 
 if __name__ == "__main__":

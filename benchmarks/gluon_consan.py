@@ -1,6 +1,6 @@
 """Runs the tests of Triton's concurrency sanitizer, ConSan, with Tilewright in its place.
 
-    python benchmarks/gluon_consan.py TRITON/python/test/gluon/test_consan.py [--target T] [-k WORDS]
+    python benchmarks/gluon_consan.py TRITON/python/test/gluon/test_consan.py [--target T] [-k K]
 
 Each test runs a kernel in a child process, and then looks for ConSan's message in its output, or
 for no output. Here the kernel runs under a check, whose findings are put into ConSan's words. So a

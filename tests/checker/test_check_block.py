@@ -146,7 +146,8 @@ def fill_through_a_table(table_ptr):
 
 @gluon.jit
 def fill_in_gluon(y_ptr):
-    gl.store(y_ptr + gl.arange(0, 16, gl.BlockedLayout([1], [32], [4], [0])), 7)
+    lane = gl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r", [], gl.int32, True, 1)
+    gl.store(y_ptr + gl.arange(0, 16, gl.BlockedLayout([1], [32], [4], [0])), lane + 7)
 
 
 @triton.jit

@@ -122,12 +122,10 @@ def in_gluon(out):
     gl.store(out, 1)
 
 
-def test_a_gluon_kernel_is_unchecked(recording_gpu):
+def test_a_gluon_kernel_is_a_launch_like_any_other(recording_gpu):
     in_gluon[(1,)](torch.empty(1, device="cuda"))
-    assert not recording_gpu.launches
-    assert [(one.kernel, "Gluon" in one.reason) for one in recording_gpu.skipped] == [
-        ("in_gluon", True)
-    ]
+    (launch,) = recording_gpu.launches
+    assert launch.kernel.is_gluon and not recording_gpu.skipped
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -140,10 +140,10 @@ def gluon_row_sum(x, out, n, BLOCK: gl.constexpr):
     gl.store(out + gl.program_id(0), gl.sum(gl.load(x + gl.program_id(0) * n + at, at < n, 0.0), 0))
 
 
-def test_gluon_keeps_to_the_constraints_and_a_check_does_not_call_it_wrong():
+def test_gluon_keeps_to_the_constraints():
     with tilewright.check(compile=False) as report:
-        summed(kernel := listing(BLOCKS, gluon_row_sum, **COVERS, **SUMS))
-    assert kernel.best_config.kwargs == {"BLOCK": 1024} and report.unchecked
+        assert summed(kernel := listing(BLOCKS, gluon_row_sum, **COVERS, **SUMS)) == [1000, 1000]
+    assert kernel.best_config.kwargs == {"BLOCK": 1024} and not report.unchecked
 
 
 @either_rule

@@ -120,7 +120,8 @@ def _finding(
     first, second, name = conflict.first, conflict.second, f"`{conflict.tensor.name}`"
     earlier, later = (_thread(kernel, target, thread) for thread in threads)
     across_ctas = threads[0] ^ threads[1] >= _cta_threads(kernel, target)
-    advice = f"put `tl.debug_barrier()` before this {second.noun}"
+    barrier = "`gl.barrier()`" if kernel.is_gluon else "`tl.debug_barrier()`"
+    advice = f"put {barrier} before this {second.noun}"
     fact = f"{earlier} makes the {first.noun}, and {later} the {second.noun}"
     related: tuple[Related, ...] = (Related(first.frames[0], f"the {first.noun}, by {earlier}"),)
     if conflict.relation == "same store":
@@ -145,7 +146,7 @@ def _finding(
             f"another thread's {first.noun} of {name}"
         )
     if across_ctas and related:
-        notes.append("`tl.debug_barrier()` spans one CTA, not a program's whole cluster")
+        notes.append(f"{barrier} spans one CTA, not a program's whole cluster")
         advice = f"use `num_ctas=1` and a barrier, or move this {second.noun} to a second launch"
     notes += [benign_reason] if benign_reason else []
     return Finding(

@@ -40,6 +40,8 @@ def decide(
             "here until it has reached global memory"
         )
         advice = "write through pointers, or use a Triton that waits for the whole write"
+        if kernel.is_gluon:
+            advice = "wait for it with `tma.store_wait(0, read_only=False)`, which Triton 3.6 lacks"
     return Finding(
         kind="missing-barrier",
         severity="warning",

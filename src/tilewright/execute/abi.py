@@ -110,10 +110,11 @@ def c_constants() -> str:
     """The enums, and every integer of this module, as C."""
     flags = Ordering, SiteFlag, Stray, Use
     enums = *flags, Action, Cause, Event, Hint, Relation, Status, Style, Update
-    prefixes = {Sink: "TO_", Rounded: "ROUND_", Hazard: "", Misuse: "", Outside: ""}
+    prefixes: dict[Any, str] = dict.fromkeys(enums, "")
+    prefixes |= {Sink: "TO_", Rounded: "ROUND_", Hazard: "", Misuse: "", Outside: ""}
     prefixes |= {gluon.Engine: "BY_", gluon.Order: "ORDER_", gluon.BarrierAction: "MBARRIER_"}
     lines = [f"#define {name} {value}" for name, value in globals().items() if type(value) is int]
-    for enum, prefix in {**dict.fromkeys(enums, ""), **prefixes}.items():
+    for enum, prefix in prefixes.items():
         members = ", ".join(f"{prefix}{member.name} = {member.value}" for member in enum)
         lines.append(f"typedef enum {{ {members} }} {enum.__name__};")
     return "\n".join([*lines, ""])

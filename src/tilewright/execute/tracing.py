@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,15 @@ from tilewright.finding import Finding, Kind, ProgramId, user_frames
 from tilewright.launch import Tensor
 
 _SEEN_AS: dict[Kind, tuple[Event, ...]] = {
-    "out-of-bounds": (Event.OUTSIDE_STORAGE, Event.OUTSIDE_VIEW),
+    "out-of-bounds": (Event.OUTSIDE_STORAGE, Event.OUTSIDE_VIEW, Event.OUTSIDE_BUFFER),
+    "missing-wait": (Event.HAZARD,),
     "misaligned": (Event.MISALIGNED,),
-    "race": (Event.RACE,),
+    "race": (Event.RACE, Event.PARTITIONS_RACE),
     "assertion": (Event.FAILED,),
     "division-by-zero": (Event.FAILED, Event.REACHED_SINK),
     "bad-hint": (Event.FALSE_HINT, Event.FAILED),
     "descriptor": (Event.DESCRIPTOR,),
-    "uninitialized": (Event.REACHED_SINK,),
+    "uninitialized": (Event.REACHED_SINK, Event.MISUSE),
     "index-overflow": (Event.REACHED_SINK,),
     "nan": (Event.REACHED_SINK,),
 }
@@ -80,6 +81,22 @@ class Trace:
         self._marks.resize((min(self._struct.count, self.max_marks), 3), refcheck=False)
         self._data.resize(min(self._struct.bytes, self.max_bytes), refcheck=False)
         self._records = [x for x in results.records() if x.program == self._struct.program]
+        if self.program is not None and any(site.partition for site in sites):
+            self._separate_partitions()
+
+    def _separate_partitions(self) -> None:
+        """Put the marks of a warp-specialized program's partitions one after the other."""
+        sites = self._marks[:, 1]
+        partitions = np.array([site.partition for site in self._sites])[sites]
+        is_alone = np.array([not site.details.get("specialized") for site in self._sites])[sites]
+        order = np.lexsort((partitions, np.cumsum(is_alone)))
+        self._marks, places = self._marks[order], np.argsort(order)
+
+        def moved(record: results.Record) -> results.Record:
+            own = partitions[: record.moment] == self._sites[record.site].partition
+            return replace(record, moment=int(places[: record.moment][own].max(initial=-1)) + 1)
+
+        self._records = list(map(moved, self._records))
 
     @property
     def size_bytes(self) -> int:

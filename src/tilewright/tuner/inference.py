@@ -52,7 +52,8 @@ def infer(sampler: Sampler, target: Target, given: Axes) -> InferredSpace:
                 f"`{name}` of {site.function.__name__} has no value, and none can be inferred: "
                 f"{inferred.notes[name]}. Pass it in the call, or list its values in `space`"
             )
-    if not given:
+    # A Gluon kernel's layouts may fix its warps, and it has no stages but those that it writes out.
+    if not given and not origin.launch.kernel.is_gluon:
         options = _options(origin, target).items()
         inferred.axes.update((name, values) for name, values in options if name not in site.given)
     return inferred

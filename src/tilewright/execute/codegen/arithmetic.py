@@ -81,7 +81,7 @@ def _to_integer(op: Op) -> Rule:
 
 
 def _to_integer_by_word(op: Op) -> Rule:
-    """Convert to 32 bits, and keep the low ones. For a byte, AMD's instruction is the signed one."""
+    """Convert to 32 bits, and keep the low ones. For a byte, AMD uses the signed instruction."""
     signed, kind = op.name == "arith.fptosi" or op.result.type.bits <= 8, op.result.type.element
     return Rule(lambda b, x: b.cast("trunc", floats.to_integer(b, x, 32, signed=signed), kind), 8)
 

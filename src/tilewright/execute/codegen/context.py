@@ -37,10 +37,11 @@ class Context:
         self.work: list[Work] = []
         self.basic_blocks: list[BasicBlock] = []
         self.counter = self.counter_count = self.loop_depth = 0
-        # For Gluon: each buffer's number, and the labels at which partitions begin.
+        # For Gluon: each buffer's number, the labels at which partitions begin, the current one,
+        # and whether others run beside it.
         self.buffers: dict[Op, int] = {}
         self.entries: list[str] = []
-        self.partition = 0
+        self.partition, self.is_specialized = 0, False
         issued = (op.result for op in facts.blocks if op.name == "tw.in_flight")
         self.in_flight = closure(issued, facts.destinations.__getitem__)
         self._lowerings = lowerings
@@ -79,7 +80,8 @@ class Context:
 
     def site(self, op: Op, **fields: Any) -> int:
         place = {"frames": op.frames, "depth": self.loop_depth, "partition": self.partition}
-        self.sites.append(Site(**(place | fields)))
+        fields = place | fields
+        self.sites.append(Site(**fields))
         return len(self.sites) - 1
 
     def count_flops(self, op: Op, flops: int) -> None:

@@ -26,7 +26,8 @@ def _mark(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
         data = place(x.data, kind.numel * kind.item_bytes)
         ids = place(x.buffer_id, kind.numel * 4) if kind.is_pointer and x.buffer_id else None
         described.append((kind.shape, kind.item_bytes, data, ids))
-    site = context.site(op, details={"marker": op.marker, "operands": described})
+    details = {"marker": op.marker, "operands": described, "specialized": context.is_specialized}
+    site = context.site(op, details=details)
     context.emit_guard()
     address = b.call("tw_mark", PROGRAM, site, op.marker, size, returns="ptr")
     with b.when(b.compare("ne", address, NULL)):

@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 import re
-import tempfile
 import threading
 import warnings
 from collections.abc import Callable
@@ -27,6 +26,7 @@ from tilewright.launch import LITERALS, PYTHON_CALLS
 from tilewright.support import cache
 from tilewright.support.frames import user_stack
 from tilewright.support.patches import Patches
+from tilewright.support.streams import captured_stderr
 
 _HINTS = {
     "multiple_of": "tw.divisibility_at",
@@ -143,15 +143,9 @@ def _inlined(
 
 def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:
     """Compile again to capture the message of MLIR's verifier, which only goes to stderr."""
-    with tempfile.TemporaryFile("w+", errors="replace") as printed:
-        real = os.dup(2)
-        os.dup2(printed.fileno(), 2)
-        try:
-            with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
-                _inlined(source, backend, options)
-        finally:
-            os.dup2(real, 2)
-            os.close(real)
+    with captured_stderr() as printed:
+        with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
+            _inlined(source, backend, options)
         printed.seek(0)
         return printed.read()
 

@@ -43,7 +43,8 @@ def load(lowering: Lowering, op: Op, kind: Type) -> Value:
     *numbers, pads_with_nan = _parameters(lowering, op, rank)
     sizes, strides, steps, lowers, uppers = (wide(numbers[at * rank :][:rank]) for at in range(5))
     one, zero = (writer.constant(each, shaped(I64, column)) for each in (1, 0))
-    carry, coordinates = writer.wide(iota(writer, column, 0)), []
+    carry = writer.wide(iota(writer, column, 0))
+    coordinates: list[Value] = []
     for axis in range(rank - 2, 0, -1):
         start, step, lower = starts[axis], steps[axis], lowers[axis]
         last = apply("subi", apply("addi", sizes[axis], uppers[axis]), one)

@@ -118,7 +118,7 @@ def _positions(lowering: Lowering, indices: Value, shape: tuple[int, ...], axis:
 
 
 def _elements(lowering: Lowering, op: Op) -> Sequence[Value]:
-    memory, *tensors = op.operands[0], *(lowering.new[x] for x in op.operands if x.type.shape)
+    memory, tensors = op.operands[0], [lowering.new[x] for x in op.operands if x.type.shape]
     gathers, shape = op.name == "ttg.local_gather", lowering.memory(memory).tile.shape
     value, indices, mask, *_ = [*[None] * gathers, *tensors, None]
     assert indices is not None

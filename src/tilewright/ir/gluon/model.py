@@ -43,8 +43,8 @@ BarrierAction = IntEnum("BarrierAction", "INIT INVALIDATE ARRIVE WAIT", start=0)
 class Buffer:
     """An allocation: `rows` of `row_bytes` in each CTA. Shared memory is one row.
 
-    It has `slots` of `slot_bytes` if its first axis is for indexing. `place` is the address that the
-    compiler gave it, if that is known.
+    It has `slots` of `slot_bytes` if its first axis is for indexing. `place` is the address that
+    the compiler gave it, if that is known.
     """
 
     op_id: int
@@ -74,8 +74,8 @@ class View:
     `run_bytes`, which start at `origins[c]` and wherever `run_steps` lead from there; nothing if
     that is None. The access is issued by the CTA whose number is c without the bits of `leaders`.
 
-    One that is `in_order` follows the earlier ones of its engine with no wait. One that `is_proxied`
-    goes through the asynchronous proxy.
+    One that is `in_order` follows the earlier ones of its engine with no wait. One that
+    `is_proxied` goes through the asynchronous proxy.
     """
 
     engine: Engine
@@ -94,7 +94,7 @@ class View:
 class Signal:
     """An operation on an mbarrier. CTA c makes it in the CTAs that have a bit in `targets[c]`.
 
-    An arrival lowers the pending count by `count`, and adds `size_bytes` to those that are expected.
+    An arrival lowers the pending count by `count`, and adds `size_bytes` to the expected bytes.
     It is made once its `engine` has finished all that was issued before it.
     """
 

@@ -14,8 +14,10 @@ from tilewright.ir import Op, Trait, Type, Value
 from tilewright.ir.enums import IntPredicate, RMWOp
 
 _BITWISE = ("arith.andi", "arith.ori", "arith.xori")
-_ADVANCES = ("tt.addptr", "tt.advance", "tt.make_tensor_ptr", "tt.make_tensor_descriptor")
-_ADVANCES += ("tw.advance_descriptor",)
+_ADVANCES = (
+    *("tt.addptr", "tt.advance", "tt.make_tensor_ptr", "tt.make_tensor_descriptor"),
+    "tw.advance_descriptor",
+)
 _SHIFTS = ("arith.shrui", "arith.shrsi")
 BITCASTS = ("tt.bitcast", "arith.bitcast")
 

@@ -17,6 +17,7 @@ from triton.backends.compiler import Language
 
 from tilewright.ir.gluon import TENSOR_PITCH, Decisions
 from tilewright.support.patches import Patches
+from tilewright.support.streams import captured_stderr
 
 SUFFIX = ".snapshot"
 """Of the file that the locations name."""
@@ -43,7 +44,8 @@ class _Stopped(Exception):
 def read(module: Any, text: str, backend: Any, options: Any, decisions: Decisions) -> None:
     """Fill in the decisions. A kernel that does not compile leaves them open."""
     try:
-        compiled, has_barriers = _compile(module, backend, options)
+        with captured_stderr():
+            compiled, has_barriers = _compile(module, backend, options)
     except RuntimeError:  # The compile for the target reports this.
         return
     ends = _last_lines(text)
@@ -70,7 +72,8 @@ def read(module: Any, text: str, backend: Any, options: Any, decisions: Decision
 
 def _last_lines(text: str) -> dict[int, int]:
     """An operation's id is its last line. Give it for the first line of each that has regions."""
-    found, open_lines = {}, []
+    found: dict[int, int] = {}
+    open_lines: list[int] = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line.startswith("})"):
             found[open_lines.pop()] = number

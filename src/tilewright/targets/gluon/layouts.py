@@ -88,7 +88,9 @@ def _layout(builder: Any, value: Any) -> Layout | str:
             return _linear(rank, item_bytes, [], [], layout.cga_layout)  # Triton refuses these.
         if not _HAS_LINEAR_SHARED:
             return _linear(
-                rank, item_bytes, *_by_reshaping(value.get_context(), layout, shape[-rank:], item_bytes)
+                rank,
+                item_bytes,
+                *_by_reshaping(value.get_context(), layout, shape[-rank:], item_bytes),
             )
         layout = builder.to_linear_layout(layout._to_ir(builder), shape[-rank:])
     # Padding is left out, since it moves no element past another.
@@ -103,7 +105,9 @@ def _by_reshaping(
     """A buffer that is reshaped into one column gets a linear layout."""
     builder = gluon_ir.GluonOpBuilder(context)
     module = builder.create_module()
-    function = builder.get_or_insert_function(module, "f", builder.get_function_ty([], []), "public", False)
+    function = builder.get_or_insert_function(
+        module, "f", builder.get_function_ty([], []), "public", False
+    )
     module.push_back(function)
     builder.set_insertion_point_to_start(function.add_entry_block())
     element = getattr(builder, f"get_int{8 * item_bytes}_ty")()

@@ -1,4 +1,4 @@
-"""The operations that `ir.gluon` leaves in a Gluon kernel. The runtime does nearly all their work."""
+"""The operations that `ir.gluon` leaves in a Gluon kernel. The runtime does most of their work."""
 
 from tilewright.execute.codegen.context import Lowerings
 from tilewright.execute.codegen.gluon import memory, ordering

@@ -50,7 +50,8 @@ def _floorplan(context: Context, ops: Sequence[Op]) -> tuple[Any, list[Any]]:
     if ctas > MAX_CTAS:
         raise Unsupported(f"a cluster of {ctas} CTAs")
     scratch = [range(op.place, op.place + op.size_bytes) for op in ops if op.name == "tw.scratch"]
-    tables, start, barriers = [], 0, 0
+    tables: list[Any] = []
+    start = barriers = 0
     for op in allocations:
         buffer = op.buffer
         others = [

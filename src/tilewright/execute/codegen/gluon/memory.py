@@ -25,7 +25,7 @@ def _allocate(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered
 
 
 def _view(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
-    """An index that is out of bounds is a fault only if the view is used, so the handle keeps it."""
+    """An index out of bounds is a fault only if the view is used, so the handle keeps it."""
     b, given = context.b, op.named(operands)
     handle = old = given.handle.scalar
     if op.folds:

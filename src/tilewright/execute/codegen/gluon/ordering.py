@@ -12,7 +12,7 @@ from tilewright.execute.codegen.control import run_region
 from tilewright.execute.codegen.lowered import Lowered, Taint
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.ir import Op
-from tilewright.ir.gluon import Signal
+from tilewright.ir.gluon import Order, Signal
 
 
 def signal_of(b: IRBuilder, signal: Signal) -> Reg:
@@ -31,6 +31,7 @@ def _mbarrier(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered
 
 def _order(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     context.emit_guard()
+    context.is_specialized &= op.action != Order.JOIN
     site = context.site(op, details={"count": op.count})
     context.b.call("tw_order", PROGRAM, site, op.action, op.engine, op.count)
     return []
@@ -67,7 +68,7 @@ def _capture(b: IRBuilder, value: Lowered) -> Callable[[], Lowered]:
 
     def read() -> Lowered:
         tile = label() if label else None
-        taint = tile and Taint(b.compare("ne", tile.at(b, ()), 0), tile)
+        taint = Taint(b.compare("ne", tile.at(b, ()), 0), tile) if tile else None
         return Lowered(data(), taint, buffer_id=buffer_id() if buffer_id else None)
 
     return read
@@ -78,6 +79,7 @@ def _partition(context: Context, op: Op, operands: list[Lowered]) -> list[Lowere
     context.emit_guard()
     used = dict.fromkeys(value for inner in op.walk() for value in inner.operands)
     captured = {value: _capture(b, outer[value]) for value in used if value in outer}
+    context.is_specialized = True
     context.entries.append(entry := b.label())
     b.call("tw_spawn", PROGRAM, op.number, len(context.entries))
     b.jump(onward := b.label())

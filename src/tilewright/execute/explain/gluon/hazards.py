@@ -153,6 +153,7 @@ class _Case:
         if self.engine == Engine.TRANSFER:
             barrier = words.buffer(context, details.barrier, details.barrier_offset)
             note = f"the {first} ends with phase {details.phase:,} of {barrier}"
+            note += f" in CTA {details.cta}" if words.is_cluster(context) else ""
             waits = [context.related(details.wait, "its last wait")] if details.wait >= 0 else []
             if self._is_across_ctas:
                 return _Advice(_ACROSS_CTAS, notes=(note,))

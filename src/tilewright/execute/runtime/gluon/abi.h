@@ -38,7 +38,7 @@ typedef struct {
     i64 wait, later, barrier, barrier_offset, phase;
 } Conflicting;
 
-/* An mbarrier, as a misuse or an endless wait finds it. Its sites are negative if there are none. */
+/* An mbarrier, as a misuse or an endless wait finds it. A site that it lacks is negative. */
 typedef struct {
     i64 buffer, offset, cta, parity, phases, count, pending, expected_bytes, arrived_bytes;
     i64 changed_at, expected_at; /* The sites of its `init` or `invalidate`, and its `expect`. */

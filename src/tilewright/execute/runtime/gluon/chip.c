@@ -44,7 +44,7 @@ void tw_exit(Program *program, i64 site) {
          each++)
         if (each->rows == 1)
             FOR_EACH_PIECE(chip, at, each->start, each->start + chip->plan->ctas * each->extent)
-                check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
+    check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
 }
 
 void tw_order(Program *program, i64 site, i64 action, i64 engine, i64 count) {
@@ -69,7 +69,8 @@ static void forget_chips(Worker *worker) {
     for (Chip *chip; (chip = worker->chips); free(chip)) {
         worker->chips = chip->next;
         for (i64 at = 0; at < chip->partition_count; at++)
-            if (chip->partitions[at].stack) munmap(chip->partitions[at].stack, PARTITION_STACK_BYTES);
+            if (chip->partitions[at].stack)
+                munmap(chip->partitions[at].stack, PARTITION_STACK_BYTES);
         RELEASE(chip->pieces);
         RELEASE(chip->reads);
         free(chip->clocks), free(chip->barriers), free(chip->partitions);

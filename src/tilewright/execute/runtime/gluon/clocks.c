@@ -7,7 +7,8 @@
  *
  * Two more timelines say how far an agent's threads and copies are behind a proxy fence.
  *
- * The CTAs of a cluster run in lockstep, as one program with whole tiles, but know different things.
+ * The CTAs of a cluster run in lockstep, as one program with whole tiles, but know different
+ * things.
  */
 
 enum { FENCED = BY_TRANSFER, LANES = FENCED + 2, KEPT_GROUPS = 256, KEPT_PHASES = 4 };
@@ -124,7 +125,8 @@ static void fence_proxies(Chip *chip) {
     for (i64 agent = agent_of(chip, 0); agent < agent_of(chip, chip->plan->ctas); agent++)
         for (u32 *lanes = clock_of(chip, agent), *end = lanes + chip->agents * LANES; lanes < end;
              lanes += LANES)
-            lanes[FENCED + BY_THREADS] = lanes[BY_THREADS], lanes[FENCED + BY_COPY] = lanes[BY_COPY];
+            lanes[FENCED + BY_THREADS] = lanes[BY_THREADS],
+                           lanes[FENCED + BY_COPY] = lanes[BY_COPY];
 }
 
 /* The current partition's agents all learn what any of them knows, and what `shared` does. */

@@ -49,7 +49,8 @@ static Barrier *use_barrier(Toucher toucher, i64 handle, i64 cta, bool is_transf
     if (is_transfer)
         toucher.use.timeline = timeline_of(program->chip, barrier),
         toucher.use.time = barrier->phases + 1;
-    if (cta == toucher.issuer % program->chip->plan->ctas) touch_run(&toucher, start, BARRIER_BYTES);
+    if (cta == toucher.issuer % program->chip->plan->ctas)
+        touch_run(&toucher, start, BARRIER_BYTES);
     return barrier;
 }
 

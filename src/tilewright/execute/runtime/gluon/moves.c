@@ -78,7 +78,8 @@ static bool touch_view(Program *program, i64 site, i64 handle, const ChipView *v
         toucher.in_order = view->in_order, toucher.is_proxied = view->is_proxied;
         Barrier *barrier = NULL;
         if (signal) {
-            barrier = use_barrier(toucher, barrier_handle, __builtin_ctz(signal->targets[cta]), true);
+            barrier =
+                use_barrier(toucher, barrier_handle, __builtin_ctz(signal->targets[cta]), true);
             if (!barrier) return true;
             toucher.use = (ChipUse){site, timeline_of(chip, barrier), barrier->phases + 1};
         }
@@ -122,7 +123,8 @@ void tw_chip_store(Program *program, i64 site, i64 handle, const ChipView *view,
     FOR_EACH_COPY(copy, view) {
         u32 address = flips_of(handle) ^ copy;
         move_tile(chip, handle, address, view, kernel->sites[site].item_bytes, tile, true);
-        for (i64 at = 0; chip->taints && at < 1LL << view->bits; address = after(&walk, address, at++))
+        for (i64 at = 0; chip->taints && at < 1LL << view->bits;
+             address = after(&walk, address, at++))
             set_labels(chip, locate_on_chip(buffer_of(chip, handle), handle, address),
                        view->item_bytes, labels ? labels[at] : 0);
     }
@@ -168,7 +170,8 @@ i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *vie
         const i64 start = locate_on_chip(toucher.buffer, handle, address);
         /* Atomics do not race with each other, so here they count as reads by their CTAs. */
         if (result && data) toucher.writes = false;
-        if (!launch->bare && !touch_run(&toucher, start, view->item_bytes) && result && !result_labels)
+        if (!launch->bare && !touch_run(&toucher, start, view->item_bytes) && result &&
+            !result_labels)
             stop(NEEDS_TAINT);
         Taint label = result_labels ? label_at(chip, start, view->item_bytes, site) : 0;
         if (result_labels) any |= result_labels[at] = label;
@@ -195,7 +198,7 @@ void tw_allocate(Program *program, i64 number) {
     const ChipBuffer *buffer = &chip->buffers[number];
     const i64 spread = chip->plan->spread, bytes = buffer->row_bytes;
     FOR_EACH_PIECE(chip, at, buffer->start, buffer->start + chip->plan->ctas * buffer->extent)
-        piece_at(chip, at)->is_written = false;
+    piece_at(chip, at)->is_written = false;
     if (!chip->taints && !launch->bare) return; /* Then it is never read before it is written. */
     for (i64 row = 0; row < chip->plan->ctas * buffer->rows; row++) {
         const i64 start = buffer->start + row * (buffer->extent / buffer->rows);

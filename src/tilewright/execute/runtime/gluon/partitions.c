@@ -25,7 +25,8 @@ static bool can_run(const Program *program, const Partition *partition) {
  * there was any. */
 static bool run_other_partition(Program *program) {
     Chip *chip = program->chip;
-    for (i64 step = 1, own = chip ? chip->current : 0; chip && step < chip->partition_count; step++) {
+    for (i64 step = 1, own = chip ? chip->current : 0; chip && step < chip->partition_count;
+         step++) {
         i64 next = (own + step) % chip->partition_count;
         if (!can_run(program, &chip->partitions[next])) continue;
         chip->current = next, starting = program;

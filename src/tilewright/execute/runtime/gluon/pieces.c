@@ -20,9 +20,7 @@ INLINE const ChipBuffer *buffer_of(const Chip *chip, i64 handle) {
 
 INLINE i64 in_cta(i64 address) { return address & ((1 << ADDRESS_BITS) - 1); }
 
-INLINE u32 flips_of(i64 handle) {
-    return (handle & ((1LL << BUFFER_SHIFT) - 1)) >> FLIPS_SHIFT;
-}
+INLINE u32 flips_of(i64 handle) { return (handle & ((1LL << BUFFER_SHIFT) - 1)) >> FLIPS_SHIFT; }
 
 /* Where in the program's memory an address of a view lies. It has the handle's flips already. */
 INLINE i64 locate_on_chip(const ChipBuffer *buffer, i64 handle, u32 address) {
@@ -162,7 +160,8 @@ static bool touch_run(const Toucher *toucher, i64 start, i64 bytes) {
         const Piece *piece = piece_at(chip, at);
         Barrier *barrier = piece->barrier ? &chip->barriers[piece->barrier - 1] : NULL;
         if (barrier && barrier->is_live && toucher->writes && !toucher->is_sync)
-            report_barrier(toucher->program, MISUSE, toucher->use.site, OVERWRITTEN_LIVE, barrier, 0);
+            report_barrier(toucher->program, MISUSE, toucher->use.site, OVERWRITTEN_LIVE, barrier,
+                           0);
         is_written &= piece->is_written;
         touch_piece(toucher, at);
     }
