@@ -1,6 +1,6 @@
 """Times the kernels of library_kernels.py with every check on, each beside PyTorch on the CPU.
 
-    python benchmarks/library_speed.py [--held-out] [PREFIX ...]
+    python benchmarks/library_speed.py [--set models|short|held-out] [PREFIX ...]
 
 A kernel's time is that of its launcher, allocations included. PyTorch's is the lower of its times
 in the kernel's dtypes and in fp32. docs/performance.md says what to install.
@@ -12,11 +12,12 @@ from statistics import geometric_mean
 
 import timing
 import torch
-from library_held_out import HELD_OUT
 from library_kernels import CASES
+from library_short import HELD_OUT, SHORT
 
 import tilewright
 
+SETS = {"models": CASES, "short": SHORT, "held-out": HELD_OUT}
 TOLERANCE = 2e-2  # As a share of the largest value.
 
 
@@ -59,14 +60,14 @@ def main():
     parser.add_argument("prefixes", nargs="*", default=[""], metavar="PREFIX")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeat", type=int, default=5)
-    parser.add_argument("--held-out", action="store_true", help="kernels that were not tuned on")
+    parser.add_argument("--set", choices=SETS, default="models")
     options = parser.parse_args()
     timing.keep_freed_memory()
     torch.set_num_threads(options.threads)
     print("| kernel | PyTorch, ms | Tilewright, ms | ratio | its page faults |")
     print("|---|---:|---:|---:|---:|")
     ratios = []
-    for name, case in (HELD_OUT if options.held_out else CASES).items():
+    for name, case in SETS[options.set].items():
         if name.startswith(tuple(options.prefixes)):
             theirs, ours, faults = measure(case, options.threads, options.repeat)
             ratios.append(ours / theirs)
