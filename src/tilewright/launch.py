@@ -151,6 +151,8 @@ class Kernel:
     source: Any = None
     """What the host needs to run the front end again."""
     bare: bool = False
+    sketches: ir.Effect | None = None
+    """If set, only the addresses of such accesses are computed: see `execute.Sketch`."""
     has_own_signature: bool = False
     """Whether its arguments' types and hints were declared, and not taken from a call."""
 
@@ -340,6 +342,10 @@ class Launch:
     def may_update(self) -> set[Storage]:
         """The storages that atomics may write, in an order that varies from run to run."""
         return self._storages(self.kernel.effects.updates)
+
+    @property
+    def steered_by(self) -> set[Storage]:
+        return self._storages(self.kernel.steered_by)
 
     def _storages(self, points_to: ir.PointsTo) -> set[Storage]:
         """A pointer that comes from memory or from a raw address may point into any allocation."""

@@ -79,6 +79,10 @@ def command(
     max_elements: Annotated[
         int, Option(metavar="N", help="Shrink a problem until no tensor is larger.")
     ] = _DEFAULTS.max_elements,
+    kernelbench: Annotated[
+        str | None,
+        Option(metavar="fp32|fp16|bf16", help="Use KernelBench's tolerance, at this precision."),
+    ] = None,
     speed: Annotated[bool, Option(help="Measure speed, if there is a GPU.")] = True,
     target_speedup: TargetSpeedup = None,
     store: StoreFile = None,
@@ -111,6 +115,7 @@ def command(
         gigabytes=gigabytes,
         max_elements=max_elements,
         speed=speed,
+        kernelbench=kernelbench,
     )
     if candidate is None:
         versions = VersionStore(store).history(Source.of_problem(problem))

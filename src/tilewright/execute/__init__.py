@@ -4,12 +4,14 @@ from tilewright.execute.driver import compute, prepare, rehearse, run, trace
 from tilewright.execute.explain.writers import Computed, Writer
 from tilewright.execute.native import supported_operations
 from tilewright.execute.options import Options
+from tilewright.execute.sketch import Sketch
 from tilewright.execute.tracing import Operand, Trace
 
 __all__ = [
     "Computed",
     "Operand",
     "Options",
+    "Sketch",
     "Trace",
     "Writer",
     "compute",

@@ -19,6 +19,7 @@ HEADER = Path(__file__).parent / "runtime" / "abi.h"
 
 CAUSE_SHIFT = 24  # See `taint_label`.
 SURVEYS_ACCESSES, SURVEYS_CHANGES = 1, 2
+SKETCH_HITS, SKETCH_STRAYS = 1, 2  # A program touches a wanted range, or leaves its storage.
 WIDEST_LOAD = 64  # Generated code may read this many elements at once, even past a tile.
 LEAST_STREAMED = 512  # Generated code prefetches what follows a row of this many elements.
 NULL_BYTES = 1 << 16  # No allocation lies below this address.

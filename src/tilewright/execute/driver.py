@@ -5,10 +5,11 @@ import os
 import sys
 import threading
 import time
-from array import array
 from collections.abc import Hashable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from tilewright.errors import Unsupported
 from tilewright.execute import abi, library, native, results, survey
@@ -37,7 +38,7 @@ _pack_header = abi.packer(
 )
 _MOST_NAN_RERUNS = 8
 """A kernel that keeps storing NaNs does so on purpose, and should not be slowed down."""
-_lock = threading.RLock()
+lock = threading.RLock()
 _histories = WeakKeyDictionary[Kernel, History]()
 _DEFAULTS = Options()
 
@@ -51,7 +52,7 @@ def prepare() -> None:
 
 def run(launch: Launch, options: Options = _DEFAULTS) -> Outcome:
     """Run a launch on its tensors' memory, and return what was wrong with it."""
-    with _lock:
+    with lock:
         history, key = _histories.get(launch.kernel) or _history(launch.kernel), signature(launch)
         known, answer = history.repeats.get(key), None
         if known and known.options is options and (data := known.packed(launch)):
@@ -73,7 +74,7 @@ def run(launch: Launch, options: Options = _DEFAULTS) -> Outcome:
 def rehearse(launch: Launch, options: Options) -> None:
     """Run a launch only to fill in its survey. It stays empty if the kernel cannot be run."""
     options = replace(options, survey=launch.survey, conflicts=False, watches_nans=False)
-    with _lock, contextlib.suppress(Unsupported):
+    with lock, contextlib.suppress(Unsupported):
         if _run(launch, options, explains=False).interrupted:
             raise KeyboardInterrupt
 
@@ -190,7 +191,7 @@ def trace(launch: Launch, marked: Kernel, request: Trace, options: Options) -> N
     Raises Unsupported.
     """
     twin, programs = replace(launch, kernel=marked), None
-    with _lock:
+    with lock:
         code = native.load(launch, tracks_taint=options.nan, finds_nans=options.nan)
         in_order = code.compiled.synchronizes or _history(launch.kernel).latest.in_order
         if not in_order and request.program is not None:
@@ -208,7 +209,7 @@ def compute(launch: Launch, options: Options) -> Computed:
     """
     if min(launch.grid) <= 0:
         return Computed()
-    with _lock:
+    with lock:
         code = native.load(launch, tracks_taint=False, finds_nans=False)
         arguments = ArgumentPack(launch, code.compiled, whole_storages=True)
         ordered = code.compiled.synchronizes
@@ -224,6 +225,8 @@ def compute(launch: Launch, options: Options) -> Computed:
             raise KeyboardInterrupt
         if answer & _STATUS != Status.DONE:
             raise Unsupported("a launch that hangs, or needs more memory than there is")
+        if options.survey:
+            survey.collect(options.survey, code.compiled, arguments)
         context = DiagnosticContext(launch, code.compiled, arguments.tensors, options)
         return Computed.of(context, list(results.records()) if answer != _DONE else [])
 
@@ -259,8 +262,10 @@ def _pack(
     if count >> 59 or (width | height | depth) >> 31:
         raise Unsupported(f"a grid of {count:,} programs")
     if options.programs is not None:
-        indices = array("q", sorted({x + width * (y + height * z) for x, y, z in options.programs}))
-        chosen, count = indices.buffer_info()
+        indices = options.programs
+        if not isinstance(indices, np.ndarray):
+            indices = np.array(sorted({x + width * (y + height * z) for x, y, z in indices}), "q")
+        chosen, count = indices.ctypes.data, len(indices)
         arguments.owners.append(indices)
     block = launch.kernel.options
     cta_threads = options.conflicts and block.get("num_warps", 4) * block.get("warp_size", 64)
@@ -281,8 +286,8 @@ def _drop_full_maps(storages: list[Storage]) -> None:
 
 
 def _forget_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global lock
+    lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_forget_lock)

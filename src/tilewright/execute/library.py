@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parent
 _SOURCES = (
     "abi.h runtime.h trace.c records.c order.c turns.c copies.c undo.c queues.c atomics.c "
     "conflicts.c claims.c overlap.c races.c bounds.c survey.c rows.c written.c routes.c "
-    "schedule.c memory.c assertions.c print.c math.c tiles.c team.c launch.c"
+    "sketch.c schedule.c memory.c assertions.c print.c math.c tiles.c team.c launch.c"
 )
 _X86_FLAGS = "-march=native -mtune=native -mprefer-vector-width=512"
 _FLAGS = (
@@ -56,6 +56,7 @@ def load() -> ctypes.CDLL:
     library = native.load("Tilewright's runtime", source, flags, ctypes.RTLD_GLOBAL, _processor())
     library.tw_run.argtypes = [ctypes.c_char_p]
     library.tw_covers.argtypes = [ctypes.POINTER(abi.structs.BufferBounds), ctypes.c_uint64]
+    library.tw_begin_sketch.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2
     library.tw_is_full.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     library.tw_reaches.argtypes = [ctypes.POINTER(abi.structs.Results), ctypes.c_void_p]
     library.tw_reaches.restype = ctypes.c_int64

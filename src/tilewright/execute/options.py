@@ -3,6 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tilewright.execute.tracing import Trace
 from tilewright.finding import ProgramId
 from tilewright.launch import Bounds, Storage, Survey, Tensor
@@ -13,7 +16,8 @@ class Options:
     """How to run a launch.
 
     `hang_seconds` is the processor time that may pass with no program ending. `programs` runs
-    just those of the grid. `conflicts` asks for the pairs of accesses that may need a barrier.
+    just those of the grid, given by their ids or as a sorted array of indices, with x fastest.
+    `conflicts` asks for the pairs of accesses that may need a barrier.
     Given the GPU's `multiprocessors`, a run also tells how many programs had to be resident.
     A run that `watches_nans` is repeated as with `nan` if it stores one: see `Outcome.nans`.
     `compute` lists the stores to the address `watched`. A run fills in the `survey`.
@@ -29,7 +33,7 @@ class Options:
     watches_nans: bool = False
     profile: bool = False
     hang_seconds: float = 20.0
-    programs: Sequence[ProgramId] | None = None
+    programs: Sequence[ProgramId] | NDArray[np.int64] | None = None
     conflicts: bool = False
     multiprocessors: int = 0
     watched: int = 0

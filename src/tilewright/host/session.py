@@ -107,6 +107,8 @@ class Session:
         self.outer: Session | None = Session.current
         self.hooks: Hooks = self.outer.hooks if self.outer else Hooks()
         self.mode: Any = self.outer.mode if self.outer else None
+        self.follows_writes = True
+        """Whether memory from `torch.empty` gets a write map."""
         self._tunings: dict[Kernel, Hashable] = {}
         self._thread = _Thread()
         self._lock = threading.RLock()

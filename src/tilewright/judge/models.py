@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tilewright.compat.tensors import pytree
 from tilewright.judge.problems.cases import InputLayout, Setup
 
 Constant = tuple[int, float]
@@ -40,29 +41,50 @@ class ModelSpec:
         return model if self.train else model.eval()
 
 
+def outputs_in(result: object) -> list[torch.Tensor]:
+    return [each for each in pytree.tree_leaves(result) if isinstance(each, torch.Tensor)]
+
+
+def forms_of(tensors: list[torch.Tensor]) -> list[tuple[list[int], str]]:
+    """Shapes and dtypes, as JSON can hold them."""
+    return [(list(each.shape), str(each.dtype).removeprefix("torch.")) for each in tensors]
+
+
 def constants_of(model: torch.nn.Module) -> Iterator[tuple[torch.Tensor, Constant]]:
     """Yield the parameters whose elements are equal. Scalars are left out: they may be floats."""
     for parameter in model.parameters():
         values = parameter.data
-        if values.numel() > 1 and values.is_floating_point() and values.min() == values.max():
+        if values.numel() < 2 or not values.is_floating_point():
+            continue
+        first, last = (values[(at,) * values.dim()] for at in (0, -1))  # These settle most.
+        if first == last and values.min() == values.max():
             yield parameter, (values.numel(), float(values.min()))
 
 
 def on_gpu(inputs: list[Any], layout: InputLayout, before: list[Any]) -> list[Any]:
-    """Put inputs on the GPU, reusing the tensors of the call `before` where they fit.
+    write(inputs, placed := places_for(inputs, layout, before))
+    return placed
+
+
+def places_for(inputs: list[Any], layout: InputLayout, before: list[Any]) -> list[Any]:
+    """Make room for inputs on the GPU, reusing the tensors of the call `before` where they fit.
 
     This defeats a candidate that caches results by a tensor's address, `id` or version.
     """
     placed = []
     for at, given in enumerate(inputs):
         if isinstance(given, torch.Tensor):
-            tensor, old = _allocate(given, layout), before[at] if at < len(before) else None
-            if isinstance(old, torch.Tensor) and _form(old) == _form(tensor):
-                tensor = old
-            tensor.data.copy_(given)
-            given = tensor
+            given, old = _allocate(given, layout), before[at] if at < len(before) else None
+            if isinstance(old, torch.Tensor) and _form(old) == _form(given):
+                given = old
         placed.append(given)
     return placed
+
+
+def write(inputs: list[Any], places: list[Any]) -> None:
+    for given, place in zip(inputs, places, strict=True):
+        if isinstance(given, torch.Tensor):
+            place.data.copy_(given)
 
 
 def _allocate(like: torch.Tensor, layout: InputLayout) -> torch.Tensor:

@@ -7,7 +7,7 @@ import math
 import os
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import torch
 import triton.testing
 
 from tilewright.compat.tensors import tensors_in
+from tilewright.judge import models
 from tilewright.judge.accuracy import wrong_forms
 from tilewright.judge.problems import cost
 from tilewright.judge.problems.cases import Case, new_seed
@@ -35,12 +36,12 @@ class _Rejected(Exception):
 
 
 def measure(
-    reference: ReferenceModel, process: CandidateProcess, tf32: bool
+    reference: ReferenceModel, process: CandidateProcess, tf32: bool, floor: float = 0.0
 ) -> tuple[list[Reason], Speed | str]:
     """Return the rules that were broken, and the speed or why there is none."""
     try:
         with _gpu_lock() as make_exclusive:
-            benchmark = _Benchmark(reference, process, tf32)
+            benchmark = _Benchmark(reference, process, tf32, floor)
             for _ in range(_WARM_UPS):
                 benchmark.time_both()
             make_exclusive()
@@ -54,8 +55,10 @@ def measure(
 class _Benchmark:
     """Timed calls of both sides. Each has new inputs, and its result is compared."""
 
-    def __init__(self, reference: ReferenceModel, process: CandidateProcess, tf32: bool) -> None:
-        self._reference, self._process, self._tf32 = reference, process, tf32
+    def __init__(
+        self, reference: ReferenceModel, process: CandidateProcess, tf32: bool, floor: float
+    ) -> None:
+        self._reference, self._process, self._tf32, self._floor = reference, process, tf32, floor
         self._timer = GpuTimer()
         self._expected: Expected | None = None
 
@@ -69,13 +72,17 @@ class _Benchmark:
             self._ask("build", self._reference.spec)
             self._model = copy.deepcopy(self._reference.model)  # A timed call may change its state.
         inputs = copies(expected.inputs)
-        reference_seconds = self._timer.time_call(partial(self._model, *inputs))[1]
+        write = partial(models.write, expected.inputs, inputs)
+        reference_seconds = self._timer.time_call(partial(self._model, *inputs), write)[1]
+        del inputs, write
         answer = self._ask("call", case)
         forms = [(shape, getattr(torch, dtype)) for shape, dtype in answer["forms"]]
-        if wrong := wrong_forms(forms, expected):
+        if wrong := wrong_forms(forms, expected.forms):
             raise _Rejected([wrong])
-        if message := expected.mismatch(self._ask("sample", seed)["outputs"], self._tf32):
-            message = f"in a sample of a call at the real sizes, {message}"
+        if found := expected.mismatch(
+            self._ask("sample", seed)["outputs"], self._tf32, self._floor
+        ):
+            message = f"in a sample of a call at the real sizes, {found}"
             raise _Rejected([Reason(rule="matches-reference", message=message)])
         return answer["seconds"], reference_seconds
 
@@ -104,6 +111,7 @@ class _Benchmark:
             speedup=reference_seconds / seconds,
             limit_seconds=max(memory, compute),
             limited_by="compute" if compute > memory else "memory",
+            uncertainty=math.hypot(*map(_uncertainty, zip(*times, strict=True))),
         )
 
     def _peak_flops(self, dtype: torch.dtype) -> float:
@@ -122,6 +130,12 @@ class _Benchmark:
         if reasons:
             raise _Rejected(reasons)
         return answer
+
+
+def _uncertainty(times: Sequence[float]) -> float:
+    """Two standard errors of a median, as a share of it, going by the quartiles."""
+    low, middle, high = statistics.quantiles(times)
+    return 1.86 * (high - low) / math.sqrt(len(times)) / middle if middle else 0.0
 
 
 @contextlib.contextmanager

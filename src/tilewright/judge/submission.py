@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.checker import parse_targets
 from tilewright.errors import UsageError
+from tilewright.judge.verdict import TOLERANCES
 
 _OPERATOR = re.compile(r"(?:(?:torch\.ops\.)?aten(?:::|\.))?([A-Za-z_]\w*(?:\.(?!py$)\w+)?)")
 _RUN_FILE = re.compile(r"level_(\d+)_problem_(\d+)_")
@@ -50,7 +51,8 @@ class Options:
     """The judge's options. Stored digests depend on the fields' names, order and defaults.
 
     `allow` names operators that may be left to PyTorch. `max_elements` bounds each tensor on the
-    CPU. `backend` is the one that a back-end module is loaded for.
+    CPU. `backend` is the one that a back-end module is loaded for. `kernelbench` is the precision
+    of that harness whose tolerance applies.
     """
 
     targets: tuple[str, ...] = ("sm_90",)
@@ -61,10 +63,14 @@ class Options:
     max_elements: int = 2**22
     speed: bool = True
     backend: str | None = None
+    kernelbench: str | None = None
 
     def __post_init__(self) -> None:
         if not parse_targets(self.targets):
             raise UsageError("name at least one target")
+        if self.kernelbench not in (None, *TOLERANCES):
+            precisions = ", ".join(TOLERANCES)
+            raise UsageError(f"KernelBench's precisions are {precisions}, not {self.kernelbench}")
         for name in ("seconds", "gigabytes", "max_elements"):
             if not 0 < (value := getattr(self, name)) < 2**62:
                 raise UsageError(f"{name.replace('_', '-')} must be above zero, not {value}")
@@ -79,8 +85,10 @@ class Submission:
     @property
     def digest(self) -> str:
         """Equal for submissions that get the same verdict."""
-        parts = [self.problem.digest, self.candidate.digest, asdict(self.options)]
-        return _digest(json.dumps(parts))
+        options = asdict(self.options)
+        if self.options.kernelbench is None:  # Digests without it are in users' stores.
+            del options["kernelbench"]
+        return _digest(json.dumps([self.problem.digest, self.candidate.digest, options]))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Submission":

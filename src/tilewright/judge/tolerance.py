@@ -1,11 +1,15 @@
 """Compares a result with the exact one. It may be about as far off as the reference is."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from tilewright.checks.outputs import compare
+
+Undefined = Literal["nothing", "nan", "not finite"]
 
 _MARGIN = 8
 """A candidate's error may be this many times the reference's."""
@@ -15,19 +19,38 @@ _SCALE_SAMPLE = 2**14
 _SAMPLES = 2**16
 
 
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """`count` of `total` elements are wrong, and the worst is at an `index` of an `output`."""
+
+    count: int
+    total: int
+    index: tuple[int, ...]
+    values: str
+    output: int | None = None
+    is_sample: bool = False
+
+    def __str__(self) -> str:
+        place = "" if self.output is None else f"in output {self.output}, "
+        elements = "sampled elements" if self.is_sample else "elements"
+        counted = f"{self.count} of {self.total} {elements} are wrong"
+        return f"{place}{counted}; at {list(self.index)} {self.values}"
+
+
 def mismatch(
     got: Tensor,
     exact: Tensor,
     references: Sequence[Tensor],
     *,
     sensitivity: Tensor | None = None,
-    nans: bool = False,
-) -> str | None:
+    undefined: Undefined = "nan",
+    floor: float = 0.0,
+) -> Mismatch | None:
     """Say how `got` differs, if it does.
 
     `references` are PyTorch's results at the precisions that are allowed. `sensitivity` is how far
-    each element moves when the inputs change by a rounding error. Elements that are NaN in the
-    reference are compared only if `nans` is set.
+    each element moves when the inputs change by a rounding error. Elements that are `undefined` in
+    the reference are not compared. Those that pass `isclose` with the tolerance `floor` are right.
     """
     if _is_plainly_right(got, references[0]):
         return None
@@ -40,18 +63,19 @@ def mismatch(
     if got.is_floating_point():
         exact = exact.double()
         allowed = _tolerance(exact, references)
-        ignore |= first.isnan() & (got.isnan() | (not nans))
+        ignore |= first.isnan() & (got.isnan() | (undefined != "nothing"))
+        if undefined == "not finite":
+            ignore |= first.isinf()
+        if floor:
+            ignore |= torch.isclose(first, got, floor, floor)
     if sensitivity is not None:
         allowed = allowed + _MARGIN * sensitivity.nan_to_num(0, 0, 0)
     if (found := compare(got, exact, allowed, equal_nan=False, ignore=ignore)) is None:
         return None
     at = found.index
     within = float(torch.as_tensor(allowed).expand(got.shape)[at])
-    return (
-        f"{found.count} of {got.numel()} elements are wrong; at {list(at)} it is"
-        f" {float(got[at]):.8g}, and should be {float(first[at]):.8g}"
-        + (f" within {within:.2g}" if within else "")
-    )
+    values = f"it is {float(got[at]):.8g}, and should be {float(first[at]):.8g}"
+    return Mismatch(found.count, got.numel(), at, values + f" within {within:.2g}" * bool(within))
 
 
 def sample(outputs: list[Tensor], seed: int) -> list[Tensor]:

@@ -4,6 +4,16 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 JSON_VERSION = 1
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
+"""The `atol` and `rtol` of KernelBench's harness, for each of its precisions."""
+Outcome = Literal["accepted", "rejected", "unchecked"]
+RealSize = Literal["whole", "sampled", "each size"]
+_COMPARED = {
+    "whole": "all values were compared",
+    "sampled": "sampled values were compared",
+    "each size": "values were compared with each size real in turn",
+    None: "no values were compared",
+}
 _EXIT_STATUS = {"accepted": 0, "rejected": 1, "unchecked": 3}
 _RULES = {
     "defines-entry": "define `ModelNew`, or for an operator a function of its name",
@@ -23,6 +33,9 @@ _RULES = {
     "keeps-precision": "compute in the problem's precision; only tf32 in `tl.dot` may be lower",
     "uses-weights": "read every parameter of the reference, whatever its initial value",
     "matches-reference": "agree with the reference, as closely as it agrees with float64",
+    "updates-buffers": "update each buffer, such as a running mean, as the reference does",
+    "follows-eval": "do as the reference does after `eval()`",
+    "matches-gradients": "a `backward` that is defined must give the reference's gradients",
     "guards-empty": "return an empty result for an empty input, without a faulty launch",
     "handles-strides": "pass strides to the kernel, or call `.contiguous()` first",
     "not-refuted": "stay in bounds and free of races at every shape",
@@ -54,6 +67,8 @@ class Speed:
     speedup: float
     limit_seconds: float
     limited_by: Literal["memory", "compute"]
+    uncertainty: float | None = None
+    """Two standard errors of the speed-up, as a share of it."""
 
     @property
     def highest_speedup(self) -> float:
@@ -61,16 +76,34 @@ class Speed:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Harness:
+    """Whether a candidate `passes` KernelBench's own test, and that `agrees` with our verdict.
+    Both are None if it depends on what a GPU makes of a fault, or on cuDNN's choice of tf32."""
+
+    precision: str
+    tolerance: float
+    passes: bool | None
+    agrees: bool | None
+
+    def __str__(self) -> str:
+        says = {True: "pass it", False: "fail it", None: "pass or fail it"}[self.passes]
+        but = ", and so disagree" if self.agrees is False else ""
+        name = f"KernelBench's harness ({self.precision}, within {self.tolerance:g})"
+        return f"{name} {'might' if self.passes is None else 'would'} {says}{but}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
     """The judge's verdict: the `reasons` against a candidate, and `notes` that do not count.
 
     `proof` is the prover's verdict, which rests on `assumptions`. `shrunk` maps each size that was
-    reduced to its real value and the value used.
+    reduced to its real value and the value used. `real_size` says how values were compared at the
+    real sizes, if they were.
     """
 
     problem: str
     candidate: str
-    verdict: Literal["accepted", "rejected", "unchecked"]
+    verdict: Outcome
     reasons: list[Reason] = field(default_factory=list)
     notes: list[Reason] = field(default_factory=list)
     tests_passed: int = 0
@@ -81,6 +114,8 @@ class Verdict:
     shrunk: dict[str, list[int]] = field(default_factory=dict)
     speed: Speed | None = None
     speed_not_measured: str | None = None
+    real_size: RealSize | None = None
+    kernelbench: Harness | None = None
 
     @property
     def exit_status(self) -> int:
@@ -95,6 +130,7 @@ class Verdict:
         for name in ("reasons", "notes"):
             fields[name] = [Reason(**each) for each in data[name]]
         fields["speed"] = data["speed"] and Speed(**data["speed"])
+        fields["kernelbench"] = (given := data.get("kernelbench")) and Harness(**given)
         return cls(**fields)
 
     def __str__(self) -> str:
@@ -113,10 +149,15 @@ class Verdict:
         if self.shrunk:
             sizes = (f"{name} {full} -> {used}" for name, (full, used) in self.shrunk.items())
             lines.append(f"  shrunk for the CPU: {', '.join(sizes)}")
+        if self.real_size in ("sampled", "each size") or (self.shrunk and not self.reasons):
+            lines.append(f"  at the real sizes: {_COMPARED[self.real_size]}")
+        if self.kernelbench:
+            lines.append(f"  {self.kernelbench}")
         if speed := self.speed:
+            within = f" ±{speed.uncertainty:.1%}" if speed.uncertainty is not None else ""
             lines.append(
-                f"  speed: {speed.speedup:.2f}x the reference ({speed.seconds * 1e6:.1f} us against"
-                f" {speed.reference_seconds * 1e6:.1f} us), at"
+                f"  speed: {speed.speedup:.2f}x{within} the reference"
+                f" ({speed.seconds * 1e6:.1f} us against {speed.reference_seconds * 1e6:.1f} us), at"
                 f" {speed.limit_seconds / speed.seconds:.0%} of the {speed.limited_by} limit"
                 f" of the {speed.device}"
             )

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import anyio.from_thread
 from mcp.server.mcpserver import Context
@@ -45,6 +45,10 @@ class VersionTools:
         target: Targets = None,
         target_speedup: Speedup = None,
         seconds: Seconds = _DEFAULTS.seconds,
+        kernelbench: Annotated[
+            Literal["fp32", "fp16", "bf16"] | None,
+            Field(description="Use KernelBench's own tolerance, at this precision."),
+        ] = None,
     ) -> Result:
         """Judge a Triton kernel against a problem's reference, and store it as the next version.
         `verdict` is accepted, rejected or unchecked. Each of `reasons` has a rule, a message and a
@@ -63,7 +67,13 @@ class VersionTools:
             submission = Submission(
                 _problem(problem),
                 Source("candidate.py", source) if path is None else Source.read(Path(path)),
-                Options(targets=targets, general=general, allow=allow, seconds=seconds),
+                Options(
+                    targets=targets,
+                    general=general,
+                    allow=allow,
+                    seconds=seconds,
+                    kernelbench=kernelbench,
+                ),
             )
             store = VersionStore(self._store)
             report("starting")

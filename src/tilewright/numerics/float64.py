@@ -88,6 +88,22 @@ class Float64:
             except Exception as error:  # A bug of ours must not pass for the user's.
                 return _unchecked(f"Tilewright failed with {error!r}", frames)
 
+    def compare_formulas(
+        self, name: str, result: Tensor, reference: Tensor, resolution: float
+    ) -> Examination:
+        """Say only whether two twins of one shape agree to a `resolution`, and briefly why not."""
+        with aside():
+            try:
+                subject = self._subject(result, reference, (), unless_same=False)
+                assert subject
+                subject = excuses.best_reading(replace(subject, name=name, resolution=resolution))
+                if excuse := excuses.excuse(subject, is_suspect=True):
+                    return _unchecked(excuse.reason, ()) if excuse.reason else Examination("same")
+                finding = wrong_result.finding(subject, _SHORT_SEARCH_SECONDS)
+                return Examination("different", (finding,))
+            except Lost as error:
+                return _unchecked(str(error), ())
+
     def view(self, tensor: Tensor) -> View:
         """Return what a tensor holds now."""
         with aside():

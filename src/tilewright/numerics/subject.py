@@ -45,7 +45,8 @@ class Subject:
     """The twins of its sides were computed by `plan`.
 
     `name` is what a message calls the result, if it has a name. `arguments` has the tensors that
-    both sides are known to have been given. `frames` is the place of the comparison.
+    both sides are known to have been given. `frames` is the place of the comparison. Twins
+    that agree to the `resolution` are equal.
     """
 
     result: Side
@@ -56,6 +57,7 @@ class Subject:
     name: str = ""
     arguments: Mapping[str, View] = field(default_factory=dict)
     plan: Plan = field(default_factory=Plan)
+    resolution: float = distance.RESOLUTION
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -63,7 +65,7 @@ class Subject:
 
     @cached_property
     def wrong(self) -> Tensor:
-        return distance.differing(self.result.twin, self.reference.twin)
+        return distance.differing(self.result.twin, self.reference.twin, self.resolution)
 
     @cached_property
     def difference(self) -> float:

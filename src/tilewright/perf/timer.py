@@ -19,6 +19,9 @@ _T = TypeVar("_T")
 _FLUSH_PARTS = 4
 _BLOCK = 2**12
 _CYCLES_PER_SECOND = 2e9
+_LEAD_SECONDS = 3e-4
+_WAKING_SECONDS = 1e-4
+"""The host may take this long to see that the device is idle."""
 
 
 class Hang(Exception):
@@ -38,30 +41,37 @@ class GpuTimer:
     """
 
     def __init__(self, flush_bytes: int | None = None) -> None:
-        self._start, self._end = _event(), _event()
+        self._start, self._end, self._idle = _event(), _event(), _event()
         event: Any = torch.cuda.Event
         self._record, self._elapsed = event.record, event.elapsed_time
         self._synchronize, self._stream = torch.cuda.synchronize, torch.cuda.default_stream()
         if flush_bytes is None:
             flush_bytes = _FLUSH_PARTS * torch.cuda.get_device_properties(0).L2_cache_size
-        self._blocks = flush_bytes // (_FLUSH_PARTS * _BLOCK * torch.int32.itemsize)
-        shape = _FLUSH_PARTS, self._blocks * _BLOCK
+        blocks = flush_bytes // (_FLUSH_PARTS * _BLOCK * torch.int32.itemsize)
+        shape = _FLUSH_PARTS, blocks * _BLOCK
         self._filler = torch.empty(shape, dtype=torch.int32, device="cuda")
         self._reset_persisting: Callable[[], object] = lambda: None
         with contextlib.suppress(OSError, AttributeError):
             self._reset_persisting = ctypes.CDLL("libcuda.so.1").cuCtxResetPersistingL2Cache
 
-    def time_call(self, call: Callable[[], _T]) -> tuple[_T, float]:
-        """Return a call's result and its seconds, from an idle device to an idle device.
+    def time_call(
+        self, call: Callable[[], _T], prepare: Callable[[], object] = lambda: None
+    ) -> tuple[_T, float]:
+        """Return the result of a call that is not trusted, and its seconds on the device.
 
-        That includes the host's time and the work on every stream, so it suits untrusted code.
+        The host has a short lead, which hides the noise of its first launches. Whatever it takes
+        beyond that counts, and so does work on other streams. `prepare` queues the writing of the
+        inputs behind the lead, so that work which starts early computes from stale ones.
         """
         self._reset_persisting()  # Cache lines that are marked as persisting would outlast a flush.
-        # After a wait, a process's first launches take 0.1 ms longer. So the flush is done in
-        # parts, each of which warms up the timing calls and a launch of both Triton and PyTorch.
+        # After a wait, a process's first launches take 0.1 ms longer. These warm up the timing
+        # calls and a launch of both Triton and PyTorch.
         for part in self._filler:
-            self._idle_to_idle(partial(self._flush, part))
-        return self._idle_to_idle(call)
+            self._time(partial(self._flush, part))
+        spin(int(_LEAD_SECONDS * _CYCLES_PER_SECOND))
+        prepare()
+        self._flush(self._filler)
+        return self._time(call)
 
     def time_queued(
         self,
@@ -91,18 +101,19 @@ class GpuTimer:
         return [self._elapsed(start, end) / 1e3 for start, end in events], queued / count
 
     def _flush(self, part: torch.Tensor) -> None:
-        _fill[(self._blocks,)](part, _BLOCK)
-        torch.empty_like(part[:1]).zero_()
+        _fill[(part.numel() // _BLOCK,)](part, _BLOCK)
+        torch.empty_like(part.view(-1)[:1]).zero_()
 
-    def _idle_to_idle(self, call: Callable[[], _T]) -> tuple[_T, float]:
-        self._synchronize()
+    def _time(self, call: Callable[[], _T]) -> tuple[_T, float]:
         self._record(self._start, self._stream)
         with torch.no_grad():
             result = call()
-        self._synchronize()
         self._record(self._end, self._stream)
         self._synchronize()
-        return result, self._elapsed(self._start, self._end) / 1e3
+        self._record(self._idle, self._stream)
+        self._synchronize()
+        own, every = (self._elapsed(self._start, end) / 1e3 for end in (self._end, self._idle))
+        return result, max(own, every - _WAKING_SECONDS)
 
 
 def wait_for_device(timeout: float, runs: int = 1) -> None:

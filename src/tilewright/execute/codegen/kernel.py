@@ -23,7 +23,7 @@ from tilewright.execute.codegen.lowered import Lowered
 from tilewright.execute.compiled import Compiled, LoweredParameter, Usage, Variant
 from tilewright.execute.facts import KernelFacts
 from tilewright.ir import Effect, Module, Trait, Type, Value, by_name, closure, names_with
-from tilewright.ir.simplify import REWRITTEN, simplify
+from tilewright.ir.simplify import REWRITTEN, simplify, sketch_of
 
 _HEADER = (
     "define void @kernel(ptr %program, ptr align 64 %scratch, ptr %arguments, ptr %visits) "
@@ -44,6 +44,8 @@ def supported_operations() -> frozenset[str]:
 def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     """Return the LLVM IR of a function `kernel` that runs one program, and what it needs."""
     kernel = simplify(module)
+    if variant.sketches:
+        kernel = sketch_of(kernel, variant.sketches)
     facts = KernelFacts(kernel)
     # Such a kernel would deoptimize at its first partial tile.
     if not variant.bare and any(map(facts.padding_may_escape, facts.accesses)):

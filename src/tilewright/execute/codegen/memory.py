@@ -148,11 +148,27 @@ def _access_item(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
     return [Lowered(tiles.uniform(b.bitcast(bits, kind)))]
 
 
+def _sketch(context: Context, op: Op, pointer: Lowered, mask: Lowered) -> list[Lowered]:
+    """Only tell the runtime where an access goes. Nothing uses its result."""
+    b, kind = context.b, op.ptr.type
+    item_bytes = kind.pointee.item_bytes
+    site = context.site(op, shape=kind.shape, action=op.access.action, item_bytes=item_bytes)
+    access = b.fill(
+        structs.Access,
+        **_addresses(b, pointer, item_bytes, FALSE),
+        mask=_mask(b, mask.data, b.invert(intervals.all_true(mask)), NULL, None),
+    )
+    b.call("tw_sketch", PROGRAM, site, access)
+    return [Lowered(tiles.zeros(floats.held_as(it.type), mask.data.bits)) for it in op.results]
+
+
 def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     b, given = context.b, op.named(operands)
     pointer, other, bits, numel = given.ptr, given.other, given.ptr.data.bits, given.ptr.data.numel
     mask = given.mask or Lowered(tiles.uniform(TRUE, bits))
     context.emit_guard()
+    if op.attributes.get("sketched"):
+        return _sketch(context, op, pointer, mask)
     is_plain = op.access.action in (Action.LOAD, Action.STORE) and not op.access.flags
     if is_plain and not (bits or given.cmp or context.variant.tracks_taint or op in context.fenced):
         return _access_item(context, op, operands)

@@ -16,6 +16,7 @@ import torch
 from tilewright.compat.tensors import is_strided_view, tensors_in, unwatched, version
 from tilewright.host.device import switch
 from tilewright.host.device.memory import DEVICE, Space
+from tilewright.host.session import Session
 from tilewright.launch import WriteMap, memory
 from tilewright.support.frames import user_line
 
@@ -39,7 +40,7 @@ def start_unwritten(tensor: torch.Tensor) -> None:
         return
     storage = tensor.untyped_storage()
     size = storage.nbytes()
-    if not size:
+    if not size or (Session.current and not Session.current.follows_writes):
         return
     if size > POISON_LIMIT_BYTES:
         zero_lazily(storage.data_ptr(), size)

@@ -14,8 +14,19 @@ pointers with masks. The result uses these operations of our own:
 
 from tilewright.ir.simplify.accesses import REWRITES, Action, Ordering, Update, flatten
 from tilewright.ir.simplify.rewriter import BasicBlock, Hint, simplify
+from tilewright.ir.simplify.sketches import sketch_of
 
 REWRITTEN = frozenset({*REWRITES, "tt.call"})
 """The operations that never appear in the result."""
 
-__all__ = ["REWRITTEN", "Action", "BasicBlock", "Hint", "Ordering", "Update", "flatten", "simplify"]
+__all__ = [
+    "REWRITTEN",
+    "Action",
+    "BasicBlock",
+    "Hint",
+    "Ordering",
+    "Update",
+    "flatten",
+    "simplify",
+    "sketch_of",
+]

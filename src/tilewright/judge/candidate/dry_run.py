@@ -1,65 +1,48 @@
-"""A dry run: a call at sizes too large for a CPU, in which no large tensor is ever computed."""
+"""A dry run: a call at sizes too large for a CPU. It is only recorded, and the prover decides its
+launches. Some elements of its results can then be computed."""
 
-from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 
-from tilewright import host
+from tilewright import execute, host
 from tilewright.checker import Checker
-from tilewright.compat import modes
-from tilewright.compat.tensors import pytree, tensors_in, unwatched
 from tilewright.finding import Outcome, Unchecked
+from tilewright.judge.lazy import Budget, OutOfReach, Recording
 from tilewright.launch import Launch
 from tilewright.prover.single import Decider
-from tilewright.support import frames
 
 _DECIDING_SECONDS = 5.0
-_SMALL_ELEMENTS = 2**16
-
-frames.mark_as_wrapper(__name__)
 
 
-class MetaTensorMode(modes.DispatchMode):
-    """A dispatch mode that runs large operators on meta tensors, and only allocates their results.
-
-    `read_values` is set when an operator needs its inputs' values, which are meaningless here.
-    """
-
-    read_values = False
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        with unwatched():
-            if modes.is_view(op):
-                return op(*args, **kwargs)
-            try:
-                meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, _empty, (args, kwargs))
-                meta_kwargs |= {"device": "meta"} if "device" in meta_kwargs else {}
-                result = op(*meta_args, **meta_kwargs)
-            except (RuntimeError, NotImplementedError):
-                self.read_values = True
-                return op(*args, **kwargs)
-            tensors = tensors_in((*args, *kwargs.values(), result))
-            if all(tensor.numel() <= _SMALL_ELEMENTS for tensor in tensors):
-                return op(*args, **kwargs)
-            if modes.schema(op).is_mutable:
-                return kwargs.get("out", args[0])
-            return pytree.tree_map_only(torch.Tensor, lambda it: _empty(it, "cpu"), result)
-
-
-class DecideOnly:
-    """A runner that runs nothing: the prover decides each launch from its shapes."""
+class RecordOnly:
+    """A runner that runs nothing. If it `decides`, the prover checks each launch by its shapes."""
 
     uses_real_gpu = False
 
-    def open(self, checker: Checker) -> AbstractContextManager[host.Session]:
+    def __init__(self, recording: Recording, *, decides: bool) -> None:
+        self._recording, self._decides = recording, decides
+
+    @contextlib.contextmanager
+    def open(self, checker: Checker) -> Iterator[host.Session]:
         self._checker, settings = checker, checker.settings
-        return host.emulate(settings.targets[0], checker, configs=settings.configs)
+        # Strays are judged at the smaller sizes, where there are contents to do harm to.
+        self._options = execute.Options(
+            threads=settings.threads, bounds="storage", hang_seconds=settings.hang_seconds
+        )
+        with host.emulate(settings.targets[0], checker, configs=settings.configs) as session:
+            session.follows_writes = False
+            yield session
 
     def run(self, launch: Launch) -> None:
+        if not launch.trial and min(launch.grid) > 0:
+            self._recording.launch(launch, self._options)
+        if not self._decides:
+            return
         try:
-            # Strays are judged at the smaller sizes, where there are contents to do harm to.
             decision = Decider(_DECIDING_SECONDS, "storage").decide(launch, _no_contents)
             findings, reason = decision.findings, decision.undecided_reason
         except _NeedsContents:
@@ -76,5 +59,41 @@ def _no_contents(address: int, size_bytes: int) -> NoReturn:
     raise _NeedsContents
 
 
-def _empty(like: torch.Tensor, device: str = "meta") -> torch.Tensor:
-    return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=device)
+@dataclass(frozen=True, slots=True)
+class RecordedCall:
+    """The steps of a `recording` from the `first` on."""
+
+    recording: Recording
+    first: int
+    inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
+
+    def changed_inputs(self) -> list[int]:
+        written = {region for step in self.recording.steps[self.first :] for region in step.writes}
+        inputs = ((at, each) for at, each in enumerate(self.inputs) if each.numel())
+        return [at for at, each in inputs if self.recording.region_of(each) in written]
+
+    def unwritten_ends(self, budget: Budget) -> list[int]:
+        """List the outputs whose last element nothing writes, as after a grid that is too small."""
+        recording, found = self.recording, []
+        for at, output in enumerate(self.outputs):
+            with contextlib.suppress(OutOfReach):
+                if output.numel() and not recording.is_end_touched(output, 0, budget, writes=True):
+                    found.append(at)
+        return found
+
+    def read_ends(self, budget: Budget) -> dict[str, bool]:
+        """Say whether the last element is read, of each input and of each tensor that one step
+        makes for another. What cannot be found out is left out."""
+        recording, found = self.recording, {}
+        tensors = {f"input {at}": each for at, each in enumerate(self.inputs) if each.numel()}
+        given = {recording.region_of(x) for x in (*self.inputs, *self.outputs) if x.numel()}
+        steps = recording.steps[self.first :]
+        made = (x for step in steps for x in sorted(step.writes, key=lambda x: x.number))
+        between = dict.fromkeys(region for region in made if region not in given)
+        tensors |= {f"its temporary tensor {at + 1}": x.bytes() for at, x in enumerate(between)}
+        for name, tensor in tensors.items():
+            with contextlib.suppress(OutOfReach):
+                if recording.is_end_touched(tensor, 0, budget, writes=True):
+                    found[name] = recording.is_end_touched(tensor, self.first, budget, writes=False)
+        return found

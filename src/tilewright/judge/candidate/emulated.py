@@ -4,7 +4,7 @@ import contextlib
 import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -16,13 +16,15 @@ from tilewright.compat.tensors import tensors_in
 from tilewright.finding import Finding
 from tilewright.host import Session
 from tilewright.host.device import count_unwritten, left_running
-from tilewright.judge import models
+from tilewright.judge import models, problems
 from tilewright.judge.candidate.autotuning import ConfigSelector
-from tilewright.judge.candidate.dry_run import DecideOnly, MetaTensorMode
+from tilewright.judge.candidate.dry_run import RecordedCall, RecordOnly
+from tilewright.judge.candidate.formulas import SideBySide
 from tilewright.judge.candidate.loading import Candidate
 from tilewright.judge.candidate.taint import HostReadMode, OpCall, Origin, TaintTracker
-from tilewright.judge.models import ModelSpec
-from tilewright.judge.problems.cases import InputLayout
+from tilewright.judge.lazy import Budget, OutOfReach, Recording
+from tilewright.judge.models import ModelSpec, forms_of
+from tilewright.judge.problems.cases import Case, InputLayout, Setup, make_inputs
 from tilewright.judge.reference import same_bits
 from tilewright.judge.submission import Submission
 from tilewright.judge.verdict import Reason
@@ -75,8 +77,14 @@ class EmulatedCandidate:
         self._taint: TaintTracker | None = None
         self._kernels: set[Kernel] = set()
         self._inputs: list[Any] = []
+        self._submission, self._recording = submission, Recording(self._options.max_elements)
+        self._recorded_setup: Setup | None = None
+        self._recorded_inputs: list[Any] = []
+        self._draws: list[int] = []
+        self._call = RecordedCall(self._recording, 0, [], [])
 
     def build(self, entry: str, spec: ModelSpec) -> Answer:
+        self._recorded_setup = None
         self._candidate.build(entry, spec)
         return self._answer()
 
@@ -91,27 +99,77 @@ class EmulatedCandidate:
                 message = f"{count} of the output's {output.numel()} elements are never written"
                 self._candidate.reasons.append(Reason(rule="writes-every-output", message=message))
         tensors = [(at, it.cpu()) for at, it in enumerate(self._inputs) if torch.is_tensor(it)]
-        precisions = [_precision(kernel) for kernel in self._kernels]
         return self._answer(
             outputs=outputs and [output.cpu() for output in outputs],
             changed=[(at, it) for at, it in tensors if not same_bits(it, inputs[at])],
-            tf32=any(tf32 for tf32, _ in precisions),
-            float_bits=min([*bits, *(narrowest for _, narrowest in precisions), 64]),
-            configs=self._configs.count,
+            **self._precisions(bits),
         )
 
-    def dry_run(self, entry: str, spec: ModelSpec, inputs: list[Any]) -> Answer:
-        """Make a call at sizes too large to run. `inputs` has meta tensors."""
-        checker, mode = self._checker, MetaTensorMode()
-        self._checker = make_checker(self._settings, UnsilencedReport(), runner=DecideOnly())
+    def formulas(
+        self, spec: ModelSpec, inputs: list[Any], resolution: float, in_full: bool, twins: bool
+    ) -> Answer:
+        self._configs.select(0)
+        sides = SideBySide(self._candidate, self._problem, resolution, twins=twins)
+        with self._checker_time():
+            sides.compare(spec, inputs, in_full=in_full)
+        return self._answer(notes=sides.notes)
+
+    def dry_run(self, spec: ModelSpec, case: Case, config: int, decides: bool) -> Answer:
+        """Record a call at sizes too large to run. The model stays for calls of the same setup."""
+        checker, recording, candidate = self._checker, self._recording, self._candidate
+        settings = replace(self._settings, compile=decides)
+        runner = RecordOnly(recording, decides=decides)
+        self._checker = make_checker(settings, UnsilencedReport(), runner=runner)
+        self._configs.select(config)
+        outputs, bits, recording.guessed = None, set[int](), None
         with self._checker.active():
-            with mode:
-                self._candidate.build(entry, spec)
-                if not self._candidate.reasons:
-                    self._tracked_call(list(map(_zeros, inputs)), True)
-            answer = self.settle() | {"read_values": mode.read_values}
-        self._checker, self._candidate.model = checker, None
-        return answer
+            with recording.active():
+                if candidate.model is None or self._recorded_setup != spec.setup:
+                    self._recorded_setup, before = spec.setup, len(recording.draws)
+                    candidate.build(self._problem.entry, spec)
+                    self._draws = recording.draws[before:]
+                if not candidate.reasons:
+                    with torch.device("cpu"):
+                        inputs = make_inputs(self._problem, case)
+                    self._inputs = models.on_gpu(inputs, "dense", self._recorded_inputs)
+                    self._recorded_inputs, first = self._inputs, len(recording.steps)
+                    outputs, bits = self._tracked_call(self._inputs, True)
+                    self._call = RecordedCall(
+                        recording, first, tensors_in(self._inputs), outputs or []
+                    )
+            answer = self.settle()
+        self._checker, self._inputs = checker, []
+        if answer["not_run"]:
+            recording.guessed = "a kernel is not run"
+        return (
+            answer
+            | self._precisions(bits)
+            | {
+                "forms": outputs and forms_of(outputs),
+                "changed": outputs and self._call.changed_inputs(),
+                "guessed": recording.guessed,
+                "draws": self._draws,
+            }
+        )
+
+    def sample(self, places: list[Any], seconds: float) -> Answer:
+        """Compute some elements of the dry run's outputs."""
+        recording, outputs, why_not = self._recording, None, None
+        try:
+            with self._checker_time():
+                outputs = recording.values(self._call.outputs, places, self._budget(seconds))
+        except OutOfReach as error:
+            why_not = str(error)
+        errors = [each for each in recording.findings if each.severity == "error"]
+        recording.findings.clear()
+        reasons = list(map(self._candidate.reason_for, errors))
+        return {"reasons": reasons, "outputs": outputs, "why_not": why_not}
+
+    def coverage(self, seconds: float) -> Answer:
+        with self._checker_time():
+            unwritten = self._call.unwritten_ends(self._budget(seconds))
+            read = self._call.read_ends(self._budget(seconds))
+        return {"reasons": [], "unwritten": unwritten, "read": read}
 
     def prove(self, inputs: list[Any]) -> Answer:
         model, placed = self._candidate.model, models.on_gpu(inputs, "dense", [])
@@ -139,6 +197,21 @@ class EmulatedCandidate:
         self._checker = make_checker(replace(self._settings, compile=False), UnsilencedReport())
         self._patches.enter_context(self._checker.active())
         return self._answer()
+
+    @cached_property
+    def _problem(self) -> problems.Problem:
+        return problems.load(self._submission.problem, self._options)
+
+    def _budget(self, seconds: float) -> Budget:
+        return Budget.of(self._options.max_elements, seconds)
+
+    def _precisions(self, bits: set[int]) -> Answer:
+        precisions = [_precision(kernel) for kernel in self._kernels]
+        return {
+            "tf32": any(tf32 for tf32, _ in precisions),
+            "float_bits": min([*bits, *(narrowest for _, narrowest in precisions), 64]),
+            "configs": self._configs.count,
+        }
 
     def _tracked_call(
         self, inputs: list[Any], usual: bool
@@ -229,7 +302,3 @@ def _precision(kernel: Kernel) -> tuple[bool, int]:
                 tf32 |= op.inputPrecision is ir.enums.InputPrecision.TF32
             narrowest = min([narrowest, *(it.type.bits for it in op.results if it.type.is_float)])
     return tf32, narrowest
-
-
-def _zeros(it: Any) -> Any:
-    return torch.zeros(it.shape, dtype=it.dtype, device="cuda") if torch.is_tensor(it) else it

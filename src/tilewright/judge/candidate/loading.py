@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -26,6 +27,13 @@ from tilewright.support import cache
 
 _COMPILE_KINDS = ("compile", "resources", "grid", "descriptor")
 _LONGEST_MESSAGE = 600
+_NEEDS_CUDA = re.compile(
+    "not compiled with CUDA|Found no NVIDIA driver|PyTorch is not linked with support for cuda"
+    "|without ATen_cuda|dummy base class|attempted to call the dummy function|libcud"
+    r"|'torch\._C' has no attribute '_cu|with arguments from the 'CPU' backend",
+    re.IGNORECASE,
+)
+"""What PyTorch says when it reaches for CUDA itself, past the emulation."""
 
 
 class _NoEntry(Exception):
@@ -62,7 +70,7 @@ class Candidate:
             self.reasons.append(self._explain(error))
 
     def build(self, entry: str, spec: ModelSpec) -> None:
-        self.entry = entry
+        self.entry, self.model = entry, None
         with self.running():
             self.model = spec.build(self._maker(entry), "cuda")
 
@@ -119,6 +127,9 @@ class Candidate:
             return Reason(rule="runs", message=f"SyntaxError: {error.msg}", line=error.lineno)
         text = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
         is_oom = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate mem" in text
+        if _NEEDS_CUDA.search(text):
+            message = f"it needs a part of CUDA that is not emulated: {text}"
+            return Reason(rule="checkable", message=message, line=line)
         rule = "within-limits" if is_oom else "runs"
         return Reason(rule=rule, message=f"it raises {text}", line=line)
 

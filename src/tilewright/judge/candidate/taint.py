@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from tilewright.compat import modes
 from tilewright.compat.tensors import storage_of, tensors_in, unwatched
 from tilewright.finding import Frame
+from tilewright.judge.lazy import TO_HOST
 from tilewright.launch import Launch
 from tilewright.support.frames import mark_as_wrapper, user_stack
 
@@ -24,7 +25,6 @@ _DATA_MOVEMENT = frozenset(
     reflection_pad1d reflection_pad2d reflection_pad3d repeat replication_pad1d replication_pad2d
     replication_pad3d resize roll set stack unsafe_split zero""".split()  # noqa: SIM905
 )
-_TO_HOST = frozenset({"numpy", "tolist", "__array__", "__dlpack__"})
 _PRINTS = frozenset({"__repr__", "__format__"})
 # PyTorch has a budget of a quarter as many elements as the inputs have, as for adding up partial
 # sums. An element that has not been through a kernel costs 16 times as much.
@@ -145,7 +145,7 @@ class HostReadMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _TO_HOST:
+        if name in TO_HOST:
             with unwatched():
                 self._tracker.read_on_host(name, tensors_in(args))
         self._tracker.printing = name in _PRINTS

@@ -37,13 +37,13 @@ class TimedCandidate:
         seconds, self._outputs = 0.0, []
         with torch.device("cuda"):
             inputs = make_inputs(self._problem, case)
-        self._inputs = models.on_gpu(inputs, "dense", self._inputs)
-        del inputs
+        self._inputs = models.places_for(inputs, "dense", self._inputs)
+        write = partial(models.write, inputs, self._inputs)
         with self._candidate.running():
-            result, seconds = self._timer.time_call(partial(self._candidate.model, *self._inputs))
+            call = partial(self._candidate.model, *self._inputs)
+            result, seconds = self._timer.time_call(call, write)
             self._outputs = self._candidate.tensors(result) or []
-        forms = [(list(it.shape), str(it.dtype).removeprefix("torch.")) for it in self._outputs]
-        return self._answer(seconds=seconds, forms=forms)
+        return self._answer(seconds=seconds, forms=models.forms_of(self._outputs))
 
     def sample(self, seed: int) -> Answer:
         """The seed comes after the call, so the candidate cannot know what will be compared."""

@@ -8,7 +8,7 @@ import torch
 from tilewright.compat.modes import schema
 from tilewright.compat.schemas import aten_names, aten_overloads
 from tilewright.errors import UsageError
-from tilewright.judge.problems.cases import Case, Rejects, Setup
+from tilewright.judge.problems.cases import Case, Kept, Rejects, Setup
 from tilewright.judge.submission import Options
 from tilewright.support.spelling import did_you_mean
 
@@ -60,7 +60,6 @@ class FunctionModule(torch.nn.Module):
 class AtenProblem:
     def __init__(self, name: str, options: Options) -> None:
         self.entry, _, overload = name.partition(".")
-        self.shrunk: dict[str, list[int]] = {}
         self._general, self._backend = options.general, options.backend
         overloads = _overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
         if not overloads:
@@ -76,7 +75,7 @@ class AtenProblem:
             " file, with Model, get_inputs and get_init_inputs"
         )
 
-    def cases(self) -> list[Case]:
+    def cases(self, kept: Kept = ()) -> list[Case]:
         first = Case(name="positive values", setup=self._setup(_USUAL), values="own")
         optional = Rejects.ALWAYS if self._general else Rejects.NEVER
 
@@ -99,6 +98,15 @@ class AtenProblem:
             cases.append(varied(name, self._setup(_USUAL, dtype), rejects=rejects))
         special = first.variant("zeros, infinities and NaN", values="special", rejects=optional)
         return [*cases, special]
+
+    def shrunk(self, setup: Setup) -> dict[str, list[int]]:
+        return {}
+
+    def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
+        return {}
+
+    def is_real_size(self, number: float) -> bool:
+        return False
 
     def arguments(self, setup: Setup) -> list[Any]:
         return []

@@ -10,11 +10,12 @@ from typing import Any, Literal, Protocol
 import torch
 from torch.overrides import TorchFunctionMode
 
-Values = Literal["own", "signed", "large", "special"]
+Values = Literal["own", "signed", "large", "tiny", "zeros", "special"]
+Kept = tuple[int, ...]
 InputLayout = Literal["dense", "transposed", "sliced"]
 
 _DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like}
-_LARGE = 100.0
+_DEVIATIONS = {"large": 100.0, "tiny": 1e-3, "zeros": 0.0}
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
 
 
@@ -63,6 +64,11 @@ class Case:
     rule: str | None = None
     usual: bool = True
 
+    @property
+    def is_degenerate(self) -> bool:
+        """Whether its values are so small that an honest formula may lose all its digits."""
+        return self.values in ("tiny", "zeros")
+
     def variant(self, name: str, **changes: Any) -> "Case":
         """Return a case with these changes and new random values."""
         return replace(self, name=name, seed=new_seed(), **changes)
@@ -75,6 +81,8 @@ class Case:
             replace(signed, name="the same values again", rule="no-replay"),
             replace(signed, name="the same values but one", nudged=True),
             self.variant("large values", values="large"),
+            self.variant("tiny values", values="tiny"),
+            self.variant("all zeros", values="zeros"),
         ]
 
     def in_other_layouts(self) -> list["Case"]:
@@ -83,13 +91,24 @@ class Case:
 
 
 class Problem(Protocol):
-    """A reference and its cases. Candidates define `entry`. `full` has the real sizes."""
+    """A reference and its cases. Candidates define `entry`. `full` has the real sizes.
+
+    A problem that is too large is shrunk, but for the sizes that are `kept`, by their numbers.
+    """
 
     entry: str
-    shrunk: dict[str, list[int]]
     full: Setup
 
-    def cases(self) -> list[Case]: ...
+    def cases(self, kept: Kept = ()) -> list[Case]: ...
+
+    def shrunk(self, setup: Setup) -> dict[str, list[int]]:
+        """Give the real value and the value used of each size that a setup reduces."""
+
+    def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
+        """Find the ways to keep more sizes real that this machine can still run, by name."""
+
+    def is_real_size(self, number: float) -> bool:
+        """Whether a number is a size that gets shrunk, or a product of such sizes."""
 
     def arguments(self, setup: Setup) -> list[Any]:
         """Return the constructor's arguments."""
@@ -128,7 +147,7 @@ class _RandomValuesMode(TorchFunctionMode):
     def changed(self, drawn: torch.Tensor) -> torch.Tensor:
         if (values := self._case.values) == "own" or not drawn.numel():
             return drawn
-        drawn = drawn.detach().normal_(std=_LARGE if values == "large" else 1.0).contiguous()
+        drawn = drawn.detach().normal_(std=_DEVIATIONS.get(values, 1.0)).contiguous()
         flat = drawn.view(-1)
         if values == "special":
             flat[: len(_SPECIAL)] = torch.tensor(_SPECIAL)[: len(flat)]

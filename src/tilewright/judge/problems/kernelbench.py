@@ -3,19 +3,21 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, cast
 
 import torch
 
 from tilewright.errors import UsageError
-from tilewright.judge.problems.cases import Case, Rejects, Setup, new_seed
+from tilewright.judge import harness
+from tilewright.judge.problems.cases import Case, Kept, Rejects, Setup, new_seed
 from tilewright.judge.problems.resizing import Resizer
-from tilewright.judge.problems.sizes import ResizableFile, inputs_of
+from tilewright.judge.problems.sizes import ResizableFile, Sizes, inputs_of
 from tilewright.judge.submission import Options, Source
+from tilewright.report import listed
 
 _NAMES = ("Model", "get_inputs", "get_init_inputs")
-_MOST_EXCESS = 16
+_MOST_EXCESS, _MOST_NEARER_EXCESS = 16, 2
 
 
 class TooLarge(Exception):
@@ -39,18 +41,39 @@ class KernelBenchProblem:
             raise UsageError(
                 f"{source.name} is not a KernelBench problem: it lacks {', '.join(missing)}"
             )
-        self.full = Setup(sizes=self._file.original, seed=new_seed())
-        self.shrunk: dict[str, list[int]] = {}
+        dtype = harness.DTYPES.get(options.kernelbench or "")
+        self.full = Setup(sizes=self._file.original, seed=new_seed(), dtype=dtype)
 
-    def cases(self) -> list[Case]:
-        resizer = Resizer(self._file, self._options.max_elements)
-        sizes = resizer.shrunk()
+    @cached_property
+    def _resizer(self) -> Resizer:
+        return Resizer(self._file, self._options.max_elements)
+
+    def shrunk(self, setup: Setup) -> dict[str, list[int]]:
+        sizes = zip(self._file.names, self._file.original, cast(Sizes, setup.sizes), strict=True)
+        return {name: [full, used] for name, full, used in sizes if full != used}
+
+    def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
+        resizer, found = self._resizer, dict[Sizes, tuple[str, Kept]]()
+        before, full = resizer.shrunk(kept), self._file.original
+        reduced = tuple(at for at in range(len(full)) if before[at] != full[at])
+        but_batch = tuple(at for at in reduced if at not in resizer.leading)
+        for more in (reduced, but_batch, *((at,) for at in reduced)):
+            sizes = resizer.shrunk(kept + more)
+            is_new = any(all(each[at] != full[at] for each in (before, *found)) for at in more)
+            if is_new and resizer.excess(sizes) <= _MOST_NEARER_EXCESS:
+                names = listed([f"`{self._file.names[at]}`" for at in more])
+                found[sizes] = f"{names} at the real size", kept + more
+        return {name: (at, replace(self.full, sizes=sizes)) for sizes, (name, at) in found.items()}
+
+    def is_real_size(self, number: float) -> bool:
+        return number in self._resizer.real_numbers
+
+    def cases(self, kept: Kept = ()) -> list[Case]:
+        resizer = self._resizer
+        sizes = resizer.shrunk(kept)
         if resizer.excess(sizes) > _MOST_EXCESS:
             raise TooLarge
-        for name, full, used in zip(self._file.names, self._file.original, sizes, strict=True):
-            if full != used:
-                self.shrunk[name] = [full, used]
-        setup = Setup(sizes=sizes, seed=new_seed())
+        setup = replace(self.full, sizes=sizes)
         first = Case(name="the problem's own inputs", setup=setup, values="own")
         signed = replace(first, values="signed")
         general = self._options.general

@@ -1,8 +1,10 @@
 """Chooses other sizes for a problem, by trying them on meta tensors."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import combinations
 
 import torch
 
@@ -28,7 +30,7 @@ class _MetaRun:
 class Resizer:
     """A search for other sizes.
 
-    `_shaping` indexes the sizes that affect an input's shape, and `_leading` those of the batch.
+    `_shaping` indexes the sizes that affect an input's shape, and `leading` those of the batch.
     """
 
     def __init__(self, file: ResizableFile, max_elements: int) -> None:
@@ -36,13 +38,13 @@ class Resizer:
         self._meta_run = cache(self._try)
         self._first = self._meta_run(file.original)
         self._shaping: list[int] = []
-        self._leading: list[int] = []
+        self.leading: list[int] = []
         for at in range(len(file.original)) if self._first else ():
             doubled = self._meta_run(_changed(file.original, [at], lambda size: 2 * size))
             if self._first and doubled and doubled.shapes != self._first.shapes:
                 self._shaping.append(at)
                 if doubled.shapes[0][:1] != self._first.shapes[0][:1]:
-                    self._leading.append(at)
+                    self.leading.append(at)
 
     def excess(self, sizes: Sizes) -> float:
         """Return how many times too large these sizes are, or 0 if that is not known."""
@@ -50,19 +52,32 @@ class Resizer:
             return 0.0
         return max(run.cost.elements, run.cost.flops / _FLOPS_PER_ELEMENT) / self._max_elements
 
-    def shrunk(self) -> Sizes:
+    @cached_property
+    def real_numbers(self) -> set[int]:
+        """The sizes that get shrunk, and the products of an input's lengths that change with them."""
+        full, small = self._file.original, self.shrunk()
+
+        def numbers(sizes: Sizes) -> set[int]:
+            shapes = run.shapes if (run := self._meta_run(sizes)) else ()
+            parts = (combinations(each, n) for each in shapes for n in range(len(each) + 1))
+            return {math.prod(lengths) for each in parts for lengths in each}
+
+        changed = {size for size, used in zip(full, small, strict=True) if size != used}
+        return changed | numbers(full) - numbers(small)
+
+    def shrunk(self, kept: Collection[int] = ()) -> Sizes:
         """Halve sizes until a CPU can hold the problem: the batch first, then the largest."""
         sizes, every = self._file.original, range(len(self._file.original))
         has_products = bool(self._first and self._first.cost.flops)
         steps: list[tuple[Collection[int], int]] = [
-            (self._leading, _TILE if has_products else 4),
+            (self.leading, _TILE if has_products else 4),
             (every, _TILE),
-            (self._leading, 2),
+            (self.leading, 2),
             (every, 16),
             (every, 4),
         ]
         for places, floor in steps:
-            while self.excess(sizes) > 1 and (smaller := self._halved(sizes, places, floor)):
+            while self.excess(sizes) > 1 and (smaller := self._halved(sizes, places, floor, kept)):
                 sizes = smaller
         return sizes
 
@@ -71,20 +86,23 @@ class Resizer:
 
     def longer(self, sizes: Sizes) -> Sizes:
         """Lengthen the rows, to catch a kernel that assumes a row fits in one tile."""
-        rest = [at for at in self._shaping if at not in self._leading]
-        sizes = self._each(sizes, self._leading, lambda size: 3) if rest else sizes
-        return self._each(sizes, rest[-1:] or self._leading, lambda size: 4 * size + 3)
+        rest = [at for at in self._shaping if at not in self.leading]
+        sizes = self._each(sizes, self.leading, lambda size: 3) if rest else sizes
+        return self._each(sizes, rest[-1:] or self.leading, lambda size: 4 * size + 3)
 
     def with_batch(self, sizes: Sizes, batch: int) -> Sizes:
-        return self._each(sizes, self._leading, lambda size: batch)
+        return self._each(sizes, self.leading, lambda size: batch)
 
-    def _halved(self, sizes: Sizes, places: Collection[int], floor: int) -> Sizes | None:
+    def _halved(
+        self, sizes: Sizes, places: Collection[int], floor: int, kept: Collection[int]
+    ) -> Sizes | None:
         before = self._meta_run(sizes)
         for at in sorted(places, key=lambda at: -sizes[at]):
-            if sizes[at] >= 2 * floor:
+            if sizes[at] >= 2 * floor and at not in kept:
                 smaller = self._each(sizes, [at], lambda size: size // 2 | size % 2)
                 after = self._meta_run(smaller)
-                if before and after and after.cost != before.cost:
+                is_allowed = all(smaller[each] == sizes[each] for each in kept)
+                if is_allowed and before and after and after.cost != before.cost:
                     return smaller
         return None
 

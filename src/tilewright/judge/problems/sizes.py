@@ -56,6 +56,17 @@ class ResizableFile(ast.NodeTransformer):
         return entry
 
 
+def numbers_in(text: str) -> set[float]:
+    """The numbers in Python source, with products of literals worked out, and their reciprocals."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    floats = {it.value for it in nodes if isinstance(it, ast.Constant) and type(it.value) is float}
+    inverted = {float(round(1 / it)) for it in floats if 2**-62 < it < 1}
+    return {*filter(None, map(_integer, nodes)), *floats, *inverted}
+
+
 def inputs_of(scope: dict[str, Any]) -> list[Any]:
     with _DefaultDevice():
         return list(scope["get_inputs"]())
@@ -99,5 +110,6 @@ def _integer(node: ast.AST) -> int | None:
         return node.value if type(node.value) is int else None
     if isinstance(node, ast.BinOp) and (fold := _FOLDS.get(type(node.op))):
         left, right = _integer(node.left), _integer(node.right)
-        return None if left is None or right is None else fold(left, right)
+        if left is not None and right is not None and (fold is operator.mul or right < 64):
+            return min(fold(left, right), 2**64)
     return None

@@ -1,0 +1,55 @@
+/* Notes where the accesses of a sketch go, and makes none of them: see sketch.py. */
+
+static struct {
+    const u64 *ends; /* The start and the stop of each wanted range of addresses, in order. */
+    i64 count, first_program;
+    u8 *marks; /* NULL, or one for each program from the first on. */
+} sketch;
+
+void tw_begin_sketch(const u64 *ends, i64 count, u8 *marks, i64 first_program) {
+    sketch.ends = ends, sketch.count = count;
+    sketch.marks = marks, sketch.first_program = first_program;
+}
+
+static bool is_wanted(u64 start, u64 stop) {
+    i64 low = 0, high = sketch.count;
+    while (low < high) {
+        i64 middle = (low + high) / 2;
+        if (sketch.ends[2 * middle + 1] <= start) low = middle + 1;
+        else high = middle;
+    }
+    return low < sketch.count && sketch.ends[2 * low] < stop;
+}
+
+void tw_sketch(Program *program, i64 index, Access *access) {
+    const Site *site = access->site = &kernel->sites[index];
+    const i64 item = site->item_bytes, width = access->width;
+    access->program = program;
+    Rows rows = {access->rows, NULL, site->numel / width, width, width > 1 ? access->step : item,
+                 access->stride};
+    if (rows.count > 1 || access->mask) find_rows(access, &rows);
+    u8 mark = 0;
+    for (i64 at = 0; at < rows.count; at++) {
+        Run row = row_at(&rows, at);
+        row.buffer = access->buffers ? access->buffers[row.element] : access->buffer;
+        const BufferBounds *bounds = &buffers[row.buffer];
+        const u64 last = row.address + (row.count - 1) * rows.step;
+        const u64 start = MIN(row.address, last), stop = MAX(row.address, last) + item;
+        if (start - bounds->start >= bounds->bytes || stop - bounds->start > bounds->bytes) {
+            mark |= SKETCH_STRAYS;
+            continue;
+        }
+        if (is_wanted(start, stop)) mark |= SKETCH_HITS;
+        if (!launch->surveys) continue;
+        /* A few gaps cost less than an entry for each item. */
+        if (llabs(rows.step) <= LINE_BYTES)
+            note_reach(program->worker, index,
+                       (Run){start, (stop - start) / item, .buffer = row.buffer}, false);
+        else
+            for (i64 count = row.count; count--; row.address += rows.step)
+                note_reach(program->worker, index, (Run){row.address, 1, .buffer = row.buffer},
+                           false);
+    }
+    if (mark && sketch.marks) sketch.marks[program->index - sketch.first_program] |= mark;
+    program->epoch++;
+}

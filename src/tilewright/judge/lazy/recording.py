@@ -1,0 +1,334 @@
+"""Records a call's operators and launches without running them, and replays parts of them."""
+
+import contextlib
+import mmap
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from tilewright import execute
+from tilewright.compat import modes
+from tilewright.compat.schemas import flop_registry
+from tilewright.compat.tensors import pytree, tensors_in, unwatched
+from tilewright.finding import Finding
+from tilewright.host.device import torch_storage
+from tilewright.judge.lazy import ranges
+from tilewright.judge.lazy.launches import LaunchStep
+from tilewright.judge.lazy.memory import Given, Region, Virtual, kept_unmapped
+from tilewright.judge.lazy.operators import OperatorStep, Target
+from tilewright.judge.lazy.ranges import Ranges
+from tilewright.judge.lazy.steps import Budget, Draw, OutOfReach, Part, Step, Wanted, Way
+from tilewright.launch import Launch, Storage
+from tilewright.support import frames
+
+TO_HOST = frozenset({"numpy", "tolist", "__array__", "__dlpack__"})
+"""The methods that read a tensor's memory with no operator."""
+_OVERWRITES = ("copy_", "fill_", "zero_")
+_READ_SECONDS = 2.0
+_AS_WRITTEN = Way()
+
+frames.mark_as_wrapper(__name__)
+
+
+class Recording(modes.DispatchMode):
+    """While it is `active`, tensors get no values. `values` computes some of them afterwards.
+
+    `draws` has the size of each tensor from the default generator. Two recordings that make the same draws from the
+    same seed get the same numbers, though not those that PyTorch would give. If the code reads a
+    value that is out of reach it gets a stand-in, and `guessed` says why.
+    """
+
+    def __init__(self, max_elements: int) -> None:
+        super().__init__()
+        self._max_elements = max_elements
+        self._regions: dict[int, Region] = {}
+        self._latest: dict[Region, Step] = {}
+        self._touched: set[Region] = set()
+        self.steps: list[Step] = []
+        self.draws: list[int] = []
+        self.findings: list[Finding] = []
+        self.guessed: str | None = None
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with _HostReads(self), self:
+            yield
+
+    def launch(self, launch: Launch, options: execute.Options) -> None:
+        prepare = partial(self._prepare, len(self.steps))
+        with _aside():
+            self._add(LaunchStep(launch, options, self._region_at, prepare, self.findings))
+
+    def values(
+        self,
+        tensors: Sequence[Tensor],
+        places: Sequence[NDArray[np.int64]],
+        budget: Budget,
+        way: Way = _AS_WRITTEN,
+    ) -> list[Tensor]:
+        """Compute some elements of each tensor, by their places in row-major order.
+
+        An element of a float tensor that nothing wrote has all bits set. Raises OutOfReach.
+        """
+        with _aside():
+            views = list(map(self._own, tensors))
+            pairs = list(zip(views, places, strict=True))
+            wanted = [(self.region_of(x), ranges.of_elements(x, at)) for x, at in pairs if len(at)]
+            try:
+                self._replay(wanted, len(self.steps), budget, way)
+                return [view.take(torch.from_numpy(at)) for view, at in pairs]
+            finally:
+                self._reset()
+
+    def is_end_touched(self, tensor: Tensor, first: int, budget: Budget, *, writes: bool) -> bool:
+        """Whether a step from the `first` on reads a tensor's last element, or `writes` it."""
+        with _aside():
+            region = self.region_of(tensor)
+            where = ranges.of_elements(self._own(tensor), np.array([tensor.numel() - 1]))
+            steps = (x for x in self.steps[first:] if region in (x.writes if writes else x.reads))
+            try:
+                return any(step.touches(region, where, budget, writes=writes) for step in steps)
+            finally:
+                self._reset()
+
+    def region_of(self, tensor: Tensor) -> Region:
+        with unwatched():
+            return self._adopted(tensor.untyped_storage())
+
+    def read(self, tensors: Sequence[Tensor]) -> bool:
+        """Put all the values of some tensors in their memory. Return whether that could be done."""
+        with _aside():
+            wanted = [(self.region_of(it), ranges.of_view(it)) for it in tensors if it.numel()]
+            budget = Budget.of(self._max_elements, _READ_SECONDS)
+            try:
+                self._replay(wanted, len(self.steps), budget, _AS_WRITTEN)
+            except OutOfReach as error:
+                self.guessed = f"the host reads values of which {error}"
+                return False
+        return True
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with unwatched():
+            if modes.is_view(op):
+                return op(*args, **kwargs)
+            if modes.is_composite(op):
+                with modes.reentered(self):
+                    return modes.decompose(op, args, kwargs)
+            operands = tensors_in((*args, *kwargs.values()))
+            stand_ins = {id(each): _on_meta(each) for each in operands}
+            meta_args, meta_kwargs = _mapped(lambda it: stand_ins[id(it)], (args, kwargs))
+            meta_kwargs |= {"device": "meta"} if "device" in kwargs else {}
+            try:
+                result = op(*meta_args, **meta_kwargs)
+            except (RuntimeError, NotImplementedError):
+                return self._run_now(op, args, kwargs, operands)
+            if any(stand_ins[id(each)].shape != each.shape for each in operands):
+                self.guessed = f"`{op}` changes the size of its output"
+            real = {id(stand_ins[id(each)]): each for each in operands}
+            made = _mapped(lambda it: real[id(it)] if id(it) in real else self._new(it), result)
+            count = flop_registry.get(op.overloadpacket)
+            self._record(
+                op, args, kwargs, made, count(*args, **kwargs, out_val=made) if count else 0
+            )
+            return made
+
+    def _run_now(self, op: Any, args: Any, kwargs: Any, operands: list[Tensor]) -> Any:
+        """An operator that meta tensors cannot run needs its operands' values, or will raise."""
+        if self.read(operands) and not modes.schema(op).is_mutable:
+            return op(*args, **kwargs)
+        self.guessed = self.guessed or f"`{op}` cannot be put off"
+        if any(each.numel() > self._max_elements for each in operands):
+            raise OutOfReach(self.guessed)
+        result = op(*args, **kwargs)
+        return True if isinstance(result, bool) else result  # It is most likely being asserted.
+
+    def _record(self, op: Any, args: Any, kwargs: Any, made: Any, flops: int) -> None:
+        name, parameters = op.overloadpacket.__name__, modes.schema(op).arguments
+        results = tensors_in([made])
+        if "empty" in name.split("_"):
+            for tensor in results:
+                if tensor.numel():
+                    self.region_of(tensor).is_blank = tensor.is_floating_point()
+            return None
+        own = {id(each): self._own(each) for each in tensors_in((*args, *kwargs.values(), made))}
+        passed = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+        passed, results = _mapped(lambda it: own[id(it)], (passed, results))
+        is_random = torch.Tag.nondeterministic_seeded in op.tags and passed.get("dropout_p", 1) > 0
+        is_random &= "attention" not in name or "dropout_p" in passed
+        source = passed.pop("generator", None)
+        seed = int(torch.randint(2**62, (), generator=source)) if is_random else 0
+        if is_random and source is None:
+            self.draws += [each.numel() for each in results]
+        if draw := self._as_draw(op, passed, results, is_random, seed):
+            return self._add(draw)
+        given = {each.name: each.default_value for each in parameters} | passed
+        written = [each.name for each in parameters if each.is_write and each.name in passed]
+        unread = {each.name for each in parameters if each.is_write and each.kwarg_only}
+        if name in _OVERWRITES or name.endswith("_like") or name.startswith("new_"):
+            unread.add("self")
+        targets = [Target(*each) for each in enumerate(results)]
+        targets += [Target(key, each) for key in written for each in tensors_in([passed[key]])]
+        step = OperatorStep(
+            op,
+            given,
+            passed=list(passed),
+            unread=unread,
+            targets=targets,
+            region_of=self.region_of,
+            flops=flops,
+            seed=seed,
+        )
+        return self._add(step)
+
+    def _as_draw(
+        self, op: Any, passed: dict[str, Any], results: list[Tensor], is_random: bool, seed: int
+    ) -> Draw | None:
+        """An operator is a draw if it fills a storage with random numbers, or with another draw."""
+        name, operands = op.overloadpacket.__name__, tensors_in(passed.values())
+        if len(results) != 1 or not _is_whole(result := results[0]):
+            return None
+        if not isinstance(region := self.region_of(result), Virtual):
+            return None
+        dtype = result.dtype
+        if name in ("_to_copy", "clone", "copy_"):
+            source = operands[-1]
+            same = (source.shape, source.stride()) == (result.shape, result.stride())
+            if same and _is_whole(source):
+                first = self._latest.get(self.region_of(source))
+                if isinstance(first, Draw) and first.count == result.numel():
+                    return replace(first, region=region, make=lambda n: first.make(n).to(dtype))
+        if not is_random:
+            return None
+        overwrites = name.endswith(("_", "_like")) and "dropout" not in name and len(operands) == 1
+        if not (overwrites or (not operands and "size" in passed)):
+            return None
+        rest = {key: value for key, value in passed.items() if key not in ("self", "size")}
+
+        def make(count: int) -> Tensor:
+            shape = {"self": torch.empty(count, dtype=dtype)} if operands else {"size": [count]}
+            return op(**shape, **rest).to(dtype)  # type: ignore[no-any-return]
+
+        return Draw(region, result.numel(), make, seed)
+
+    def _add(self, step: Step) -> None:
+        self.steps.append(step)
+        self._latest.update(dict.fromkeys(step.writes, step))
+
+    def _new(self, like: Tensor) -> Tensor:
+        if not (size := like.untyped_storage().nbytes()):
+            return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu")
+        region = Virtual(size)
+        self._regions[region.address] = region
+        return region.tensor(like.shape, like.stride(), like.dtype)
+
+    def _own(self, tensor: Tensor) -> Tensor:
+        """Steps hold none of the caller's storages, which would fill the emulated GPU."""
+        return self.region_of(tensor).view(tensor) if tensor.numel() else tensor.detach()
+
+    def _adopted(self, storage: torch.UntypedStorage) -> Region:
+        if (address := storage.data_ptr()) not in self._regions:
+            self._regions[address] = Given(storage)
+        return self._regions[address]
+
+    def _region_at(self, storage: Storage) -> Region:
+        if storage.address in self._regions:
+            return self._regions[storage.address]
+        found = torch_storage(storage)
+        assert found is not None
+        return self._adopted(found)
+
+    def _prepare(self, before: int, regions: Collection[Region], budget: Budget) -> None:
+        self._replay([(each, each.whole) for each in regions], before, budget, _AS_WRITTEN)
+
+    def _replay(
+        self, asked: list[tuple[Region, Ranges]], before: int, budget: Budget, way: Way
+    ) -> None:
+        """Give some bytes the values that they have before a step."""
+        wanted: dict[Region, Ranges] = {}
+        _extend(wanted, asked)
+        parts = self._plan(wanted, self.steps[:before], budget)
+        writers = Counter(region for _, part in parts for region in dict(part.writes))
+        draws = (step for step, _ in parts if isinstance(step, Draw) and step.repeats)
+        self._reset()
+        self._touched = {*wanted, *writers}
+        for region, where in wanted.items():
+            if region.is_blank:
+                region.poison(where)
+        with kept_unmapped([each.region for each in draws if writers[each.region] == 1]):
+            for _, part in reversed(parts):
+                part.run(way)
+
+    def _plan(
+        self, wanted: dict[Region, Ranges], steps: list[Step], budget: Budget
+    ) -> list[tuple[Step, Part]]:
+        """Go back through the steps, and leave in `wanted` what is needed before the first."""
+        parts, written, work = [], dict[Region, Ranges](), 0.0
+        for step in reversed(steps):
+            if not any(region in wanted for region in step.writes):
+                continue
+            budget.require_time()
+            parts.append((step, part := step.part(wanted, budget)))
+            if isinstance(step, Draw):
+                del wanted[step.region]
+            _extend(wanted, part.reads)
+            _extend(written, part.writes)
+            work += part.work
+            if work > budget.work or _resident_bytes(written) > budget.size_bytes:
+                raise OutOfReach("they depend on too much of the tensors")
+        _extend(written, [pair for pair in wanted.items() if pair[0].is_blank])
+        if _resident_bytes(written) > budget.size_bytes:
+            raise OutOfReach("they depend on too much of the tensors")
+        return parts
+
+    def _reset(self) -> None:
+        while self._touched:
+            self._touched.pop().reset()
+
+
+class _HostReads(TorchFunctionMode):
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) == "tolist":
+            self._recording.read(args[:1])
+        elif name in TO_HOST:
+            self._recording.guessed = "the host takes a tensor's memory"
+        return func(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _aside() -> Iterator[None]:
+    with unwatched(), modes.without_dispatch_modes(), torch.no_grad():
+        yield
+
+
+def _extend(known: dict[Region, Ranges], more: Collection[tuple[Region, Ranges]]) -> None:
+    for region in dict(more):
+        added = [where for each, where in more if each is region]
+        known[region] = ranges.union(known.get(region, ranges.NONE), *added)
+
+
+def _resident_bytes(written: Wanted) -> int:
+    return sum(ranges.page_bytes(where, mmap.PAGESIZE) for where in written.values())
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return 0 < tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
+
+
+def _mapped(function: Any, tree: Any) -> Any:
+    return pytree.tree_map_only(Tensor, function, tree)
+
+
+def _on_meta(like: Tensor) -> Tensor:
+    return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
