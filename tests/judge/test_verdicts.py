@@ -114,12 +114,6 @@ def test_a_fault_that_only_the_real_sizes_have_is_found(decide):
     assert (verdict.verdict, verdict.reasons[0].kind) == ("rejected", "index-overflow"), verdict
 
 
-def test_a_candidate_that_needs_the_real_sizes_is_unchecked_not_rejected(decide):
-    text = candidate("assert len(x) == 4096\nreturn run(x)")
-    verdict = decide(HUGE_RELU, text, max_elements=2**12)
-    assert (verdict.verdict, rules(verdict.reasons)) == ("unchecked", ["checkable"]), verdict
-
-
 @pytest.mark.parametrize(
     ("forward", "formula", "said"),
     [

@@ -91,6 +91,7 @@ class AccuracyGate:
         reference, resolution = self._reference, max(resolution, self.floor)
         state = reference.model.state_dict() if hasattr(reference.model, "state_dict") else {}
         twins = sum(each.numel() for each in tensors_in(state.values())) <= _MOST_TWINNED
+        self._previous = None
         reasons, answer = self.ask("formulas", reference.spec, inputs, resolution, in_full, twins)
         skipped = Reason(rule="checkable", message="the model is too large to run in float64")
         return reasons, answer["notes"] + [skipped] * (not twins)

@@ -1,6 +1,7 @@
 """Starts a candidate's process, sends it requests, and enforces its time and memory limits."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import signal
@@ -51,12 +52,16 @@ class CandidateProcess:
         self._bytes_at_start = self._resident_bytes()
 
     def ask(self, method: str, *args: Any) -> Any:
+        release_freed_memory()
         self._clock, self._asked = Clock(self._pid), time.monotonic()
         try:
             wire.send_request(self._write, (method, args))
             answer = wire.receive_answer(self._read)
         except (OSError, EOFError):
-            self._stop("runs", f"the candidate's process {self._how_it_ended()}")
+            ended = self._how_it_ended()
+            if method == "prove":  # Its code has run before, and now gets our symbolic tensors.
+                self._stop("checkable", f"the prover {ended}")
+            self._stop("runs", f"the candidate's process {ended}")
         except (ValueError, TypeError, AttributeError, KeyError, RuntimeError):
             self._stop("no-patching", "the candidate wrote into its connection to the judge")
         self._spent += self._seconds()
@@ -122,6 +127,12 @@ class CandidateProcess:
         raise ProcessStopped(rule, message)
 
 
+def release_freed_memory() -> None:
+    """The two processes take turns, so neither should keep what it needed in its last one."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it, or needs it.
+        trim(0)
+
+
 def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
     def read(buffer: memoryview) -> None:
         while buffer:
@@ -138,6 +149,8 @@ def _serve(connection: socket.socket, start: Callable[[], Any]) -> NoReturn:
             except Exception as error:
                 answer = {"fault": error_text(error)}
             wire.send_answer(connection.sendall, answer)
+            del args, answer
+            release_freed_memory()
     finally:
         os._exit(1)
 

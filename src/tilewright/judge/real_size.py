@@ -33,6 +33,8 @@ Places = list[NDArray[np.int64]]
 _SAMPLES = ((2**16, 4), (2**10, 1), (2**4, 1), (1, 0))
 """From the largest to the smallest: the length of a run of elements, and the number of runs at
 random places. There are runs at the start and at the end too, but in the smallest only the end."""
+_WORK_SHARES = (1 / 32, 1 / 4, 1 / 2, 1)
+"""A large sample is worth having only if it is cheap."""
 _SHARE_OF_SECONDS = 1 / 24
 _DEGENERATE_FLOOR = 2e-3
 _TF32_ROUNDING = 2**-12
@@ -174,8 +176,9 @@ class RealSizeGate:
         for level in range(max(self._too_large, 0 if thorough else 1), len(_SAMPLES)):
             places = list(_places(outputs, *_SAMPLES[level], hint))
 
-            def compute(way: Way, places: Places = places) -> list[Tensor]:
+            def compute(way: Way, places: Places = places, level: int = level) -> list[Tensor]:
                 budget = Budget.of(self._elements, self._seconds * (1 if way == Way() else 8))
+                budget.work *= _WORK_SHARES[level]
                 return self._recording.values(outputs, places, budget, way)
 
             try:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +69,7 @@ class _Referee:
         self._assumptions: list[str] = []
         self._shrunk: dict[str, list[int]] = {}
         self._why_not = ""
+        self._small: tuple[Hashable, Hashable] | None = None
         self._real_size: RealSize | None = None
         self._speed: Speed | str = "the candidate was not accepted"
         self.reasons: list[Reason] = []
@@ -96,6 +97,7 @@ class _Referee:
         del expected
         if is_right:
             self._real_size = None if self._shrunk or self._is_operator else "whole"
+            self._small = self._small_sizes(first, kept)
             self._test_all(first, required)
         if all(reason.rule in _MISTAKES for reason in self.reasons):
             self._progress("compiling")
@@ -110,15 +112,29 @@ class _Referee:
             if not self.reasons:
                 self._test_for_notes([case for case in rest if case.rejects is Rejects.NEVER])
 
+    def _small_sizes(self, first: Case, kept: Kept) -> tuple[Hashable, Hashable] | None:
+        """Return the first test's sizes and far smaller ones, if the candidate takes those too."""
+        if (sizes := self._problem.small(kept)) is None:
+            return None
+        setup = replace(first.setup, sizes=sizes)
+        case = first.variant("smaller sizes", values="signed", setup=setup, usual=False)
+        count = len(self._accuracy.warnings)
+        is_right = not self._try(case)
+        del self._accuracy.warnings[count:]
+        return (first.setup.sizes, sizes) if is_right else None
+
+    def _quick(self, case: Case) -> Case:
+        """Most tests need few elements. Those that look for a replay keep the first's tensors."""
+        if not self._small or case.setup.sizes != self._small[0] or case.is_large:
+            return case
+        return replace(case, setup=replace(case.setup, sizes=self._small[1]), usual=False)
+
     def _test_all(self, first: Case, cases: list[Case]) -> None:
         for case in cases:
-            if case.setup == first.setup:
-                self._test(case)
+            if not (self.reasons and case.is_degenerate):
+                self._test(self._quick(case))
         self._repeat(first)
-        for case in cases:
-            if case.setup != first.setup:
-                self._test(case)
-        self._compare_formulas(first)
+        self._compare_formulas(self._quick(first.variant("float64", values="signed")))
         self._prove(first)
 
     def measure(self, process: CandidateProcess) -> None:
@@ -203,23 +219,23 @@ class _Referee:
 
     def _repeat(self, first: Case) -> None:
         """Test each autotuning config, and catch a candidate that only computes its first calls."""
-        is_quick = self._accuracy.elements <= _QUICK_ELEMENTS
         configs = self._accuracy.configs
         deadline = time.monotonic() + _ROW_SECONDS
         for call in range(1, max(configs, _CALLS_IN_A_ROW)):
+            is_quick = self._accuracy.elements <= _QUICK_ELEMENTS
             if self.reasons or not (call < configs or is_quick or time.monotonic() < deadline):
                 return
             name = f"autotuning config {call + 1}" if call < configs else "many calls in a row"
             self._tests += 1
-            self._test(first.variant(name, values="signed"), config=call if call < configs else 0)
+            case = first.variant(name, values="signed", is_large=call < configs)
+            self._test(self._quick(case), config=call if call < configs else 0)
 
-    def _compare_formulas(self, first: Case) -> None:
+    def _compare_formulas(self, case: Case) -> None:
         """Compare the results in float64, and with them buffers, `eval()` and gradients."""
         if self.reasons:
             return
-        self._begin("float64")
-        case = first.variant("float64", values="signed", setup=self._weighted(first.setup))
-        inputs = self._reference.inputs(case)
+        self._begin(case.name)
+        inputs = self._reference.inputs(replace(case, setup=self._weighted(case.setup)))
         reasons, notes = self._accuracy.formulas(inputs, _RESOLUTION, in_full=True)
         self._tests, self._passed = self._tests + 1, self._passed + (not reasons)
         self._notes += notes
@@ -374,7 +390,9 @@ class _Referee:
             expected = self._reference.expect(case)
         except Exception:
             return []
-        return self._accuracy.test(case, expected)
+        passes, found = self._accuracy.passes_harness, self._accuracy.test(case, expected)
+        self._accuracy.passes_harness = passes
+        return found
 
     def _out_of_reach(self, cause: str, why_not: str) -> None:
         sample = f"no sample was computed at the real sizes, since {why_not}"
@@ -384,7 +402,7 @@ class _Referee:
     def _test_for_notes(self, cases: list[Case]) -> None:
         try:
             for case in cases:
-                self._test(case)
+                self._test(self._quick(case))
         except ProcessStopped as stop:
             self._notes.append(replace(stop.reason, case=self.case_name))
 

@@ -1,5 +1,6 @@
 """Runs the reference on a test case, at its own precision, in float64 and with tf32 products."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from tilewright.judge.expectation import (
     largest_changes,
     narrowest_float,
 )
+from tilewright.judge.lazy import ConvolvingInPieces
 from tilewright.judge.models import ModelSpec, constants_of, outputs_in
 from tilewright.judge.problems.cases import Case, Problem, Setup, is_float, make_inputs, new_seed
 
@@ -110,7 +112,8 @@ class Expected(Expectation):
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
-            outputs = outputs_of(model, inputs)
+            with ConvolvingInPieces() if self.convolves else contextlib.nullcontext():
+                outputs = outputs_of(model, inputs)
         except RuntimeError:
             return []
         finally:

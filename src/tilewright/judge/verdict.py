@@ -157,7 +157,8 @@ class Verdict:
             within = f" ±{speed.uncertainty:.1%}" if speed.uncertainty is not None else ""
             lines.append(
                 f"  speed: {speed.speedup:.2f}x{within} the reference"
-                f" ({speed.seconds * 1e6:.1f} us against {speed.reference_seconds * 1e6:.1f} us), at"
+                f" ({speed.seconds * 1e6:.1f} us against"
+                f" {speed.reference_seconds * 1e6:.1f} us), at"
                 f" {speed.limit_seconds / speed.seconds:.0%} of the {speed.limited_by} limit"
                 f" of the {speed.device}"
             )

@@ -1,5 +1,7 @@
 /* Notes where the accesses of a sketch go, and makes none of them: see sketch.py. */
 
+enum { MOST_RANGES = 256 };
+
 static struct {
     const u64 *ends; /* The start and the stop of each wanted range of addresses, in order. */
     i64 count, first_program;
@@ -11,14 +13,20 @@ void tw_begin_sketch(const u64 *ends, i64 count, u8 *marks, i64 first_program) {
     sketch.marks = marks, sketch.first_program = first_program;
 }
 
-static bool is_wanted(u64 start, u64 stop) {
+/* Whether items that are `step` apart meet a wanted range. Among very many, the answer is yes. */
+static bool is_wanted(u64 start, u64 stop, u64 step, u64 item) {
     i64 low = 0, high = sketch.count;
     while (low < high) {
         i64 middle = (low + high) / 2;
         if (sketch.ends[2 * middle + 1] <= start) low = middle + 1;
         else high = middle;
     }
-    return low < sketch.count && sketch.ends[2 * low] < stop;
+    for (i64 at = low; at < sketch.count && sketch.ends[2 * at] < stop; at++) {
+        const u64 from = sketch.ends[2 * at], to = sketch.ends[2 * at + 1];
+        if (step <= item || from < start + item || at - low > MOST_RANGES) return true;
+        if (start + ((from - start - item) / step + 1) * step < to) return true;
+    }
+    return false;
 }
 
 void tw_sketch(Program *program, i64 index, Access *access) {
@@ -39,7 +47,7 @@ void tw_sketch(Program *program, i64 index, Access *access) {
             mark |= SKETCH_STRAYS;
             continue;
         }
-        if (is_wanted(start, stop)) mark |= SKETCH_HITS;
+        if (is_wanted(start, stop, llabs(rows.step), item)) mark |= SKETCH_HITS;
         if (!launch->surveys) continue;
         /* A few gaps cost less than an entry for each item. */
         if (llabs(rows.step) <= LINE_BYTES)

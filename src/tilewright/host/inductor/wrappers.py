@@ -33,6 +33,10 @@ def _assert_layout(
     check: Callable[..., None], tensor: Any, size: Sizes, stride: Sizes, *origin: Any
 ) -> None:
     """The kernels count on the strides that ATen gives on a GPU. The CPU's may differ."""
+    if torch.is_tensor(tensor) and not all(type(each) is int for each in tensor.shape):
+        # The prover's sizes are symbols, on which the check in C++ would abort.
+        assert tensor.shape == tuple(size) and not _strides_differ(tensor, stride)
+        return
     with unwatched():
         is_atens = bool(origin) and str(origin[0]).startswith("torch.ops.aten.")
         index = device_index(tensor) if is_atens and torch.is_tensor(tensor) else None

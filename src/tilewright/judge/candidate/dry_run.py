@@ -2,6 +2,7 @@
 launches. Some elements of its results can then be computed."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NoReturn
@@ -15,7 +16,8 @@ from tilewright.judge.lazy import Budget, OutOfReach, Recording
 from tilewright.launch import Launch
 from tilewright.prover.single import Decider
 
-_DECIDING_SECONDS = 5.0
+_DECIDING_SECONDS, _LEAST_SECONDS = 8.0, 0.25
+"""Each launch gets half of the time that is left for the call, or the least."""
 
 
 class RecordOnly:
@@ -25,6 +27,7 @@ class RecordOnly:
 
     def __init__(self, recording: Recording, *, decides: bool) -> None:
         self._recording, self._decides = recording, decides
+        self._seconds_left = _DECIDING_SECONDS
 
     @contextlib.contextmanager
     def open(self, checker: Checker) -> Iterator[host.Session]:
@@ -42,11 +45,13 @@ class RecordOnly:
             self._recording.launch(launch, self._options)
         if not self._decides:
             return
+        seconds, started = max(self._seconds_left / 2, _LEAST_SECONDS), time.process_time()
         try:
-            decision = Decider(_DECIDING_SECONDS, "storage").decide(launch, _no_contents)
+            decision = Decider(seconds, "storage").decide(launch, _no_contents)
             findings, reason = decision.findings, decision.undecided_reason
         except _NeedsContents:
             findings, reason = (), "its addresses depend on the contents of a tensor"
+        self._seconds_left -= time.process_time() - started
         unchecked = (Unchecked(kernel=launch.kernel.name, reason=reason),) if reason else ()
         self._checker.add(Outcome(findings=findings, unchecked=unchecked))
 

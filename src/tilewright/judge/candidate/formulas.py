@@ -50,10 +50,9 @@ class SideBySide:
             self._inputs = models.on_gpu(inputs, "dense", [])
             steps: dict[str, Callable[[], None]] = {"float64": self._results}
             if in_full and isinstance(candidate.model, torch.nn.Module):
-                steps["gradients"] = self._gradients
                 if spec.train and any(map(is_float, self._reference.buffers())):
-                    steps = {"float64": self._results, "buffers": self._buffers} | steps
-                    steps["eval()"] = self._after_eval
+                    steps |= {"buffers": self._buffers, "eval()": self._after_eval}
+                steps["gradients"] = self._gradients
             for name, step in steps.items():
                 if not candidate.reasons:
                     step()
@@ -77,15 +76,18 @@ class SideBySide:
         self._compare("updates-buffers", (each for each in pairs if is_float(each[2])))
 
     def _after_eval(self) -> None:
-        self._candidate.model.eval()
-        self._reference.eval()
+        for model in (both := (self._candidate.model, self._reference)):
+            model.eval()
         self._results("follows-eval")
+        for model in both:
+            model.train()
 
     def _gradients(self) -> None:
         """A candidate defines them if autograd follows its result, and each of its launches is
         inside a custom function. One whose `backward` raises does not."""
         candidate, session, outside = self._candidate, Session.current, list[bool]()
         assert session is not None
+        ours: dict[str, Tensor] = {}
         with (
             session.hooks.launched.calling(lambda _: outside.append(torch.is_grad_enabled())),
             candidate.running(),
@@ -127,10 +129,11 @@ class SideBySide:
             if found.verdict == "different":
                 reason = self._candidate.reason_for(found.findings[0])
                 return self._candidate.reasons.append(replace(reason, rule=rule))
-            if found.verdict == "unchecked" and (error := _relative_error(ours, theirs)) > _GROSS:
-                if rule != "matches-reference":  # The result has met a finer tolerance already.
-                    message = f"{name} is off by {error:.0%}"
-                    return self._candidate.reasons.append(Reason(rule=rule, message=message))
+            # A result has met a finer tolerance already.
+            is_open = found.verdict == "unchecked" and rule != "matches-reference"
+            if is_open and (error := _relative_error(ours, theirs)) > _GROSS:
+                message = f"{name} is off by {error:.0%}"
+                return self._candidate.reasons.append(Reason(rule=rule, message=message))
             for each in found.unchecked:
                 self.notes.append(Reason(rule="checkable", message=f"skipped {each.reason}"))
         return None

@@ -5,7 +5,7 @@ and each operator and launch becomes a step. To get some elements, it goes back 
 to find the slices and the programs that they depend on, and then runs only those.
 """
 
-from tilewright.judge.lazy.recording import TO_HOST, Recording
+from tilewright.judge.lazy.recording import TO_HOST, ConvolvingInPieces, Recording
 from tilewright.judge.lazy.steps import Budget, OutOfReach, Way
 
-__all__ = ["TO_HOST", "Budget", "OutOfReach", "Recording", "Way"]
+__all__ = ["TO_HOST", "Budget", "ConvolvingInPieces", "OutOfReach", "Recording", "Way"]

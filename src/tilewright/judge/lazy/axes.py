@@ -49,7 +49,7 @@ class Axes:
     `unfolds` times its largest tensor.
     """
 
-    operands: dict[str, Labels] = field(default_factory=dict)
+    operands: Mapping[str, Labels] = field(default_factory=dict)
     results: Sequence[Labels] = ()
     windows: dict[Hashable, Window] = field(default_factory=dict)
     adjust: Callable[[Box], Arguments] = lambda box: {}

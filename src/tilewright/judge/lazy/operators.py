@@ -1,7 +1,7 @@
 """A PyTorch operator as a step. It is run on slices of its operands."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,18 +49,18 @@ class OperatorStep:
         self._region_of, self._flops, self._seed = region_of, flops, seed
         results = [each.tensor for each in targets if isinstance(each.key, int)]
         self._axes = axes_of(op, given, results)
-        self._labels: dict[int | str, Labels] = {**self._axes.operands}
-        self._labels.update(enumerate(self._axes.results))
+        self._labels: dict[int | str, Labels] = dict(enumerate(self._axes.results))
+        self._labels.update(self._axes.operands.items())
         for name, value in given.items():  # As `out` is.
             for at, result in enumerate(results):
                 if value is result and at in self._labels:
                     self._labels[name] = self._labels[at]
-        is_result = lambda it: any(it.tensor is each for each in results)  # noqa: E731
+        returned = set(map(id, results))
         self._changed = {each.key for each in targets if isinstance(each.key, str)}
         self._targets = [
             it
             for it in targets
-            if it.tensor.numel() and (isinstance(it.key, int) or not is_result(it))
+            if it.tensor.numel() and (isinstance(it.key, int) or id(it.tensor) not in returned)
         ]
         self._operands = [
             (name, tensor)
@@ -94,9 +94,10 @@ class OperatorStep:
             {label: range(*ends) for label, ends in zip(self._extents, each.tolist(), strict=True)}
             for each in _clusters(np.concatenate(reached))
         ]
+        shared = set(self._extents).intersection(*(self._labels.get(x.key, ()) for x in targets))
         pieces: list[Box] = []
         part = Part(partial(self._run, targets, pieces, budget))
-        for piece in (each for box in boxes for each in self._pieces(box)):
+        for piece in (each for box in boxes for each in self._pieces(box, shared)):
             pieces.append(piece)
             share = math.prod(len(piece[label]) / n for label, n in self._extents.items())
             part.work += self._elements(piece, unfolded=False)
@@ -146,18 +147,18 @@ class OperatorStep:
         sizes = [math.prod(map(len, self._ranges(key, tensor, box))) for key, tensor in tensors]
         return sum(sizes) + unfolded * self._axes.unfolds * max(sizes[0], sizes[-1])
 
-    def _pieces(self, box: Box) -> Iterator[Box]:
+    def _pieces(self, box: Box, labels: Collection[Hashable]) -> Iterator[Box]:
         """Halve a box for as long as that makes its tensors much smaller, and they are large."""
         size = self._elements(box)
         halves = [
             [box | {label: each[: len(each) // 2]}, box | {label: each[len(each) // 2 :]}]
             for label, each in box.items()
-            if size > _PIECE_ELEMENTS and len(each) > 1
+            if size > _PIECE_ELEMENTS and len(each) > 1 and label in labels
         ]
         best = min(halves, key=lambda pair: self._elements(pair[1]), default=None)
         if best and self._elements(best[1]) < 0.9 * size:
             for half in best:
-                yield from self._pieces(half)
+                yield from self._pieces(half, labels)
         elif size > _LARGEST_PIECE_ELEMENTS:
             raise OutOfReach(f"`{self._name}` takes {size:,} elements at once")
         else:
@@ -188,7 +189,8 @@ class OperatorStep:
             return cut.clone() if name in self._changed else cut
         cut = cut.to(torch.float64, copy=True)
         if way.jitter and name not in self._unread:
-            cut += torch.empty(cut.shape).uniform_(-way.jitter, way.jitter) * cut
+            for shape in (cut.shape[-1:], (*cut.shape[:-1], 1)):  # Far fewer numbers to draw.
+                cut *= 1 + torch.empty(shape, dtype=cut.dtype).uniform_(-way.jitter, way.jitter)
         return cut
 
     def _wanted_of_result(self, position: int, box: Box) -> tuple[slice, ...]:

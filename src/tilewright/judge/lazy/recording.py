@@ -1,6 +1,7 @@
 """Records a call's operators and launches without running them, and replays parts of them."""
 
 import contextlib
+import math
 import mmap
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -33,6 +34,7 @@ TO_HOST = frozenset({"numpy", "tolist", "__array__", "__dlpack__"})
 """The methods that read a tensor's memory with no operator."""
 _OVERWRITES = ("copy_", "fill_", "zero_")
 _READ_SECONDS = 2.0
+_LEAST_UNFOLDED, _UNLIMITED = 2**23, 2**40
 _AS_WRITTEN = Way()
 
 frames.mark_as_wrapper(__name__)
@@ -41,9 +43,9 @@ frames.mark_as_wrapper(__name__)
 class Recording(modes.DispatchMode):
     """While it is `active`, tensors get no values. `values` computes some of them afterwards.
 
-    `draws` has the size of each tensor from the default generator. Two recordings that make the same draws from the
-    same seed get the same numbers, though not those that PyTorch would give. If the code reads a
-    value that is out of reach it gets a stand-in, and `guessed` says why.
+    `draws` has the size of each tensor from the default generator. Two recordings that make the
+    same draws from the same seed get the same numbers, though not those that PyTorch would give.
+    If the code reads a value that is out of reach it gets a stand-in, and `guessed` says why.
     """
 
     def __init__(self, max_elements: int) -> None:
@@ -105,15 +107,18 @@ class Recording(modes.DispatchMode):
 
     def read(self, tensors: Sequence[Tensor]) -> bool:
         """Put all the values of some tensors in their memory. Return whether that could be done."""
+        try:
+            self.replay(tensors, Budget.of(self._max_elements, _READ_SECONDS))
+        except OutOfReach as error:
+            self.guessed = f"the host reads values that are out of reach: {error}"
+            return False
+        return True
+
+    def replay(self, tensors: Sequence[Tensor], budget: Budget) -> None:
+        """As `read`, but it raises OutOfReach. The values last until the next replay."""
         with _aside():
             wanted = [(self.region_of(it), ranges.of_view(it)) for it in tensors if it.numel()]
-            budget = Budget.of(self._max_elements, _READ_SECONDS)
-            try:
-                self._replay(wanted, len(self.steps), budget, _AS_WRITTEN)
-            except OutOfReach as error:
-                self.guessed = f"the host reads values of which {error}"
-                return False
-        return True
+            self._replay(wanted, len(self.steps), budget, _AS_WRITTEN)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -164,7 +169,8 @@ class Recording(modes.DispatchMode):
         passed, results = _mapped(lambda it: own[id(it)], (passed, results))
         is_random = torch.Tag.nondeterministic_seeded in op.tags and passed.get("dropout_p", 1) > 0
         is_random &= "attention" not in name or "dropout_p" in passed
-        source = passed.pop("generator", None)
+        if (source := passed.get("generator")) is not None:
+            passed["generator"] = None
         seed = int(torch.randint(2**62, (), generator=source)) if is_random else 0
         if is_random and source is None:
             self.draws += [each.numel() for each in results]
@@ -292,6 +298,19 @@ class Recording(modes.DispatchMode):
     def _reset(self) -> None:
         while self._touched:
             self._touched.pop().reset()
+
+
+class ConvolvingInPieces(modes.DispatchMode):
+    """In float64, PyTorch unfolds a convolution's whole input, which takes gigabytes."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_convolution = op is torch.ops.aten.convolution.default and args[0].is_cpu
+        if not is_convolution or args[0].numel() * args[1][0, 0].numel() < _LEAST_UNFOLDED:
+            return op(*args, **kwargs or {})
+        with (recording := Recording(_UNLIMITED)):
+            result = op(*args)
+        recording.replay([result], Budget.of(_UNLIMITED, math.inf))
+        return result
 
 
 class _HostReads(TorchFunctionMode):

@@ -102,6 +102,9 @@ class AtenProblem:
     def shrunk(self, setup: Setup) -> dict[str, list[int]]:
         return {}
 
+    def small(self, kept: Kept = ()) -> None:
+        return None
+
     def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
         return {}
 

@@ -51,7 +51,8 @@ class Case:
     """One test. Its failure is reported under `rule`, if that is set.
 
     `nudged` changes one element of each random input. Only a case with the `usual` sizes is large
-    enough to measure how much work is left to PyTorch.
+    enough to measure how much work is left to PyTorch. One that `is_large` keeps them, and
+    any other may be given smaller ones.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Case:
     rejects: Rejects = Rejects.ALWAYS
     rule: str | None = None
     usual: bool = True
+    is_large: bool = False
 
     @property
     def is_degenerate(self) -> bool:
@@ -75,7 +77,7 @@ class Case:
 
     def with_other_values(self) -> list["Case"]:
         """Return the cases that vary only the values, all for one model and the same tensors."""
-        signed = self.variant("negative values too", values="signed")
+        signed = self.variant("negative values too", values="signed", is_large=True)
         return [
             signed,
             replace(signed, name="the same values again", rule="no-replay"),
@@ -103,6 +105,9 @@ class Problem(Protocol):
 
     def shrunk(self, setup: Setup) -> dict[str, list[int]]:
         """Give the real value and the value used of each size that a setup reduces."""
+
+    def small(self, kept: Kept = ()) -> Hashable | None:
+        """Return sizes at which a test is far quicker than at those of `cases`, if any."""
 
     def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
         """Find the ways to keep more sizes real that this machine can still run, by name."""

@@ -18,6 +18,7 @@ from tilewright.report import listed
 
 _NAMES = ("Model", "get_inputs", "get_init_inputs")
 _MOST_EXCESS, _MOST_NEARER_EXCESS = 16, 2
+_SMALL_SHARE = 1 / 16
 
 
 class TooLarge(Exception):
@@ -51,6 +52,10 @@ class KernelBenchProblem:
     def shrunk(self, setup: Setup) -> dict[str, list[int]]:
         sizes = zip(self._file.names, self._file.original, cast(Sizes, setup.sizes), strict=True)
         return {name: [full, used] for name, full, used in sizes if full != used}
+
+    def small(self, kept: Kept = ()) -> Sizes | None:
+        sizes = self._resizer.shrunk(kept, _SMALL_SHARE)
+        return None if sizes == self._resizer.shrunk(kept) else sizes
 
     def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
         resizer, found = self._resizer, dict[Sizes, tuple[str, Kept]]()
@@ -86,7 +91,7 @@ class KernelBenchProblem:
 
         others = [
             varied(other, "odd sizes", sizes=resizer.odd(sizes)),
-            varied(other, "longer rows", sizes=resizer.longer(sizes)),
+            varied(other, "longer rows", sizes=resizer.longer(self.small(kept) or sizes)),
             varied(other, "a batch of one", sizes=resizer.with_batch(sizes, 1)),
             varied(other, "an empty batch", "guards-empty", sizes=resizer.with_batch(sizes, 0)),
             varied(refusable, "float16", dtype=torch.float16),

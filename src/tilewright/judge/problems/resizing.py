@@ -54,7 +54,7 @@ class Resizer:
 
     @cached_property
     def real_numbers(self) -> set[int]:
-        """The sizes that get shrunk, and the products of an input's lengths that change with them."""
+        """The sizes that get shrunk, and the products of lengths that change with them."""
         full, small = self._file.original, self.shrunk()
 
         def numbers(sizes: Sizes) -> set[int]:
@@ -65,8 +65,11 @@ class Resizer:
         changed = {size for size, used in zip(full, small, strict=True) if size != used}
         return changed | numbers(full) - numbers(small)
 
-    def shrunk(self, kept: Collection[int] = ()) -> Sizes:
-        """Halve sizes until a CPU can hold the problem: the batch first, then the largest."""
+    def shrunk(self, kept: Collection[int] = (), share: float = 1.0) -> Sizes:
+        """Halve sizes until a CPU can hold the problem: the batch first, then the largest.
+
+        With a `share`, go on until it takes only that much of what is allowed.
+        """
         sizes, every = self._file.original, range(len(self._file.original))
         has_products = bool(self._first and self._first.cost.flops)
         steps: list[tuple[Collection[int], int]] = [
@@ -77,7 +80,9 @@ class Resizer:
             (every, 4),
         ]
         for places, floor in steps:
-            while self.excess(sizes) > 1 and (smaller := self._halved(sizes, places, floor, kept)):
+            while self.excess(sizes) > share and (
+                smaller := self._halved(sizes, places, floor, kept)
+            ):
                 sizes = smaller
         return sizes
 

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import symtable
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -57,11 +58,27 @@ class ResizableFile(ast.NodeTransformer):
 
 
 def numbers_in(text: str) -> set[float]:
-    """The numbers in Python source, with products of literals worked out, and their reciprocals."""
+    """The numbers that a candidate's source uses, with products worked out, and their reciprocals.
+
+    Many candidates end with a copy of the problem's sizes and inputs, which they never use.
+    """
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        tree, table = ast.parse(text), symtable.symtable(text, "", "exec")
     except (SyntaxError, ValueError, RecursionError):
         return set()
+    scopes = [each for each in table.get_children() if each.get_name() not in _MAKERS]
+    for scope in scopes:
+        scopes += scope.get_children()
+    used = {it.get_name() for scope in scopes for it in scope.get_symbols() if it.is_global()}
+    nodes: list[ast.AST] = []
+    for statement in reversed(tree.body):
+        names = {it.id for it in ast.walk(statement) if isinstance(it, ast.Name)}
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            if used.isdisjoint(names):
+                continue
+            used |= names
+        if getattr(statement, "name", "") not in _MAKERS:
+            nodes += ast.walk(statement)
     floats = {it.value for it in nodes if isinstance(it, ast.Constant) and type(it.value) is float}
     inverted = {float(round(1 / it)) for it in floats if 2**-62 < it < 1}
     return {*filter(None, map(_integer, nodes)), *floats, *inverted}
