@@ -79,8 +79,8 @@ class Context:
         return self.b.field(PROGRAM, getattr(abi.structs.Program, name).offset)
 
     def site(self, op: Op, **fields: Any) -> int:
-        place = {"frames": op.frames, "depth": self.loop_depth, "partition": self.partition}
-        fields = place | fields
+        fields.setdefault("frames", op.frames)
+        fields |= {"depth": self.loop_depth, "partition": self.partition}
         self.sites.append(Site(**fields))
         return len(self.sites) - 1
 

@@ -118,7 +118,8 @@ COLD void pair_partitions(Access *access, Run run, const LogEntry *entry, u64 lo
 static void pair_up(Access *access, Run run, const LogEntry *entry, u64 low, u64 high) {
     Program *program = access->program;
     const Site *earlier = &kernel->sites[entry->site], *later = access->site;
-    if (earlier->partition != later->partition) return pair_partitions(access, run, entry, low, high);
+    if (earlier->partition != later->partition)
+        return pair_partitions(access, run, entry, low, high);
     const i64 their_item = earlier->item_bytes, item = later->item_bytes,
               unit = MIN(item, their_item);
     const bool both_store = earlier->action == STORE && later->action == STORE;

@@ -120,7 +120,8 @@ def _positions(lowering: Lowering, indices: Value, shape: tuple[int, ...], axis:
 def _elements(lowering: Lowering, op: Op) -> Sequence[Value]:
     memory, tensors = op.operands[0], [lowering.new[x] for x in op.operands if x.type.shape]
     gathers, shape = op.name == "ttg.local_gather", lowering.memory(memory).tile.shape
-    value, indices, mask, *_ = [*[None] * gathers, *tensors, None]
+    padded: list[Value | None] = [*[None] * gathers, *tensors, None]
+    value, indices, mask = padded[:3]
     assert indices is not None
     positions = _positions(lowering, indices, shape, op.axis)
     holders = lowering.decisions.holders.get(str(op.id), [])

@@ -18,6 +18,8 @@ def sketch_of(kernel: Block, effect: Effect) -> Block:
     """
     chains = DefUse(kernel)
     sketched = {op for op in kernel.walk() if effect in op.effect}
+    if any(op.name in ("tw.allocate", "tw.partition") for op in kernel.walk()):
+        raise Unsupported("a sketch of a Gluon kernel with buffers or partitions")
     if other := next((op for op in sketched if op.name != "tw.access"), None):
         raise Unsupported(f"a sketch of {other.name}")
     needed = _needed(chains, sketched)
