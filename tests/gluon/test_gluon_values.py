@@ -185,6 +185,37 @@ def test_tcgen05_accumulates_in_slices_of_tensor_memory(on):
 
 
 @gluon.jit
+def padded_fp4_product(codes_ptr, b_ptr, out_ptr):
+    layout: gl.constexpr = blackwell.TensorMemoryLayout([128, 128], col_stride=1)
+    codes = blackwell.allocate_tensor_memory(gl.uint8, [128, 128], layout)
+    codes.store(gl.load(codes_ptr + offsets(128, 128, codes.get_reg_layout())) << 2)
+    padded: gl.constexpr = blackwell.TensorMemoryLayout([128, 64], col_stride=1, fp4_padded=True)
+    b = gl.allocate_shared_memory(
+        gl.float8e5, [128, 128], gl.NVMMASharedLayout(128, 8), gl.load(b_ptr + offsets(128, 128))
+    )
+    ones = blackwell.allocate_tensor_memory(
+        gl.uint8, [128, 4], blackwell.TensorMemoryScalesLayout()
+    )
+    ones.store(gl.full([128, 4], 127, gl.uint8, ones.get_reg_layout()))
+    sums, done = blackwell.allocate_tensor_memory(gl.float32, [128, 128], layout), barrier()
+    a = codes.reinterpret(gl.uint8, [128, 64], padded)
+    blackwell.tcgen05_mma_scaled(
+        a, b, sums, ones, ones, "e2m1", "e5m2", use_acc=False, mbarriers=[done]
+    )
+    mbarrier.wait(done, 0, deps=[b])
+    gl.store(out_ptr + offsets(128, 128, sums.get_reg_layout()), sums.load())
+
+
+@needs_3_9
+def test_padded_fp4_has_a_byte_for_each_element_of_a_pair(on):
+    on("sm_100")
+    codes = torch.randint(0, 5, (128, 128), dtype=torch.uint8, device="cuda")
+    b, out = integers(128, 128, dtype=torch.float8_e5m2), torch.empty(128, 128, device="cuda")
+    padded_fp4_product[(1,)](codes, b, out)
+    assert torch.equal(out, codes / 2 @ b.float())
+
+
+@gluon.jit
 def steal_work(out_ptr):
     answer = gl.allocate_shared_memory(gl.int64, [2], PLAIN)
     answered = barrier()

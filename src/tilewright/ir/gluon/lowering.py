@@ -43,6 +43,8 @@ class Lowering(Rewrite):
         self.has_pairs = any(op.attributes.get("two_ctas") for op in module.walk())
         self.inserted: dict[Value, tuple[Value, ...]] = {}
         """The parameters that are added after the last of an im2col descriptor's."""
+        self.seen_as: dict[Value, Memory] = {}
+        """How the current operation takes a memory descriptor, if not as its type says."""
         self._rules = rules
         self._layouts: dict[Type, Layout | str] = {}
         self._has_partitions = False
@@ -96,6 +98,7 @@ class Lowering(Rewrite):
         return I1 if kind == _TOKEN else kind
 
     def visit(self, op: Op) -> Sequence[Value]:
+        self.seen_as.clear()
         self._before(op)
         try:
             rule = self._rules.get(op.name.replace("amdgpu.", "amdg."))
@@ -138,6 +141,8 @@ class Lowering(Rewrite):
     # Operands
 
     def memory(self, value: Value) -> Memory:
+        if value in self.seen_as:
+            return self.seen_as[value]
         return Memory.of(value.type, self._layouts.get(value.type, "layout of an unknown kind"))
 
     def roots(self, value: Value) -> set[Op]:

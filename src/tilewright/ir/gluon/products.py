@@ -80,6 +80,9 @@ def _tcgen05_mma(lowering: Lowering, op: Op) -> Sequence[Value]:
     if op.attributes.get("is_unsigned"):
         raise Unsupported("a tcgen05 MMA of unsigned integers")
     inputs = [given.a, given.b, *([given.a_scale, given.b_scale] if is_scaled else [])]
+    left = lowering.memory(given.a)
+    if is_scaled and left.is_tensor_memory and not any(dict(left.layout.bases).get(1, [1])):
+        lowering.seen_as[given.a] = left.with_both_bytes()
     with lowering.when(given.pred):
         a, b, *scales = (_operand(lowering, op, each) for each in inputs)
         addend = _accumulator(lowering, op, given.d, given.use_d)

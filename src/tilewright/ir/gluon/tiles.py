@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import xor
 
@@ -75,6 +75,13 @@ class Memory:
             for bit, each in self.layout.bases
             if bit >> ADDRESS_BITS
         ]
+
+    def with_both_bytes(self) -> "Memory":
+        """Padded fp4 in tensor memory has the shape of pairs, but a byte for each element."""
+        rows, pairs = self.tile.shape
+        bases = [(bit, [row, 2 * pair + (bit == 1)]) for bit, (row, pair) in self.layout.bases]
+        layout = replace(self.layout, bases=bases)
+        return replace(self, tile=replace(self.tile, shape=(rows, 2 * pairs)), layout=layout)
 
     def stride(self, axis: int) -> int:
         return math.prod(self.slots[axis + 1 :]) * self.layout.size_bytes
