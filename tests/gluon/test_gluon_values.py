@@ -309,6 +309,24 @@ def test_tdm_copies_finish_in_order_and_pad(on):
 
 
 @gluon.jit
+def scaled_ones(out_ptr, SCALE: gl.constexpr):
+    wmma: gl.constexpr = gl.amd.AMDWMMALayout(3, True, [[0, 1], [1, 0]], [], [16, 16, 128])
+    a = gl.full([32, 128], 1, gl.float32, gl.DotOperandLayout(0, wmma, 16)).to(gl.float8e4nv)
+    b = gl.full([128, 32], 1, gl.float32, gl.DotOperandLayout(1, wmma, 16)).to(gl.float8e4nv)
+    zeros = gl.zeros([32, 32], gl.float32, wmma)
+    product = gl.amd.gfx1250.wmma_scaled(a, SCALE, "e4m3", b, 128, "e4m3", zeros)
+    gl.store(out_ptr + offsets(32, 32, wmma), product)
+
+
+@needs_3_9
+@pytest.mark.parametrize(("scale", "expected"), [(126, 128), (0, 256)])
+def test_a_constant_scale_of_zero_is_neutral_on_gfx1250(on, scale, expected):
+    on("gfx1250")
+    scaled_ones[(1,)](out := torch.empty(32, 32, device="cuda"), scale)
+    assert (out == expected).all()
+
+
+@gluon.jit
 def to_bytes(x_ptr, out_ptr):
     gl.store(out_ptr, gl.load(x_ptr).to(gl.uint8))
 

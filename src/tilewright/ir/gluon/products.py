@@ -14,6 +14,7 @@ from tilewright.ir.gluon.tiles import is_memory
 from tilewright.ir.nodes import Block, Op, Value
 
 _BY_THREADS = re.compile(r"-> tensor<[^,]*, #(ttg\.)?blocked")
+_E8M0_ONE = 127
 _MMA = "a b d token? use_d pred barriers* preds*"
 _SCALED_MMA = "a b d token? a_scale b_scale use_d pred barriers* preds*"
 
@@ -23,6 +24,17 @@ def _dot(lowering: Lowering, op: Op) -> Sequence[Value]:
     if _BY_THREADS.search(lowering.lines[op.id - 1]):
         return lowering.copy(op, inputPrecision=InputPrecision.IEEE.value)
     return lowering.copy(op)
+
+
+def _dot_scaled(lowering: Lowering, op: Op) -> Sequence[Value]:
+    """To AMD's instructions a scale that is the constant 0 means 1: on CDNA, only if both are."""
+    zeros = [x for x in op.operands[3:] if x.type.is_integer and lowering.known(x) == 0]
+    is_neutral = lowering.is_amd and (lowering.decisions.warp_size == 32 or len(zeros) == 2)
+    operands = [lowering.new[each] for each in op.operands]
+    for at, scale in list(enumerate(op.operands))[3:]:
+        if is_neutral and scale in zeros:
+            operands[at] = lowering.writer.constant(_E8M0_ONE, scale.type)
+    return lowering.copy(op, operands)
 
 
 def _product(lowering: Lowering, a: Value, b: Value, c: Value) -> Value:
@@ -152,6 +164,7 @@ def _copy(lowering: Lowering, op: Op) -> Sequence[Value]:
 
 RULES: Rules = {
     "tt.dot": _dot,
+    "tt.dot_scaled": _dot_scaled,
     "ttng.warp_group_dot": _wgmma,
     "ttng.warp_group_dot_wait": _wgmma_wait,
     "ttng.tc_gen5_mma tc_gen5_mma_scaled": _tcgen05_mma,

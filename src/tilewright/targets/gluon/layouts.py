@@ -48,8 +48,7 @@ def read(module: Any, text: str, decisions: Decisions) -> None:
                 encoding = builder.get_gluon_layout_from_tensor(tile)._to_ir(builder)
                 linear = builder.to_linear_layout(encoding, _shape(str(tile.get_type())))
                 decisions.holders[op_id] = linear.block_bases
-    if ops:
-        _keep_modules()
+    _keep_modules()
 
 
 @cache
