@@ -309,6 +309,25 @@ def test_tdm_copies_finish_in_order_and_pad(on):
 
 
 @gluon.jit
+def through_padded_halves(x_ptr, out_ptr):
+    halves: gl.constexpr = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0], cga_layout=[[1, 0]])
+    padded: gl.constexpr = gl.PaddedSharedLayout.with_identity_for(
+        [[32, 4]], [32, 32], [1, 0], [[1, 0]]
+    )
+    at = offsets(32, 32, halves)
+    tile = gl.allocate_shared_memory(gl.float16, [32, 32], padded, gl.load(x_ptr + at))
+    gl.store(out_ptr + at, tile.load(halves))
+
+
+@needs_3_9
+def test_a_padded_buffer_is_shared_out_among_ctas(on):
+    on("gfx1250")
+    x, out = integers(32, 32), integers(32, 32)
+    through_padded_halves[(1,)](x, out, num_ctas=2)
+    assert torch.equal(out, x)
+
+
+@gluon.jit
 def scaled_ones(out_ptr, SCALE: gl.constexpr):
     wmma: gl.constexpr = gl.amd.AMDWMMALayout(3, True, [[0, 1], [1, 0]], [], [16, 16, 128])
     a = gl.full([32, 128], 1, gl.float32, gl.DotOperandLayout(0, wmma, 16)).to(gl.float8e4nv)

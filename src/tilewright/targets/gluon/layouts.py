@@ -93,9 +93,16 @@ def _layout(builder: Any, value: Any) -> Layout | str:
             )
         layout = builder.to_linear_layout(layout._to_ir(builder), shape[-rank:])
     # Padding is left out, since it moves no element past another.
-    blocks = layout.block_bases if hasattr(layout, "block_bases") else layout.cga_layout
+    blocks = getattr(layout, "block_bases", None)
+    blocks = _in_elements(layout.cga_layout, layout.shape) if blocks is None else blocks
     rank = next(map(len, [*layout.offset_bases, *blocks]), 1)
     return _linear(rank, item_bytes, layout.offset_bases, [], blocks)
+
+
+def _in_elements(ctas: Bases, shape: Sequence[int]) -> Bases:
+    """A `cga_layout` counts in the parts that the CTAs hold."""
+    parts = [max(1, size >> sum(bool(x[axis]) for x in ctas)) for axis, size in enumerate(shape)]
+    return [list(map(math.prod, zip(each, parts, strict=True))) for each in ctas]
 
 
 def _by_reshaping(
@@ -123,9 +130,7 @@ def _by_reshaping(
 def _in_tensor_memory(builder: Any, layout: Any, shape: list[int], item_bytes: int) -> Layout | str:
     if hasattr(layout, "cga_layout"):
         linear = builder.to_linear_layout(layout._to_ir(builder), shape)
-        splits = [2 ** sum(bool(each[axis]) for each in layout.cga_layout) for axis in (0, 1)]
-        parts = [max(1, extent // split) for extent, split in zip(shape, splits, strict=True)]
-        blocks = [list(map(math.prod, zip(x, parts, strict=True))) for x in layout.cga_layout]
+        blocks = _in_elements(layout.cga_layout, shape)
         return _linear(2, item_bytes, linear.cols, linear.rows, blocks)
     # Triton 3.6 has no linear form of these. Only a reinterpretation can tell this from the GPU's.
     if math.prod(getattr(layout, "cta_split_num", None) or ()) > 1:
