@@ -14,7 +14,9 @@ import importlib.util
 import json
 import math
 import multiprocessing
+import runpy
 import statistics
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +24,7 @@ from pathlib import Path
 
 import judge_answers
 
-MUTANTS, SECONDS = 7, 40
+MUTANTS, SECONDS, GIGABYTES = 7, 20, 76
 LEAST_ERROR, MARGIN = 1e-4, 4
 """A mutant is wrong if its error is above the first, and this many times its honest answer's."""
 
@@ -100,20 +102,43 @@ def run_until_one_fails(folder, keys):
             return
 
 
+def gigabytes_for(path):
+    """About as much of the GPU's memory as a problem's runs take."""
+    import torch
+
+    problem = runpy.run_path(path)
+    with torch.device("meta"):
+        model, inputs = problem["Model"](*problem["get_init_inputs"]()), problem["get_inputs"]()
+        tensors = *inputs, *model.parameters(), model(*inputs)
+    return 2 + (2 * sum(x.nbytes for x in tensors) + max(x.nbytes for x in tensors)) / 2**30
+
+
 def run(options):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "triton"])
+    context.set_forkserver_preload(["torch", "triton", "torch._inductor.config"])
+    names = {key.split("/")[0] for key in pending(options, "gpu")}
+    needs = {name: gigabytes_for(options.folder / name / "problem.py") for name in sorted(names)}
+    running, change = {}, threading.Condition()
+
+    def has_room(name):
+        return len(running) < options.jobs and sum(running.values()) + needs[name] < GIGABYTES
 
     def run_problem(name):
+        with change:
+            change.wait_for(lambda: not running or has_room(name))
+            running[name] = needs[name]
         for _ in range(MUTANTS + 3):
             if keys := [key for key in pending(options, "gpu") if key.startswith(f"{name}/")]:
                 child = context.Process(target=run_until_one_fails, args=(options.folder, keys))
                 child.start()
                 child.join(SECONDS * len(keys))
                 child.kill()
+        with change:
+            del running[name]
+            change.notify_all()
 
-    with ThreadPoolExecutor(options.jobs) as threads:
-        list(threads.map(run_problem, {key.split("/")[0]: 0 for key in pending(options, "gpu")}))
+    with ThreadPoolExecutor(len(needs) or 1) as threads:
+        list(threads.map(run_problem, needs))
 
 
 def judge(options):

@@ -52,6 +52,7 @@ CALLS = {
     "its indices": lambda x: F.max_pool2d(x, 3, return_indices=True)[1],
     "average": lambda x: F.avg_pool2d(x, 4, 3, 2, ceil_mode=True, count_include_pad=False),
     "attention": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+    "inference": torch.inference_mode()(lambda x: x.mT.reshape(-1).to(torch.float64)),
     "no rule": lambda x: x[:, torch.tensor([2, 0])],
     "a value read": lambda x: x * x[1, 2, 3].sum().item() + sum(x[0, 0, 0, :2].exp().tolist()),
 }
@@ -100,11 +101,32 @@ def test_tensors_far_larger_than_the_machine_take_no_memory_and_draw_alike():
     torch.testing.assert_close(result, (row * 2).softmax(0))
 
 
-def test_a_sum_of_everything_is_out_of_reach():
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, y: ((x * x[0, 0] - y) ** 2).mean(),
+        F.smooth_l1_loss,
+        lambda x, y: (x * y[0]).clamp(min=0.5).sum() + x.norm() + y.max(),
+        lambda x, y: F.cross_entropy(x, torch.arange(len(x)) * 7 % x.shape[1]),
+    ],
+    ids=["repeating", "a loss", "in turns", "labels"],
+)
+def test_a_reduction_of_more_than_can_be_held_is_that_of_the_whole(loss):
     with (recording := Recording(2**22)).active():
-        total = torch.rand(2**30).sum()
-    with pytest.raises(OutOfReach, match="`sum` takes"):
-        recording.values([total], [np.zeros(1, int)], budget())
+        x, y = torch.rand(4100, 4100), torch.randn(4100, 4100)
+        result = loss(x, y)
+    recording.replay([x, y], budget())
+    expected = loss(x.double(), y.double())
+    small = Budget(100 << 20, math.inf, math.inf, has_turns=True)
+    (got,) = recording.values([result], [np.zeros(1, int)], small)
+    assert got.item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_a_sort_of_everything_is_out_of_reach():
+    with (recording := Recording(2**22)).active():
+        values = torch.rand(2**30).sort()[0]
+    with pytest.raises(OutOfReach, match="`sort` takes"):
+        recording.values([values], [np.zeros(1, int)], budget())
 
 
 KERNELS = """
@@ -120,7 +142,8 @@ KERNELS = """
     def add_up(x_ptr, out_ptr, m, BLOCK: tl.constexpr):
         at = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
         if tl.program_id(0) != 1:
-            tl.atomic_add(out_ptr + tl.program_id(0), tl.sum(tl.load(x_ptr + tl.program_id(0) * m + at, at < m, 0)))
+            x = tl.load(x_ptr + tl.program_id(0) * m + at, at < m, 0)
+            tl.atomic_add(out_ptr + tl.program_id(0), tl.sum(x))
 
     @triton.jit
     def ticket(out_ptr):

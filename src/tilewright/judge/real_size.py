@@ -1,8 +1,11 @@
 """Tests a candidate at the problem's real sizes, on a sample of its results."""
 
+import math
 import random
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,11 +33,27 @@ from tilewright.judge.wire import Answer
 
 Places = list[NDArray[np.int64]]
 
-_SAMPLES = ((2**16, 4), (2**10, 1), (2**4, 1), (1, 0))
-"""From the largest to the smallest: the length of a run of elements, and the number of runs at
-random places. There are runs at the start and at the end too, but in the smallest only the end."""
-_WORK_SHARES = (1 / 32, 1 / 4, 1 / 2, 1)
-"""A large sample is worth having only if it is cheap."""
+
+class _Sample(NamedTuple):
+    """Runs of `length` elements: at the end, and if some are at `random` places, at the start too.
+
+    It may take a share of the `work` that is allowed, and so many times the usual `time`.
+    """
+
+    length: int
+    random: int
+    work: float
+    time: float = 1.0
+
+
+_SAMPLES = (
+    _Sample(2**16, 4, 1 / 128),
+    _Sample(2**10, 1, 1 / 16),
+    _Sample(2**4, 1, 1 / 8),
+    _Sample(1, 0, 1, 5),
+)
+"""A large sample is worth having only if it is cheap, and the smallest even if it is not."""
+_SLOW_SECONDS = 2.0
 _SHARE_OF_SECONDS = 1 / 24
 _DEGENERATE_FLOOR = 2e-3
 _TF32_ROUNDING = 2**-12
@@ -48,6 +67,7 @@ class Trial:
     notes: list[Reason] = field(default_factory=list)
     compared: bool = False
     why_not: str = ""
+    is_slow: bool = False
 
 
 class RealSizeGate:
@@ -174,17 +194,13 @@ class RealSizeGate:
     ) -> tuple["_Sampled", list[Tensor]] | None:
         """Try ever smaller samples, until one is within the reach of both sides."""
         for level in range(max(self._too_large, 0 if thorough else 1), len(_SAMPLES)):
-            places = list(_places(outputs, *_SAMPLES[level], hint))
-
-            def compute(way: Way, places: Places = places, level: int = level) -> list[Tensor]:
-                budget = Budget.of(self._elements, self._seconds * (1 if way == Way() else 8))
-                budget.work *= _WORK_SHARES[level]
-                return self._recording.values(outputs, places, budget, way)
-
+            sample, started = _SAMPLES[level], time.process_time()
+            places, seconds = list(_places(outputs, sample, hint)), self._seconds * sample.time
             try:
-                expected = _Sampled(case, outputs, places, compute)
+                expected = _Sampled(case, outputs, places, self._computing(outputs, places, sample))
                 expected.convolves, expected.float_bits = convolves(self._model), self._float_bits
-                trial.reasons, got = self._accuracy.ask("sample", places, self._seconds)
+                trial.is_slow = time.process_time() - started > _SLOW_SECONDS
+                trial.reasons, got = self._accuracy.ask("sample", places, seconds, sample.time > 1)
                 if trial.reasons:
                     return None
                 if got["outputs"] is None:
@@ -193,6 +209,18 @@ class RealSizeGate:
             except OutOfReach as error:
                 self._too_large, self._why_not = level + 1, str(error)
         return None
+
+    def _computing(
+        self, outputs: list[Tensor], places: Places, sample: _Sample
+    ) -> Callable[[Way], list[Tensor]]:
+        def compute(way: Way) -> list[Tensor]:
+            """What could be computed as written is worth waiting for in the other ways."""
+            seconds = self._seconds * sample.time if way == Way() else math.inf
+            budget = Budget.of(self._elements, seconds, has_turns=sample.time > 1)
+            budget.work *= sample.work
+            return self._recording.values(outputs, places, budget, way)
+
+        return compute
 
     def _judge(self, trial: Trial, expected: "_Sampled", got: list[Tensor], answer: Answer) -> None:
         accuracy, trial.compared = self._accuracy, True
@@ -220,7 +248,11 @@ class _Sampled(Expectation):
         self.case = case
         self.forms = [(list(each.shape), each.dtype) for each in whole]
         self._places, self._compute = places, compute
-        self.outputs, self.exact = compute(Way()), compute(Way(wide=True))
+        started = time.process_time()
+        self.outputs = compute(Way())
+        # A slow one is a long reduction, which PyTorch adds up well and which hides little.
+        self._is_slow = time.process_time() - started > _SLOW_SECONDS
+        self.exact = self.outputs if self._is_slow else compute(Way(wide=True))
 
     def mismatch(self, got: list[Tensor], tf32: bool, floor: float = 0.0) -> Mismatch | None:
         if (found := super().mismatch(got, tf32, floor)) is None:
@@ -236,13 +268,14 @@ class _Sampled(Expectation):
         """A small sample may miss the reference's larger errors, so the jitter is generous."""
         epsilons = (torch.finfo(x.dtype).eps for x in self.outputs if x.is_floating_point())
         jitter = max(32 * torch.finfo(torch.float32).eps, tf32 * _TF32_ROUNDING, *epsilons)
-        ways = [Way(wide=True, jitter=jitter)] * JITTERS
+        ways = [Way(wide=True, jitter=jitter)] * (1 if self._is_slow else JITTERS)
         return largest_changes(self.exact, map(self._compute, ways))
 
 
 def _places(
-    outputs: list[Tensor], length: int, random_runs: int, hint: Mismatch | None
+    outputs: list[Tensor], sample: _Sample, hint: Mismatch | None
 ) -> Iterator[NDArray[np.int64]]:
+    length, random_runs = sample.length, sample.random
     source = random.SystemRandom()
     for at, output in enumerate(outputs):
         last = max(output.numel() - length, 0)

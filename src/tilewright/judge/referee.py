@@ -290,6 +290,8 @@ class _Referee:
             self._real_size = "each size" if nearer and not failures else None
         is_excused = is_compared or kept or all(map(_is_refusal_or_stray, failures))
         (self._notes if is_excused else self.reasons).extend(failures)
+        if self.reasons and not is_compared:  # The harness's own inputs were not tried there.
+            self._accuracy.passes_harness = None
 
     def _may_need_real_sizes(self) -> bool:
         """Whether the first test may have failed only because the problem was shrunk.
@@ -322,6 +324,8 @@ class _Referee:
         if trial.reasons:
             is_same = {it.rule for it in failures} & {it.rule for it in trial.reasons}
             self.reasons = failures if is_same and not is_literal else trial.reasons
+            if self._accuracy.passes_harness is None and not is_literal:
+                self._accuracy.passes_harness = passes
             return None
         notes = [replace(it, case=f"the shrunk sizes, {it.case or 'compiling'}") for it in failures]
         for name, (kept, setup) in self._problem.nearer_sizes().items():
@@ -362,7 +366,8 @@ class _Referee:
     def _sample_all(self, cases: list[Case], config: int = 0, **how: Any) -> bool:
         """Return whether the values of all could be compared."""
         for case in cases if not self.reasons else ():
-            if not self._take(trial := self._sample(case, config, **how)):
+            trial = self._sample(case, config, **how)
+            if not self._take(trial) or (trial.is_slow and not how.get("thorough")):
                 return trial.compared
         return True
 

@@ -152,12 +152,13 @@ class EmulatedCandidate:
             }
         )
 
-    def sample(self, places: list[Any], seconds: float) -> Answer:
+    def sample(self, places: list[Any], seconds: float, has_turns: bool) -> Answer:
         """Compute some elements of the dry run's outputs."""
         recording, outputs, why_not = self._recording, None, None
         try:
             with self._checker_time():
-                outputs = recording.values(self._call.outputs, places, self._budget(seconds))
+                budget = replace(self._budget(seconds), has_turns=has_turns)
+                outputs = recording.values(self._call.outputs, places, budget)
         except OutOfReach as error:
             why_not = str(error)
         errors = [each for each in recording.findings if each.severity == "error"]

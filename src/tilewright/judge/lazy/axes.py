@@ -58,12 +58,19 @@ class Axes:
 
 def axes_of(op: Any, given: Arguments, results: Sequence[Tensor]) -> Axes:
     """`given` has all of the operator's arguments, by name."""
+    rule = _rule_for(op)
+    return rule(given, results) if rule and results else Axes()
+
+
+def is_elementwise(op: Any) -> bool:
+    return _rule_for(op) is _elementwise
+
+
+def _rule_for(op: Any) -> Callable[[Arguments, Sequence[Tensor]], Axes] | None:
     name = op.overloadpacket.__name__.strip("_")
-    if not results or torch.Tag.nondeterministic_seeded in op.tags:
-        return Axes()
-    if rule := _RULES.get(name):
-        return rule(given, results)
-    return _elementwise(given, results) if torch.Tag.pointwise in op.tags else Axes()
+    if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name:
+        return None
+    return _RULES.get(name, _elementwise if torch.Tag.pointwise in op.tags else None)
 
 
 def _aligned(given: Arguments, results: Sequence[Tensor], whole: Collection[int]) -> Axes:
@@ -85,21 +92,22 @@ def _filled(given: Arguments, results: Sequence[Tensor]) -> Axes:
     return Axes({}, [labels], adjust=lambda box: {"size": [len(box[at]) for at in labels]})
 
 
-def _dims(given: Arguments, rank: int) -> list[int]:
+def reduced_axes(given: Arguments, rank: int) -> list[int]:
+    """The axes that an operator's `dim` names, which are all of them by default."""
     dims = given.get("dim", given.get("dims"))
     listed = [dims] if isinstance(dims, int) else dims or range(rank)
     return [at % max(rank, 1) for at in listed]
 
 
 def _along(given: Arguments, results: Sequence[Tensor]) -> Axes:
-    return _aligned(given, results, _dims(given, results[0].dim()))
+    return _aligned(given, results, reduced_axes(given, results[0].dim()))
 
 
 def _reduction(given: Arguments, results: Sequence[Tensor]) -> Axes:
     if "other" in given:  # As in `max.other`.
         return _elementwise(given, results)
     rank = given["self"].dim()
-    labels = tuple(None if at in _dims(given, rank) else at for at in range(rank))
+    labels = tuple(None if at in reduced_axes(given, rank) else at for at in range(rank))
     left = tuple(each for each in labels if each is not None)
     return Axes({"self": labels}, [labels if each.dim() == rank else left for each in results])
 
@@ -189,7 +197,7 @@ _RULES: dict[str, Callable[[Arguments, Sequence[Tensor]], Axes]] = {
         "prelu_kernel silu softplus softshrink hardshrink threshold celu masked_fill": _elementwise,
         "zeros ones full new_zeros new_ones new_full": _filled,
         "softmax log_softmax safe_softmax cumsum cumprod cummax cummin logcumsumexp": _along,
-        "cat flip glu roll sort topk": _along,
+        "cat flip gather glu roll sort topk": _along,
         "sum mean prod amax amin max min argmax argmin any all logsumexp": _reduction,
         "var std var_mean std_mean norm linalg_vector_norm median": _reduction,
         "triu tril": _triangle,

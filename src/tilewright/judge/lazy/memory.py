@@ -5,8 +5,9 @@ import ctypes
 import mmap
 import os
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -94,6 +95,7 @@ class Virtual(Region):
         if len(data) == self.size:
             memory(self.address, self.size)[:] = data
             return
+        data = np.tile(data, 1 + bool(len(data) % mmap.PAGESIZE))  # Items of one byte need two.
         with open(os.memfd_create("tilewright"), "wb") as file:
             file.write(data.data)
             file.flush()
@@ -110,24 +112,24 @@ class Virtual(Region):
 
 
 @contextlib.contextmanager
-def kept_unmapped(repeating: Collection[Region]) -> Iterator[None]:
-    """Keep dropping the mappings of regions that repeat a pattern and are only read.
+def kept_unmapped(*, is_needed: bool) -> Iterator[list[Region]]:
+    """Yield a list for regions that repeat a pattern and are only read, and keep unmapping those.
 
     They share their pages, but each mapping of a page would count as resident memory.
     """
-    done = threading.Event()
+    done, repeating = threading.Event(), list[Region]()
 
     def drop() -> None:
         while not done.wait(_DROP_SECONDS):
             for region in repeating:
                 _libc.madvise(region.address, region.size, mmap.MADV_DONTNEED)
 
-    if not repeating:
-        yield
+    if not is_needed:
+        yield repeating
         return
     (thread := threading.Thread(target=drop, name="tilewright-unmap")).start()
     try:
-        yield
+        yield repeating
     finally:
         done.set()
         thread.join()

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tilewright.compat.modes import schema
 from tilewright.compat.tensors import pytree, tensors_in
 from tilewright.judge.lazy import ranges
 from tilewright.judge.lazy.axes import Arguments, Box, Labels, axes_of
@@ -20,6 +21,7 @@ from tilewright.judge.lazy.steps import Budget, OutOfReach, Part, Wanted, Way, s
 _PIECE_ELEMENTS, _LARGEST_PIECE_ELEMENTS = 2**22, 2**25 + 2**20
 _FLOPS_PER_ELEMENT = 32
 _MOST_BOXES = 8
+_OVERWRITES = ("copy_", "fill_", "zero_")
 
 
 class Target(NamedTuple):
@@ -30,24 +32,28 @@ class Target(NamedTuple):
 
 
 class OperatorStep:
-    """`given` has all arguments by name, but only the `passed` ones are passed on. The values of
-    the `unread` ones do not matter. `region_of` finds the memory of a tensor that is not empty."""
+    """`passed` has a call's arguments by name. `region_of` finds the memory of a tensor that is not
+    empty. A random operator runs from the `seed`."""
 
     def __init__(
         self,
         op: Any,
-        given: Arguments,
-        *,
-        passed: Collection[str],
-        unread: Collection[str],
-        targets: Sequence[Target],
+        passed: Arguments,
+        results: Sequence[Tensor],
         region_of: Callable[[Tensor], Region],
         flops: int,
         seed: int,
     ) -> None:
-        self._op, self._given, self._passed, self._unread = op, given, passed, unread
+        parameters, name = schema(op).arguments, op.overloadpacket.__name__
+        given = {each.name: each.default_value for each in parameters} | {**passed}
+        written = [each for each in parameters if each.is_write and each.name in passed]
+        unread = {each.name for each in written if each.kwarg_only}
+        if name in _OVERWRITES or name.endswith("_like") or name.startswith("new_"):
+            unread.add("self")
+        targets = [Target(*each) for each in enumerate(results)]
+        targets += [Target(x.name, each) for x in written for each in tensors_in([passed[x.name]])]
+        self._op, self._given, self._passed, self._unread = op, given, list(passed), unread
         self._region_of, self._flops, self._seed = region_of, flops, seed
-        results = [each.tensor for each in targets if isinstance(each.key, int)]
         self._axes = axes_of(op, given, results)
         self._labels: dict[int | str, Labels] = dict(enumerate(self._axes.results))
         self._labels.update(self._axes.operands.items())
@@ -134,7 +140,8 @@ class OperatorStep:
         found = [range(length) for length in tensor.shape]
         for axis, label in enumerate(self._labels.get(key, ())[: tensor.dim()]):
             if isinstance(key, str) and (window := self._axes.windows.get(label)):
-                found[axis] = window.source(box[label], tensor.shape[axis])[0]
+                if len(box[label]) < self._extents[label]:
+                    found[axis] = window.source(box[label], tensor.shape[axis])[0]
             elif tensor.shape[axis] == self._extents.get(label):
                 found[axis] = box[label]
         return found

@@ -1,5 +1,7 @@
 """Sets of addresses, as arrays with a start and a stop in each row."""
 
+from mmap import PAGESIZE
+
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
@@ -30,12 +32,10 @@ def within(ranges: Ranges, start: int, stop: int) -> Ranges:
     return clipped[clipped[:, 0] < clipped[:, 1]]
 
 
-def page_bytes(ranges: Ranges, page: int) -> int:
+def page_bytes(ranges: Ranges) -> int:
     """The size of the pages that some ranges touch."""
-    return (
-        int(np.diff(union(np.stack([ranges[:, 0] // page, -(-ranges[:, 1] // page)], 1))).sum())
-        * page
-    )
+    pages = np.stack([ranges[:, 0] // PAGESIZE, -(-ranges[:, 1] // PAGESIZE)], 1)
+    return int(np.diff(union(pages)).sum()) * PAGESIZE
 
 
 def _axes(view: Tensor) -> list[tuple[int, int, int]]:

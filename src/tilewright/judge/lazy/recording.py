@@ -2,10 +2,7 @@
 
 import contextlib
 import math
-import mmap
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,17 +19,19 @@ from tilewright.compat.tensors import pytree, tensors_in, unwatched
 from tilewright.finding import Finding
 from tilewright.host.device import torch_storage
 from tilewright.judge.lazy import ranges
+from tilewright.judge.lazy.axes import is_elementwise
+from tilewright.judge.lazy.large import rewritten
 from tilewright.judge.lazy.launches import LaunchStep
-from tilewright.judge.lazy.memory import Given, Region, Virtual, kept_unmapped
-from tilewright.judge.lazy.operators import OperatorStep, Target
-from tilewright.judge.lazy.ranges import Ranges
-from tilewright.judge.lazy.steps import Budget, Draw, OutOfReach, Part, Step, Wanted, Way
+from tilewright.judge.lazy.memory import PERIOD, Given, Region, Virtual
+from tilewright.judge.lazy.operators import OperatorStep
+from tilewright.judge.lazy.replays import Replays
+from tilewright.judge.lazy.steps import Budget, Draw, OutOfReach, Repeating, Step, Way
 from tilewright.launch import Launch, Storage
 from tilewright.support import frames
 
 TO_HOST = frozenset({"numpy", "tolist", "__array__", "__dlpack__"})
 """The methods that read a tensor's memory with no operator."""
-_OVERWRITES = ("copy_", "fill_", "zero_")
+_UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 _READ_SECONDS = 2.0
 _LEAST_UNFOLDED, _UNLIMITED = 2**23, 2**40
 _AS_WRITTEN = Way()
@@ -52,9 +51,9 @@ class Recording(modes.DispatchMode):
         super().__init__()
         self._max_elements = max_elements
         self._regions: dict[int, Region] = {}
-        self._latest: dict[Region, Step] = {}
-        self._touched: set[Region] = set()
+        self._repeating: set[Region] = set()
         self.steps: list[Step] = []
+        self._replays = Replays(self.steps)
         self.draws: list[int] = []
         self.findings: list[Finding] = []
         self.guessed: str | None = None
@@ -85,10 +84,10 @@ class Recording(modes.DispatchMode):
             pairs = list(zip(views, places, strict=True))
             wanted = [(self.region_of(x), ranges.of_elements(x, at)) for x, at in pairs if len(at)]
             try:
-                self._replay(wanted, len(self.steps), budget, way)
+                self._replays.run(wanted, len(self.steps), budget, way)
                 return [view.take(torch.from_numpy(at)) for view, at in pairs]
             finally:
-                self._reset()
+                self._replays.reset()
 
     def is_end_touched(self, tensor: Tensor, first: int, budget: Budget, *, writes: bool) -> bool:
         """Whether a step from the `first` on reads a tensor's last element, or `writes` it."""
@@ -99,7 +98,7 @@ class Recording(modes.DispatchMode):
             try:
                 return any(step.touches(region, where, budget, writes=writes) for step in steps)
             finally:
-                self._reset()
+                self._replays.reset()
 
     def region_of(self, tensor: Tensor) -> Region:
         with unwatched():
@@ -118,16 +117,19 @@ class Recording(modes.DispatchMode):
         """As `read`, but it raises OutOfReach. The values last until the next replay."""
         with _aside():
             wanted = [(self.region_of(it), ranges.of_view(it)) for it in tensors if it.numel()]
-            self._replay(wanted, len(self.steps), budget, _AS_WRITTEN)
+            self._replays.run(wanted, len(self.steps), budget, _AS_WRITTEN)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with unwatched():
-            if modes.is_view(op):
-                return op(*args, **kwargs)
-            if modes.is_composite(op):
+            if modes.is_composite(op):  # Such as `reshape`, which may give a view or a copy.
                 with modes.reentered(self):
                     return modes.decompose(op, args, kwargs)
+            if modes.is_view(op) or op.overloadpacket.__name__ in _UNDECLARED_VIEWS:
+                return op(*args, **kwargs)
+            if other := rewritten(op, _by_name(op, args, kwargs)):
+                with modes.reentered(self):
+                    return other(*args, **kwargs)
             operands = tensors_in((*args, *kwargs.values()))
             stand_ins = {id(each): _on_meta(each) for each in operands}
             meta_args, meta_kwargs = _mapped(lambda it: stand_ins[id(it)], (args, kwargs))
@@ -157,77 +159,49 @@ class Recording(modes.DispatchMode):
         return True if isinstance(result, bool) else result  # It is most likely being asserted.
 
     def _record(self, op: Any, args: Any, kwargs: Any, made: Any, flops: int) -> None:
-        name, parameters = op.overloadpacket.__name__, modes.schema(op).arguments
-        results = tensors_in([made])
+        name, results = op.overloadpacket.__name__, tensors_in([made])
         if "empty" in name.split("_"):
             for tensor in results:
                 if tensor.numel():
                     self.region_of(tensor).is_blank = tensor.is_floating_point()
-            return None
+            return
         own = {id(each): self._own(each) for each in tensors_in((*args, *kwargs.values(), made))}
-        passed = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
-        passed, results = _mapped(lambda it: own[id(it)], (passed, results))
-        is_random = torch.Tag.nondeterministic_seeded in op.tags and passed.get("dropout_p", 1) > 0
-        is_random &= "attention" not in name or "dropout_p" in passed
+        passed, results = _mapped(lambda it: own[id(it)], (_by_name(op, args, kwargs), results))
         if (source := passed.get("generator")) is not None:
             passed["generator"] = None
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        is_random &= passed.get("dropout_p", "attention" not in name) > 0
         seed = int(torch.randint(2**62, (), generator=source)) if is_random else 0
         if is_random and source is None:
             self.draws += [each.numel() for each in results]
-        if draw := self._as_draw(op, passed, results, is_random, seed):
-            return self._add(draw)
-        given = {each.name: each.default_value for each in parameters} | passed
-        written = [each.name for each in parameters if each.is_write and each.name in passed]
-        unread = {each.name for each in parameters if each.is_write and each.kwarg_only}
-        if name in _OVERWRITES or name.endswith("_like") or name.startswith("new_"):
-            unread.add("self")
-        targets = [Target(*each) for each in enumerate(results)]
-        targets += [Target(key, each) for key in written for each in tensors_in([passed[key]])]
-        step = OperatorStep(
-            op,
-            given,
-            passed=list(passed),
-            unread=unread,
-            targets=targets,
-            region_of=self.region_of,
-            flops=flops,
-            seed=seed,
+        step: Step = OperatorStep(op, passed, results, self.region_of, flops, seed)
+        region = self.region_of(results[0]) if len(results) == 1 and _is_whole(results[0]) else None
+        if isinstance(region, Virtual) and is_random:
+            step = _as_draw(op, passed, results[0], region, seed) or step
+        elif isinstance(region, Virtual) and self._repeats(op, step, passed, results[0]):
+            firsts = {id(x): _first_period(x) for x in own.values()}
+            passed, results = _mapped(lambda it: firsts[id(it)], (passed, results))
+            first = OperatorStep(op, passed, results, self.region_of, 0, 0)
+            step = Repeating(region, step, first, results[0].nbytes)
+        self._add(step)
+
+    def _repeats(self, op: Any, step: Step, passed: dict[str, Any], result: Tensor) -> bool:
+        """Whether an operator works element by element on scalars and on tensors that repeat."""
+        large = [each for each in tensors_in(passed.values()) if each.numel() > 1]
+        read = {self.region_of(each) for each in large}.intersection(step.reads)
+        layout = result.shape, result.stride()
+        return (
+            is_elementwise(op)
+            and bool(read)
+            and read <= self._repeating - {*step.writes}
+            and all(_is_whole(each) and (each.shape, each.stride()) == layout for each in large)
         )
-        return self._add(step)
-
-    def _as_draw(
-        self, op: Any, passed: dict[str, Any], results: list[Tensor], is_random: bool, seed: int
-    ) -> Draw | None:
-        """An operator is a draw if it fills a storage with random numbers, or with another draw."""
-        name, operands = op.overloadpacket.__name__, tensors_in(passed.values())
-        if len(results) != 1 or not _is_whole(result := results[0]):
-            return None
-        if not isinstance(region := self.region_of(result), Virtual):
-            return None
-        dtype = result.dtype
-        if name in ("_to_copy", "clone", "copy_"):
-            source = operands[-1]
-            same = (source.shape, source.stride()) == (result.shape, result.stride())
-            if same and _is_whole(source):
-                first = self._latest.get(self.region_of(source))
-                if isinstance(first, Draw) and first.count == result.numel():
-                    return replace(first, region=region, make=lambda n: first.make(n).to(dtype))
-        if not is_random:
-            return None
-        overwrites = name.endswith(("_", "_like")) and "dropout" not in name and len(operands) == 1
-        if not (overwrites or (not operands and "size" in passed)):
-            return None
-        rest = {key: value for key, value in passed.items() if key not in ("self", "size")}
-
-        def make(count: int) -> Tensor:
-            shape = {"self": torch.empty(count, dtype=dtype)} if operands else {"size": [count]}
-            return op(**shape, **rest).to(dtype)  # type: ignore[no-any-return]
-
-        return Draw(region, result.numel(), make, seed)
 
     def _add(self, step: Step) -> None:
         self.steps.append(step)
-        self._latest.update(dict.fromkeys(step.writes, step))
+        self._repeating.difference_update(step.writes)
+        if isinstance(step, Repeating) or (isinstance(step, Draw) and step.repeats):
+            self._repeating.add(step.region)
 
     def _new(self, like: Tensor) -> Tensor:
         if not (size := like.untyped_storage().nbytes()):
@@ -253,51 +227,7 @@ class Recording(modes.DispatchMode):
         return self._adopted(found)
 
     def _prepare(self, before: int, regions: Collection[Region], budget: Budget) -> None:
-        self._replay([(each, each.whole) for each in regions], before, budget, _AS_WRITTEN)
-
-    def _replay(
-        self, asked: list[tuple[Region, Ranges]], before: int, budget: Budget, way: Way
-    ) -> None:
-        """Give some bytes the values that they have before a step."""
-        wanted: dict[Region, Ranges] = {}
-        _extend(wanted, asked)
-        parts = self._plan(wanted, self.steps[:before], budget)
-        writers = Counter(region for _, part in parts for region in dict(part.writes))
-        draws = (step for step, _ in parts if isinstance(step, Draw) and step.repeats)
-        self._reset()
-        self._touched = {*wanted, *writers}
-        for region, where in wanted.items():
-            if region.is_blank:
-                region.poison(where)
-        with kept_unmapped([each.region for each in draws if writers[each.region] == 1]):
-            for _, part in reversed(parts):
-                part.run(way)
-
-    def _plan(
-        self, wanted: dict[Region, Ranges], steps: list[Step], budget: Budget
-    ) -> list[tuple[Step, Part]]:
-        """Go back through the steps, and leave in `wanted` what is needed before the first."""
-        parts, written, work = [], dict[Region, Ranges](), 0.0
-        for step in reversed(steps):
-            if not any(region in wanted for region in step.writes):
-                continue
-            budget.require_time()
-            parts.append((step, part := step.part(wanted, budget)))
-            if isinstance(step, Draw):
-                del wanted[step.region]
-            _extend(wanted, part.reads)
-            _extend(written, part.writes)
-            work += part.work
-            if work > budget.work or _resident_bytes(written) > budget.size_bytes:
-                raise OutOfReach("they depend on too much of the tensors")
-        _extend(written, [pair for pair in wanted.items() if pair[0].is_blank])
-        if _resident_bytes(written) > budget.size_bytes:
-            raise OutOfReach("they depend on too much of the tensors")
-        return parts
-
-    def _reset(self) -> None:
-        while self._touched:
-            self._touched.pop().reset()
+        self._replays.run([(each, each.whole) for each in regions], before, budget, _AS_WRITTEN)
 
 
 class ConvolvingInPieces(modes.DispatchMode):
@@ -327,18 +257,34 @@ class _HostReads(TorchFunctionMode):
 
 @contextlib.contextmanager
 def _aside() -> Iterator[None]:
-    with unwatched(), modes.without_dispatch_modes(), torch.no_grad():
+    with unwatched(), modes.without_dispatch_modes(), torch.inference_mode():
         yield
 
 
-def _extend(known: dict[Region, Ranges], more: Collection[tuple[Region, Ranges]]) -> None:
-    for region in dict(more):
-        added = [where for each, where in more if each is region]
-        known[region] = ranges.union(known.get(region, ranges.NONE), *added)
+def _by_name(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    names = (each.name for each in modes.schema(op).arguments)
+    return dict(zip(names, args, strict=False)) | kwargs
 
 
-def _resident_bytes(written: Wanted) -> int:
-    return sum(ranges.page_bytes(where, mmap.PAGESIZE) for where in written.values())
+def _as_draw(
+    op: Any, passed: dict[str, Any], result: Tensor, region: Virtual, seed: int
+) -> Draw | None:
+    """A random operator is a draw if it takes no values from a tensor."""
+    name, operands, dtype = op.overloadpacket.__name__, tensors_in(passed.values()), result.dtype
+    overwrites = name.endswith(("_", "_like")) and "dropout" not in name and len(operands) == 1
+    if not (overwrites or (not operands and "size" in passed)):
+        return None
+    rest = {key: value for key, value in passed.items() if key not in ("self", "size")}
+
+    def make(count: int) -> Tensor:
+        shape = {"self": torch.empty(count, dtype=dtype)} if overwrites else {"size": [count]}
+        return op(**shape, **rest).to(dtype)  # type: ignore[no-any-return]
+
+    return Draw(region, result.numel(), make, seed)
+
+
+def _first_period(tensor: Tensor) -> Tensor:
+    return tensor.as_strided((PERIOD,), (1,)) if tensor.numel() > 1 else tensor.view(())
 
 
 def _is_whole(tensor: Tensor) -> bool:

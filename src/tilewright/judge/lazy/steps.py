@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -24,20 +24,24 @@ class OutOfReach(Exception):
 
 @dataclass(slots=True)
 class Budget:
-    """What a computation may take. `work` counts the elements that operators go through."""
+    """What a computation may take. `work` counts the elements that operators go through.
+
+    If it `has_turns`, a large reduction may be computed in parts, which takes long.
+    """
 
     size_bytes: int
     work: float
     deadline: float
+    has_turns: bool = False
 
     @classmethod
-    def of(cls, max_elements: int, seconds: float) -> "Budget":
+    def of(cls, max_elements: int, seconds: float, *, has_turns: bool = False) -> "Budget":
         """The budget grows with the largest tensor that the user lets the judge hold."""
         max_elements = max(max_elements, _LEAST_ELEMENTS)
-        return cls(96 * max_elements, 256 * max_elements, time.process_time() + seconds)
+        return cls(96 * max_elements, 1024 * max_elements, time.process_time() + seconds, has_turns)
 
-    def require_time(self) -> None:
-        if time.process_time() > self.deadline:
+    def require_time(self, seconds: float = 0.0) -> None:
+        if time.process_time() + seconds > self.deadline:
             raise OutOfReach("they take too long to compute")
 
 
@@ -53,12 +57,18 @@ class Way:
 
 @dataclass(slots=True)
 class Part:
-    """The part of a step that some elements need, with the memory that it `reads` and `writes`."""
+    """The part of a step that some elements need, with the memory that it `reads` and `writes`.
+
+    No earlier step matters for a region that it `replaces`. If it `repeats`, it leaves copies of a
+    pattern there.
+    """
 
     run: Callable[[Way], None]
     reads: list[tuple[Region, Ranges]] = field(default_factory=list)
     writes: list[tuple[Region, Ranges]] = field(default_factory=list)
     work: float = 0.0
+    replaces: Region | None = None
+    repeats: bool = False
 
 
 class Step(Protocol):
@@ -100,12 +110,49 @@ class Draw:
         def run(way: Way) -> None:
             with seeded(self.seed):
                 drawn = self.make(count)
-            self.region.repeat(drawn.repeat(2) if self.repeats and drawn.itemsize == 1 else drawn)
+            self.region.repeat(drawn)
 
-        return Part(run, writes=[(self.region, pattern)], work=4 * count)
+        return Part(run, [], [(self.region, pattern)], 4 * count, self.region, self.repeats)
 
     def touches(self, region: Region, where: Ranges, budget: Budget, *, writes: bool) -> bool:
         return writes
+
+
+@dataclass(frozen=True, slots=True)
+class Repeating:
+    """An elementwise operator whose operands repeat, so that its result does too.
+
+    If much of the result is wanted, only its `first` period is computed, and not the `whole`.
+    """
+
+    region: Virtual
+    whole: Step
+    first: Step
+    period_bytes: int
+
+    @property
+    def reads(self) -> Collection[Region]:
+        return self.whole.reads
+
+    @property
+    def writes(self) -> Collection[Region]:
+        return self.whole.writes
+
+    def part(self, wanted: Wanted, budget: Budget) -> Part:
+        region = self.region
+        if ranges.page_bytes(wanted[region]) <= self.period_bytes:
+            return replace(self.whole.part(wanted, budget), replaces=region)
+        period = ranges.between(region.address, region.address + self.period_bytes)
+        part = self.first.part({region: period}, budget)
+
+        def run(way: Way) -> None:
+            part.run(way)
+            region.repeat(region.bytes()[: self.period_bytes].clone())
+
+        return replace(part, run=run, replaces=region, repeats=True)
+
+    def touches(self, region: Region, where: Ranges, budget: Budget, *, writes: bool) -> bool:
+        return self.whole.touches(region, where, budget, writes=writes)
 
 
 @contextlib.contextmanager
