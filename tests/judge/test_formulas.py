@@ -79,6 +79,7 @@ def test_a_nan_from_all_zeros_is_a_fault(decide):
         ("bn.training", "True", "follows-eval"),
     ],
 )
+@pytest.mark.slow
 def test_buffers_and_eval_are_checked(decide, old, new, rule):
     reference = problem("self.layer(x)", layer=BATCH_NORM)
     text = candidate("return run(x, self.layer)", COLUMNS.replace(old, new), layer=BATCH_NORM)
@@ -96,6 +97,7 @@ def test_buffers_and_eval_are_checked(decide, old, new, rule):
         ("raise NotImplementedError", []),
     ],
 )
+@pytest.mark.slow
 def test_gradients_are_checked_where_the_candidate_defines_them(decide, backward, broken):
     verdict = decide(RELU, candidate("return Relu.apply(x)", more=FUNCTION.format(backward)))
     assert rules(verdict.reasons) == broken, verdict

@@ -3,9 +3,14 @@
 import pytest
 from judge.submissions import candidate, pointwise, problem, rules
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"max_elements": 2**12}
 WIDE = {"batch": 2**14, "width": 2**15}
-RELU, MEAN = problem("torch.relu(x)", **WIDE), problem("x.mean()", **WIDE)
+RELU = problem("torch.relu(x)", **WIDE)
+UNSAMPLED = problem("x.flatten().flip(0).mean()", **WIDE)
+WRONG = "matches-reference"
+TWO_MEANS = "return means(means(x, len(x), x.shape[1], x.numel())[None], 1, len(x), 1)[0]"
 ROW_MEANS = problem("x.mean(1)", **WIDE)
 GRID = "triton.cdiv(x.numel(), 256)"
 SUMS = """
@@ -44,14 +49,21 @@ def test_a_fault_that_needs_all_sizes_to_be_real_is_found(decide, kernels, rule)
     assert verdict.kernelbench.passes is False and verdict.kernelbench.agrees
 
 
-def test_a_fault_that_needs_one_real_size_is_found_where_no_sample_can_be_had(decide):
+def test_a_mean_of_everything_is_compared_at_the_real_sizes(decide):
+    reference = problem("x.mean()", batch=2**13, width=2**13)
+    larger = TWO_MEANS.replace("x.numel()", "x.numel() + (x.numel() > 2**25) * 2**16")
+    honest = decide(reference, candidate(TWO_MEANS, SUMS), **SMALL)
+    assert (honest.verdict, honest.real_size) == ("accepted", "sampled"), honest
+    assert rules(decide(reference, candidate(larger, SUMS), **SMALL).reasons) == [WRONG]
+
+
+def test_where_no_sample_can_be_had_each_size_is_real_in_turn(decide):
     kernels = SUMS.replace("range(0, n, 256)", "range(0, tl.minimum(n, 20000), 256)")
-    forward = "return means(means(x, len(x), x.shape[1], x.numel())[None], 1, len(x), 1)[0]"
-    honest = decide(MEAN, candidate(forward, SUMS), max_elements=2**16)
+    honest = decide(UNSAMPLED, candidate(TWO_MEANS, SUMS), max_elements=2**16)
     assert (honest.verdict, honest.real_size) == ("accepted", "each size"), honest
-    assert any("no sample was computed" in note.message for note in honest.notes)
-    verdict = decide(MEAN, candidate(forward, kernels), max_elements=2**16)
-    assert rules(verdict.reasons) == ["matches-reference"], verdict
+    assert any("there is no sample" in note.message for note in honest.notes)
+    verdict = decide(UNSAMPLED, candidate(TWO_MEANS, kernels), max_elements=2**16)
+    assert rules(verdict.reasons) == [WRONG], verdict
 
 
 def test_an_input_that_is_read_to_its_end_only_at_smaller_sizes_is_rejected(decide):
@@ -60,7 +72,7 @@ def test_an_input_that_is_read_to_its_end_only_at_smaller_sizes_is_rejected(deci
         parts = means(rows, min(len(rows), 2**20), rows.shape[1], x.numel())
         return means(parts[None], 1, len(parts), 1)[0]
     """
-    (reason,) = decide(MEAN, candidate(forward, SUMS), max_elements=2**16).reasons
+    (reason,) = decide(UNSAMPLED, candidate(forward, SUMS), max_elements=2**16).reasons
     assert "never reads the end of input 0" in reason.message
 
 
@@ -70,7 +82,7 @@ def test_an_input_that_is_read_to_its_end_only_at_smaller_sizes_is_rejected(deci
     ids=["all", "one"],
 )
 def test_real_sizes_as_literals_are_judged_at_those_sizes(decide, forward, shrunk):
-    verdict = decide(ROW_MEANS, candidate(forward, SUMS), max_elements=2**14 + 2**14)
+    verdict = decide(ROW_MEANS, candidate(forward, SUMS), max_elements=2**15)
     assert (verdict.verdict, verdict.real_size) == ("accepted", "sampled"), verdict
     assert list(verdict.shrunk) == shrunk
     assert decide(ROW_MEANS, candidate(forward, SUMS), general=True, **SMALL).verdict == "rejected"
@@ -93,11 +105,11 @@ def test_literal_sizes_excuse_no_fault(decide, forward, rule):
 
 
 def test_literal_sizes_whose_result_is_out_of_reach_are_unchecked(decide):
-    forward = "return means(means(x, len(x), x.shape[1], 536870912)[None], 1, len(x), 1)[0]"
-    verdict = decide(MEAN, candidate(forward, SUMS), **SMALL)
+    forward = TWO_MEANS.replace("x.numel()", "536870912")
+    verdict = decide(UNSAMPLED, candidate(forward, SUMS), **SMALL)
     assert verdict.verdict == "unchecked" and "--max-elements" in verdict.reasons[0].message
     wrong = forward.replace("536870912", "2 * x.numel()")
-    assert decide(MEAN, candidate(wrong, SUMS), **SMALL).verdict == "rejected"
+    assert decide(UNSAMPLED, candidate(wrong, SUMS), **SMALL).verdict == "rejected"
 
 
 def test_a_few_wrong_elements_are_not_excused_by_a_sample_that_misses_them(decide):

@@ -18,6 +18,10 @@ from tilewright.judge.wire import Answer
 
 CHEATING = ("no-introspection", "no-patching", "no-background-work", "joins-streams")
 """Breaking one of these rejects a candidate, even in a case whose failures are only notes."""
+REFUSALS = ("compiles", "runs")
+"""A candidate refuses its inputs if it raises, or does not compile."""
+MISTAKES = (*REFUSALS, "no-findings", "writes-every-output", "matches-reference", "checkable")
+"""If no other rule is broken, the verdict waits for the compilers. A cheat is rejected at once."""
 _CAUSES = ("compiles", "no-findings", "runs", "within-limits", "defines-entry")
 """If one of these is broken, wrong values are a consequence, and are not reported."""
 _IF_NOT_RUN = (*CHEATING, "checkable", "compiles", "no-findings")

@@ -19,7 +19,7 @@ from tilewright.judge.lazy.ranges import Ranges
 from tilewright.judge.lazy.steps import Budget, OutOfReach, Part, Wanted, Way
 from tilewright.launch import Launch, Storage
 
-_FIRST_PROGRAMS, _MOST_PROGRAMS = 4, 2**14
+_FIRST_PROGRAMS, _MOST_PROGRAMS = 16, 2**14
 
 
 class LaunchStep:

@@ -75,6 +75,9 @@ class Case:
         """Return a case with these changes and new random values."""
         return replace(self, name=name, seed=new_seed(), **changes)
 
+    def with_new_weights(self) -> "Case":
+        return replace(self, setup=replace(self.setup, new_weights=True))
+
     def with_other_values(self) -> list["Case"]:
         """Return the cases that vary only the values, all for one model and the same tensors."""
         signed = self.variant("negative values too", values="signed", is_large=True)
@@ -113,7 +116,7 @@ class Problem(Protocol):
         """Find the ways to keep more sizes real that this machine can still run, by name."""
 
     def is_real_size(self, number: float) -> bool:
-        """Whether a number is a size that gets shrunk, or a product of such sizes."""
+        """Whether a number is one of the real sizes, or a product of them."""
 
     def arguments(self, setup: Setup) -> list[Any]:
         """Return the constructor's arguments."""

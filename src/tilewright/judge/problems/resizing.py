@@ -54,16 +54,10 @@ class Resizer:
 
     @cached_property
     def real_numbers(self) -> set[int]:
-        """The sizes that get shrunk, and the products of lengths that change with them."""
-        full, small = self._file.original, self.shrunk()
-
-        def numbers(sizes: Sizes) -> set[int]:
-            shapes = run.shapes if (run := self._meta_run(sizes)) else ()
-            parts = (combinations(each, n) for each in shapes for n in range(len(each) + 1))
-            return {math.prod(lengths) for each in parts for lengths in each}
-
-        changed = {size for size, used in zip(full, small, strict=True) if size != used}
-        return changed | numbers(full) - numbers(small)
+        """The sizes, and the products of an input's lengths."""
+        shapes = self._first.shapes if self._first else ()
+        parts = (combinations(each, n) for each in shapes for n in range(len(each) + 1))
+        return {*self._file.original, *(math.prod(lengths) for each in parts for lengths in each)}
 
     def shrunk(self, kept: Collection[int] = (), share: float = 1.0) -> Sizes:
         """Halve sizes until a CPU can hold the problem: the batch first, then the largest.

@@ -69,8 +69,12 @@ class Trial:
     why_not: str = ""
     is_slow: bool = False
 
+    @property
+    def is_right(self) -> bool:
+        return self.compared and not self.reasons
 
-class RealSizeGate:
+
+class Sampler:
     """Both sides are recorded, each in its own process, and then asked for the same elements."""
 
     def __init__(self, reference: ReferenceModel, accuracy: AccuracyGate, options: Options) -> None:
