@@ -3,8 +3,8 @@
     python benchmarks/judge_inductor.py KERNELBENCH FOLDER [--count N]
     python benchmarks/judge_kernelbench.py judge FOLDER --allow-products
 
-The problems are a seeded sample of levels 1 and 2. Those for which Inductor writes no Triton kernel
-are passed over. Nothing is run, so it needs no GPU.
+The problems are a seeded sample of levels 1 and 2. Those for which Inductor writes no Triton kernel,
+or takes constant tensors, are passed over. Nothing is run, so it needs no GPU.
 """
 
 import argparse
@@ -52,6 +52,8 @@ def output_code(path):
         with FakeTensorMode(allow_non_fake_inputs=True):
             fakes = [torch.empty_strided(x, y, dtype=dtype, device="cuda") for x, y, dtype in forms]
             graph = make_fx(function)(*fakes)
+        if any(node.op == "get_attr" for node in graph.graph.nodes):
+            return ""  # Its constants would be further arguments.
         try:
             compile_fx(graph, fakes, config_patches={"force_disable_caches": True})
         except Written as written:

@@ -109,7 +109,7 @@ class RealSizes:
             return kept
         elif trial.compared and not (is_elusive or tally.reasons):
             tally.notes += failures
-            self.sample_only("it needs the real sizes")
+            self.sample_only("it needs the real sizes", trial)
         elif not tally.reasons:
             tally.reasons += [] if trial.compared else self._sampler.coverage(self._own, ())
             self._settle_unsampled(
@@ -119,14 +119,18 @@ class RealSizes:
             accuracy.passes_harness = passes
         return None
 
-    def sample_only(self, cause: str) -> None:
-        """Run the tests on samples at the real sizes, since there are no others to run them at."""
+    def sample_only(self, cause: str, own: Trial | None = None) -> None:
+        """Run the tests on samples at the real sizes, since there are no others to run them at.
+
+        `own` is the trial on the problem's own inputs, if that has been made.
+        """
         tally = self._tally
         tally.shrunk, tally.tests, tally.passed = {}, 0, 0
         others = [each for each in self._own.with_other_values() if not (each.rule or each.nudged)]
         pending = [(case, 0) for case in (self._own, *others, self._signed)]
         for at, (case, config) in enumerate(pending):
-            trial = self._enter(self._sample(case, config, thorough=True))
+            trial = self._enter(own or self._sample(case, config, thorough=True))
+            own = None
             if not trial.is_right:
                 if not trial.reasons:
                     tally.unchecked(f"{cause}, and {_no_sample(trial.why_not)}{_RAISE_LIMITS}")

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tilewright.compat.modes import DispatchMode
 from tilewright.compat.tensors import tensors_in
-from tilewright.judge import harness
+from tilewright.judge import harness, tolerance
 from tilewright.judge.accuracy import AccuracyGate, overwriting, wrong_forms
 from tilewright.judge.expectation import (
     JITTERS,
@@ -84,7 +84,7 @@ class Sampler:
         self._built: Setup | None = None
         self._too_large, self._why_not = 0, ""
         self._decided: set[int] = set()
-        self._seen: set[float] = set()
+        self._previous: _Sampled | None = None
 
     def test(
         self, case: Case, config: int = 0, *, thorough: bool = False, hint: Mismatch | None = None
@@ -203,12 +203,12 @@ class Sampler:
             try:
                 expected = _Sampled(case, outputs, places, self._computing(outputs, places, sample))
                 expected.convolves, expected.float_bits = convolves(self._model), self._float_bits
-                trial.is_slow = time.process_time() - started > _SLOW_SECONDS
                 trial.reasons, got = self._accuracy.ask("sample", places, seconds, sample.time > 1)
                 if trial.reasons:
                     return None
                 if got["outputs"] is None:
                     raise OutOfReach(got["why_not"])
+                trial.is_slow = time.process_time() - started + got["seconds"] > 2 * _SLOW_SECONDS
                 return expected, got["outputs"]
             except OutOfReach as error:
                 self._too_large, self._why_not = level + 1, str(error)
@@ -235,8 +235,8 @@ class Sampler:
         if trial.reasons and any(map(_has_unwritten, got)):
             message = f"it depends on memory that is never written: {trial.reasons[0].message}"
             trial.reasons[:] = [Reason(rule="writes-every-output", message=message)]
-        self._seen.add(sum(float(each[-1:].double().abs().sum()) for each in expected.outputs))
-        accuracy.varies |= len(self._seen) > 1
+        accuracy.varies |= self._previous is not None and expected.differs_from(self._previous)
+        self._previous = expected
 
 
 class _Sampled(Expectation):
@@ -264,6 +264,15 @@ class _Sampled(Expectation):
         at = found.output or 0
         index = np.unravel_index(self._places[at][found.index[0]], self.forms[at][0])
         return replace(found, index=tuple(map(int, index)), is_sample=True)
+
+    def differs_from(self, other: "_Sampled") -> bool:
+        """Whether the results differ at a place that both samples have."""
+        for at, (ours, theirs) in enumerate(zip(self._places, other._places, strict=True)):
+            _, here, there = np.intersect1d(ours, theirs, return_indices=True)
+            exact, own = self.exact[at][here], self.outputs[at][here]
+            if tolerance.mismatch(other.outputs[at][there], exact, [own]):
+                return True
+        return False
 
     def _under(self, mode: Callable[[], DispatchMode]) -> list[Tensor]:
         return self._compute(Way(mode=mode))

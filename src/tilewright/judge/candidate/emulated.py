@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -154,7 +155,7 @@ class EmulatedCandidate:
 
     def sample(self, places: list[Any], seconds: float, has_turns: bool) -> Answer:
         """Compute some elements of the dry run's outputs."""
-        recording, outputs, why_not = self._recording, None, None
+        recording, outputs, why_not, started = self._recording, None, None, time.process_time()
         try:
             with self._checker_time():
                 budget = replace(self._budget(seconds), has_turns=has_turns)
@@ -164,7 +165,8 @@ class EmulatedCandidate:
         errors = [each for each in recording.findings if each.severity == "error"]
         recording.findings.clear()
         reasons = list(map(self._candidate.reason_for, errors))
-        return {"reasons": reasons, "outputs": outputs, "why_not": why_not}
+        seconds = time.process_time() - started
+        return {"reasons": reasons, "outputs": outputs, "why_not": why_not, "seconds": seconds}
 
     def coverage(self, seconds: float) -> Answer:
         with self._checker_time():
