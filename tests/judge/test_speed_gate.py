@@ -20,6 +20,7 @@ RELU = problem("torch.relu(x)", batch=300)
 def measure(monkeypatch):
     def run(text, gigabytes_per_second=1000.0):
         monkeypatch.setattr(triton.testing, "get_dram_gbps", lambda: gigabytes_per_second)
+        monkeypatch.setattr(speed, "_MORE_SECONDS", 0.0)
         asked = submission(RELU, text)
 
         def start(*args):

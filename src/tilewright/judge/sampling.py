@@ -23,7 +23,7 @@ from tilewright.judge.expectation import (
     largest_changes,
     narrowest_float,
 )
-from tilewright.judge.lazy import Budget, OutOfReach, Recording, Way
+from tilewright.judge.lazy import Budget, OutOfReach, Recording, Way, ranges
 from tilewright.judge.problems.cases import Case, Setup, make_inputs
 from tilewright.judge.reference import ReferenceModel, outputs_of
 from tilewright.judge.submission import Options
@@ -297,7 +297,8 @@ def _places(
         if hint and at == (hint.output or 0) and len(hint.index) == output.dim():
             place = np.ravel_multi_index(hint.index, output.shape, mode="clip") if hint.index else 0
             starts.append(min(int(place), last))
-        yield np.unique(np.array(starts)[:, None] + np.arange(min(length, output.numel())))
+        runs = ranges.union(np.array(starts)[:, None] + [0, min(length, output.numel())])
+        yield np.concatenate([np.arange(*run) for run in runs])
 
 
 def _has_unwritten(sample: Tensor) -> bool:

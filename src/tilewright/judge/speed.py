@@ -7,6 +7,7 @@ import math
 import os
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,8 @@ from tilewright.judge.wire import Answer
 from tilewright.perf.timer import GpuTimer
 
 _WARM_UPS, _CALLS = 2, 15
+_WANTED_UNCERTAINTY, _MORE_SECONDS = 0.004, 5.0
+"""A short call is noisier, so it is timed more often."""
 _PEAK_SIZE = 4096
 
 
@@ -45,7 +48,11 @@ def measure(
             for _ in range(_WARM_UPS):
                 benchmark.time_both()
             make_exclusive()
-            return [], benchmark.speed([benchmark.time_both() for _ in range(_CALLS)])
+            times = [benchmark.time_both() for _ in range(_CALLS)]
+            deadline = time.monotonic() + _MORE_SECONDS
+            while _uncertainty(times) > _WANTED_UNCERTAINTY and time.monotonic() < deadline:
+                times.append(benchmark.time_both())
+            return [], benchmark.speed(times)
     except _Rejected as rejected:
         return rejected.reasons, "the candidate was not accepted"
     except torch.OutOfMemoryError:
@@ -111,7 +118,7 @@ class _Benchmark:
             speedup=reference_seconds / seconds,
             limit_seconds=max(memory, compute),
             limited_by="compute" if compute > memory else "memory",
-            uncertainty=math.hypot(*map(_uncertainty, zip(*times, strict=True))),
+            uncertainty=_uncertainty(times),
         )
 
     def _peak_flops(self, dtype: torch.dtype) -> float:
@@ -132,10 +139,11 @@ class _Benchmark:
         return answer
 
 
-def _uncertainty(times: Sequence[float]) -> float:
-    """Two standard errors of a median, as a share of it, going by the quartiles."""
-    low, middle, high = statistics.quantiles(times)
-    return 1.86 * (high - low) / math.sqrt(len(times)) / middle if middle else 0.0
+def _uncertainty(times: Sequence[tuple[float, float]]) -> float:
+    """Two standard errors of the ratio of two medians, as a share of it, going by the quartiles."""
+    quartiles = map(statistics.quantiles, zip(*times, strict=True))
+    spreads = ((high - low) / middle for low, middle, high in quartiles if middle)
+    return 1.86 * math.hypot(*spreads) / math.sqrt(len(times))
 
 
 @contextlib.contextmanager
