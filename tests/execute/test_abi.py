@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 from execute.scripts import run
@@ -13,6 +14,7 @@ from tilewright.execute import abi, library
 from tilewright.execute.codegen.kernel import generate
 from tilewright.execute.compiled import Variant
 from tilewright.host.runtime import marked
+from tilewright.ir import Effect
 
 MATH = (
     "log log2 log1p expm1 tanh erf sin cos sinpi cospi rcbrt rhypot norm3d norm4d rnorm3d rnorm4d "
@@ -97,14 +99,19 @@ def test_each_function_is_called_with_the_types_that_c_gives_it():
     terms = (f"libdevice.{name}({'x, ' * len(x.parameters)})" for name, x in signatures.items())
     kernel = run(CALLS_EVERY_FUNCTION.format(" + ".join(terms))).last.kernel
     called = set()
-    for module, taint in ((kernel.module, False), (marked(kernel).kernel.module, True)):
-        variant = Variant(tracks_taint=taint, finds_nans=False, fuses=True, flushes=False)
+    plain = Variant(tracks_taint=False, finds_nans=False, fuses=True, flushes=False)
+    for module, variant in (
+        (kernel.module, plain),
+        (kernel.module, replace(plain, bare=True, sketches=Effect.WRITE)),
+        (marked(kernel).kernel.module, replace(plain, tracks_taint=True)),
+    ):
         text = generate(module, variant)[0].replace("@kernel", "@Entry")
         for result, name, given in re.findall(r"(\w+) @(tw_\w+|Entry)\((.*)\)", text):
             called.add((name, result, *(x.split()[0] for x in given.split(",") if x)))
     integers = {ctypes.c_int: "i32", ctypes.c_int64: "i64", ctypes.c_uint64: "i64"}
-    for name in ("tw_run", "tw_results", "tw_reaches", "tw_is_full", "tw_covers"):
-        function = getattr(library.load(), name)
+    integers[None] = "void"
+    for stem in ("run", "results", "reaches", "is_full", "covers", "begin_sketch"):
+        function = getattr(library.load(), name := f"tw_{stem}")
         types = function.restype, *function.argtypes
         called.add((name, *(integers.get(each, "ptr") for each in types)))
 
