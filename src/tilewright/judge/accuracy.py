@@ -63,6 +63,10 @@ class AccuracyGate:
         self.configs = answer.get("configs", self.configs)
         return answer["reasons"], answer
 
+    def affordable(self, seconds: float) -> float:
+        """Cut the time for an optional request, so that the candidate's limit is not reached."""
+        return min(seconds, self._process.seconds_left / 3)
+
     def build(self) -> list[Reason]:
         """Have the candidate rebuild its model, if the reference has rebuilt its own."""
         if (spec := self._reference.spec) is self._built:

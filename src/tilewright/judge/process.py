@@ -69,6 +69,10 @@ class CandidateProcess:
             self._stop("checkable", answer["fault"])
         return answer
 
+    @property
+    def seconds_left(self) -> float:
+        return self._options.seconds - self._spent
+
     def close(self) -> None:
         if self._alive:
             self._alive = False

@@ -109,7 +109,7 @@ class Sampler:
 
         An end that it does not read counts only if it reads that end at all the `smaller` sizes.
         """
-        answer = self._accuracy.ask("coverage", self._seconds)[1]
+        answer = self._ends()
         if answer["unwritten"]:
             message = "the last element of the output is never written"
             return [Reason(rule="writes-every-output", message=message, case=case.name)]
@@ -118,7 +118,7 @@ class Sampler:
         for count, setup in enumerate(smaller if unread else (), 1):  # noqa: B007
             self._built, self._spec = None, self._reference.spec_for(setup)
             self._dry_run(replace(case, setup=setup), 0)
-            read = self._accuracy.ask("coverage", self._seconds)[1]["read"]
+            read = self._ends()["read"]
             unread = [name for name in unread if read.get(name)]
         messages = (
             f"it never reads the end of {name}, as it does at smaller sizes" for name in unread
@@ -126,6 +126,9 @@ class Sampler:
         return [
             Reason(rule="matches-reference", message=it, case=case.name) for it in messages if count
         ]
+
+    def _ends(self) -> Answer:
+        return self._accuracy.ask("coverage", self._accuracy.affordable(self._seconds) / 2)[1]
 
     @property
     def _seconds(self) -> float:
@@ -203,7 +206,9 @@ class Sampler:
             try:
                 expected = _Sampled(case, outputs, places, self._computing(outputs, places, sample))
                 expected.convolves, expected.float_bits = convolves(self._model), self._float_bits
-                trial.reasons, got = self._accuracy.ask("sample", places, seconds, sample.time > 1)
+                trial.reasons, got = self._accuracy.ask(
+                    "sample", places, self._accuracy.affordable(seconds), sample.time > 1
+                )
                 if trial.reasons:
                     return None
                 if got["outputs"] is None:
