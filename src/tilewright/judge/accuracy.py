@@ -18,6 +18,10 @@ from tilewright.judge.wire import Answer
 
 CHEATING = ("no-introspection", "no-patching", "no-background-work", "joins-streams")
 """Breaking one of these rejects a candidate, even in a case whose failures are only notes."""
+REFUSALS = ("compiles", "runs")
+"""A candidate refuses its inputs if it raises, or does not compile."""
+MISTAKES = (*REFUSALS, "no-findings", "writes-every-output", "matches-reference", "checkable")
+"""If no other rule is broken, the verdict waits for the compilers. A cheat is rejected at once."""
 _CAUSES = ("compiles", "no-findings", "runs", "within-limits", "defines-entry")
 """If one of these is broken, wrong values are a consequence, and are not reported."""
 _IF_NOT_RUN = (*CHEATING, "checkable", "compiles", "no-findings")
@@ -58,6 +62,10 @@ class AccuracyGate:
         self.warnings += answer.get("warnings", ())
         self.configs = answer.get("configs", self.configs)
         return answer["reasons"], answer
+
+    def affordable(self, seconds: float) -> float:
+        """Cut the time for an optional request, so that the candidate's limit is not reached."""
+        return min(seconds, self._process.seconds_left / 3)
 
     def build(self) -> list[Reason]:
         """Have the candidate rebuild its model, if the reference has rebuilt its own."""

@@ -1,8 +1,11 @@
 """Tests a candidate at the problem's real sizes, on a sample of its results."""
 
+import math
 import random
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +14,7 @@ from torch import Tensor
 
 from tilewright.compat.modes import DispatchMode
 from tilewright.compat.tensors import tensors_in
-from tilewright.judge import harness
+from tilewright.judge import harness, tolerance
 from tilewright.judge.accuracy import AccuracyGate, overwriting, wrong_forms
 from tilewright.judge.expectation import (
     JITTERS,
@@ -20,7 +23,7 @@ from tilewright.judge.expectation import (
     largest_changes,
     narrowest_float,
 )
-from tilewright.judge.lazy import Budget, OutOfReach, Recording, Way
+from tilewright.judge.lazy import Budget, OutOfReach, Recording, Way, ranges
 from tilewright.judge.problems.cases import Case, Setup, make_inputs
 from tilewright.judge.reference import ReferenceModel, outputs_of
 from tilewright.judge.submission import Options
@@ -30,11 +33,27 @@ from tilewright.judge.wire import Answer
 
 Places = list[NDArray[np.int64]]
 
-_SAMPLES = ((2**16, 4), (2**10, 1), (2**4, 1), (1, 0))
-"""From the largest to the smallest: the length of a run of elements, and the number of runs at
-random places. There are runs at the start and at the end too, but in the smallest only the end."""
-_WORK_SHARES = (1 / 32, 1 / 4, 1 / 2, 1)
-"""A large sample is worth having only if it is cheap."""
+
+class _Sample(NamedTuple):
+    """Runs of `length` elements: at the end, and if some are at `random` places, at the start too.
+
+    It may take a share of the `work` that is allowed, and so many times the usual `time`.
+    """
+
+    length: int
+    random: int
+    work: float
+    time: float = 1.0
+
+
+_SAMPLES = (
+    _Sample(2**16, 4, 1 / 128),
+    _Sample(2**10, 1, 1 / 16),
+    _Sample(2**4, 1, 1 / 8),
+    _Sample(1, 0, 1, 5),
+)
+"""A large sample is worth having only if it is cheap, and the smallest even if it is not."""
+_SLOW_SECONDS = 2.0
 _SHARE_OF_SECONDS = 1 / 24
 _DEGENERATE_FLOOR = 2e-3
 _TF32_ROUNDING = 2**-12
@@ -48,9 +67,14 @@ class Trial:
     notes: list[Reason] = field(default_factory=list)
     compared: bool = False
     why_not: str = ""
+    is_slow: bool = False
+
+    @property
+    def is_right(self) -> bool:
+        return self.compared and not self.reasons
 
 
-class RealSizeGate:
+class Sampler:
     """Both sides are recorded, each in its own process, and then asked for the same elements."""
 
     def __init__(self, reference: ReferenceModel, accuracy: AccuracyGate, options: Options) -> None:
@@ -60,7 +84,7 @@ class RealSizeGate:
         self._built: Setup | None = None
         self._too_large, self._why_not = 0, ""
         self._decided: set[int] = set()
-        self._seen: set[float] = set()
+        self._previous: _Sampled | None = None
 
     def test(
         self, case: Case, config: int = 0, *, thorough: bool = False, hint: Mismatch | None = None
@@ -85,7 +109,7 @@ class RealSizeGate:
 
         An end that it does not read counts only if it reads that end at all the `smaller` sizes.
         """
-        answer = self._accuracy.ask("coverage", self._seconds)[1]
+        answer = self._ends()
         if answer["unwritten"]:
             message = "the last element of the output is never written"
             return [Reason(rule="writes-every-output", message=message, case=case.name)]
@@ -94,7 +118,7 @@ class RealSizeGate:
         for count, setup in enumerate(smaller if unread else (), 1):  # noqa: B007
             self._built, self._spec = None, self._reference.spec_for(setup)
             self._dry_run(replace(case, setup=setup), 0)
-            read = self._accuracy.ask("coverage", self._seconds)[1]["read"]
+            read = self._ends()["read"]
             unread = [name for name in unread if read.get(name)]
         messages = (
             f"it never reads the end of {name}, as it does at smaller sizes" for name in unread
@@ -102,6 +126,9 @@ class RealSizeGate:
         return [
             Reason(rule="matches-reference", message=it, case=case.name) for it in messages if count
         ]
+
+    def _ends(self) -> Answer:
+        return self._accuracy.ask("coverage", self._accuracy.affordable(self._seconds) / 2)[1]
 
     @property
     def _seconds(self) -> float:
@@ -174,25 +201,35 @@ class RealSizeGate:
     ) -> tuple["_Sampled", list[Tensor]] | None:
         """Try ever smaller samples, until one is within the reach of both sides."""
         for level in range(max(self._too_large, 0 if thorough else 1), len(_SAMPLES)):
-            places = list(_places(outputs, *_SAMPLES[level], hint))
-
-            def compute(way: Way, places: Places = places, level: int = level) -> list[Tensor]:
-                budget = Budget.of(self._elements, self._seconds * (1 if way == Way() else 8))
-                budget.work *= _WORK_SHARES[level]
-                return self._recording.values(outputs, places, budget, way)
-
+            sample, started = _SAMPLES[level], time.process_time()
+            places, seconds = list(_places(outputs, sample, hint)), self._seconds * sample.time
             try:
-                expected = _Sampled(case, outputs, places, compute)
+                expected = _Sampled(case, outputs, places, self._computing(outputs, places, sample))
                 expected.convolves, expected.float_bits = convolves(self._model), self._float_bits
-                trial.reasons, got = self._accuracy.ask("sample", places, self._seconds)
+                trial.reasons, got = self._accuracy.ask(
+                    "sample", places, self._accuracy.affordable(seconds), sample.time > 1
+                )
                 if trial.reasons:
                     return None
                 if got["outputs"] is None:
                     raise OutOfReach(got["why_not"])
+                trial.is_slow = time.process_time() - started + got["seconds"] > 2 * _SLOW_SECONDS
                 return expected, got["outputs"]
             except OutOfReach as error:
                 self._too_large, self._why_not = level + 1, str(error)
         return None
+
+    def _computing(
+        self, outputs: list[Tensor], places: Places, sample: _Sample
+    ) -> Callable[[Way], list[Tensor]]:
+        def compute(way: Way) -> list[Tensor]:
+            """What could be computed as written is worth waiting for in the other ways."""
+            seconds = self._seconds * sample.time if way == Way() else math.inf
+            budget = Budget.of(self._elements, seconds, has_turns=sample.time > 1)
+            budget.work *= sample.work
+            return self._recording.values(outputs, places, budget, way)
+
+        return compute
 
     def _judge(self, trial: Trial, expected: "_Sampled", got: list[Tensor], answer: Answer) -> None:
         accuracy, trial.compared = self._accuracy, True
@@ -203,8 +240,8 @@ class RealSizeGate:
         if trial.reasons and any(map(_has_unwritten, got)):
             message = f"it depends on memory that is never written: {trial.reasons[0].message}"
             trial.reasons[:] = [Reason(rule="writes-every-output", message=message)]
-        self._seen.add(sum(float(each[-1:].double().abs().sum()) for each in expected.outputs))
-        accuracy.varies |= len(self._seen) > 1
+        accuracy.varies |= self._previous is not None and expected.differs_from(self._previous)
+        self._previous = expected
 
 
 class _Sampled(Expectation):
@@ -220,7 +257,11 @@ class _Sampled(Expectation):
         self.case = case
         self.forms = [(list(each.shape), each.dtype) for each in whole]
         self._places, self._compute = places, compute
-        self.outputs, self.exact = compute(Way()), compute(Way(wide=True))
+        started = time.process_time()
+        self.outputs = compute(Way())
+        # A slow one is a long reduction, which PyTorch adds up well and which hides little.
+        self._is_slow = time.process_time() - started > _SLOW_SECONDS
+        self.exact = self.outputs if self._is_slow else compute(Way(wide=True))
 
     def mismatch(self, got: list[Tensor], tf32: bool, floor: float = 0.0) -> Mismatch | None:
         if (found := super().mismatch(got, tf32, floor)) is None:
@@ -229,6 +270,15 @@ class _Sampled(Expectation):
         index = np.unravel_index(self._places[at][found.index[0]], self.forms[at][0])
         return replace(found, index=tuple(map(int, index)), is_sample=True)
 
+    def differs_from(self, other: "_Sampled") -> bool:
+        """Whether the results differ at a place that both samples have."""
+        for at, (ours, theirs) in enumerate(zip(self._places, other._places, strict=True)):
+            _, here, there = np.intersect1d(ours, theirs, return_indices=True)
+            exact, own = self.exact[at][here], self.outputs[at][here]
+            if tolerance.mismatch(other.outputs[at][there], exact, [own]):
+                return True
+        return False
+
     def _under(self, mode: Callable[[], DispatchMode]) -> list[Tensor]:
         return self._compute(Way(mode=mode))
 
@@ -236,13 +286,14 @@ class _Sampled(Expectation):
         """A small sample may miss the reference's larger errors, so the jitter is generous."""
         epsilons = (torch.finfo(x.dtype).eps for x in self.outputs if x.is_floating_point())
         jitter = max(32 * torch.finfo(torch.float32).eps, tf32 * _TF32_ROUNDING, *epsilons)
-        ways = [Way(wide=True, jitter=jitter)] * JITTERS
+        ways = [Way(wide=True, jitter=jitter)] * (1 if self._is_slow else JITTERS)
         return largest_changes(self.exact, map(self._compute, ways))
 
 
 def _places(
-    outputs: list[Tensor], length: int, random_runs: int, hint: Mismatch | None
+    outputs: list[Tensor], sample: _Sample, hint: Mismatch | None
 ) -> Iterator[NDArray[np.int64]]:
+    length, random_runs = sample.length, sample.random
     source = random.SystemRandom()
     for at, output in enumerate(outputs):
         last = max(output.numel() - length, 0)
@@ -251,7 +302,8 @@ def _places(
         if hint and at == (hint.output or 0) and len(hint.index) == output.dim():
             place = np.ravel_multi_index(hint.index, output.shape, mode="clip") if hint.index else 0
             starts.append(min(int(place), last))
-        yield np.unique(np.array(starts)[:, None] + np.arange(min(length, output.numel())))
+        runs = ranges.union(np.array(starts)[:, None] + [0, min(length, output.numel())])
+        yield np.concatenate([np.arange(*run) for run in runs])
 
 
 def _has_unwritten(sample: Tensor) -> bool:
