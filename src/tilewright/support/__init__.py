@@ -14,6 +14,7 @@ __all__ = [
     "scopes",
     "spelling",
     "stamps",
+    "streams",
     "syntax",
     "workers",
 ]

@@ -41,7 +41,7 @@ static void run_shares(Worker *worker) {
 static void work(i64 index) {
     Worker *worker = self = &workers[index];
     Results *results = &worker->results;
-    if (_setjmp(worker->leave)) return;
+    if (_setjmp(worker->leave)) return forget_frames(__builtin_frame_address(0));
     if (!results->visits)
         results->visits = need(calloc(kernel->counter_count + LINE_WORDS, sizeof(i64)));
     if (launch->profile && !results->traffic)

@@ -7,7 +7,7 @@
  * would be stuck. How many it does hold is known only once the kernel is compiled for it.
  */
 
-enum { STACK_BYTES = 8 << 20, YIELD_FUEL = 1000, BLAME_NS = 200000000 };
+enum { YIELD_FUEL = 1000, BLAME_NS = 200000000 };
 enum { GANG = 4 };
 enum { LONG_RUN = 64, FEW_WAITING = 8, MAX_SWEEPS = 1024, STALL_SWEEPS = 32, QUIET_SWEEPS = 4 };
 enum { MAX_RESIDENT = 64 }; /* No GPU holds more CTAs on one multiprocessor. */
@@ -164,9 +164,7 @@ static Fiber *take_fiber(Worker *worker) {
     fiber->program.worker = worker;
     fiber->program.touched = &fiber->touched;
     lay_out(&fiber->program, memory + fiber_bytes - program_bytes());
-    getcontext(&fiber->context);
-    fiber->context.uc_stack = (stack_t){.ss_sp = memory, .ss_size = STACK_BYTES};
-    makecontext(&fiber->context, fiber_main, 0);
+    make_fiber(&fiber->context, memory, fiber_main);
     return fiber;
 }
 

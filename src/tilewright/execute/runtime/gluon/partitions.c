@@ -4,7 +4,24 @@
  * its own, and jumps to its code.
  */
 
-enum { PARTITION_STACK_BYTES = 8 << 20 };
+enum { STACK_BYTES = 8 << 20, FRAMES_BYTES = 64 << 10 };
+
+/* ASan keeps its marks on frames that a jump from another stack has abandoned. */
+INLINE void forget_frames(char *top) {
+#ifdef __SANITIZE_ADDRESS__
+    extern void __asan_unpoison_memory_region(const volatile void *, size_t);
+    __asan_unpoison_memory_region(top - FRAMES_BYTES, FRAMES_BYTES);
+#endif
+    (void)top;
+}
+
+/* Prepare to run a partition, or a program's fiber, on a stack of its own. */
+static void make_fiber(ucontext_t *context, char *stack, void (*start)(void)) {
+    forget_frames(stack + STACK_BYTES);
+    getcontext(context);
+    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    makecontext(context, start, 0);
+}
 
 static __thread Program *starting;
 
@@ -82,13 +99,8 @@ static void partition_main(void) {
 void tw_spawn(Program *program, i64 number, i64 entry) {
     Chip *chip = program->chip;
     Partition *partition = &chip->partitions[number];
-    if (!partition->stack) {
-        partition->stack = reserve(PARTITION_STACK_BYTES);
-        getcontext(&partition->context);
-        partition->context.uc_stack =
-            (stack_t){.ss_sp = partition->stack, .ss_size = PARTITION_STACK_BYTES};
-        makecontext(&partition->context, partition_main, 0);
-    }
+    if (!partition->stack)
+        make_fiber(&partition->context, partition->stack = reserve(STACK_BYTES), partition_main);
     partition->state = RUNNABLE, partition->entry = entry;
     tick(program);
     program->fenced = program->clock;
