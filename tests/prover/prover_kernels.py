@@ -131,7 +131,7 @@ def copy(x, faulty):
 def softmax_kernel(x_ptr, out_ptr, pitch, cols, FAULTY: tl.constexpr, BLOCK: tl.constexpr):
     col = tl.arange(0, BLOCK)
     row = tl.program_id(0)
-    x = tl.load(x_ptr + row * pitch + col, mask=(col < cols) | FAULTY, other=float("-inf"))
+    x = tl.load(x_ptr + row * pitch + col, mask=(col < cols) | (FAULTY == 1), other=float("-inf"))
     weights = tl.exp(x - tl.max(x))
     tl.store(out_ptr + row * cols + col, weights / tl.sum(weights), mask=col < cols)
 

@@ -14,6 +14,7 @@ import tilewright
 from tilewright.errors import UsageError
 
 SOURCE = Path(kernels.__file__).read_text().splitlines()
+REPAIRED, FAULTY = 0, 1  # A proof would try both values of a boolean.
 
 
 def empty(*shape):
@@ -42,13 +43,13 @@ def test_a_fault_is_refuted_at_its_smallest_shapes_and_its_repair_is_proved(faul
     examples = [empty(*shape) for shape in shapes]
     limit = {"max_elements": 2**33} if fault == "int32 offset" else {}
 
-    refuted = tilewright.prove(function, *examples, True, **limit)
+    refuted = tilewright.prove(function, *examples, FAULTY, **limit)
     assert refuted.verdict == "refuted"
     assert [
         (it.kind, SOURCE[it.line - 1].rpartition("# fault: ")[2]) for it in refuted.findings
     ] == [(kind, fault)]
     assert list(refuted.counterexample.shapes.values()) == smallest
-    assert tilewright.prove(function, *examples, False, **limit).verdict == "proved"
+    assert tilewright.prove(function, *examples, REPAIRED, **limit).verdict == "proved"
 
 
 @pytest.mark.parametrize(
@@ -60,29 +61,29 @@ def test_a_fault_is_refuted_at_its_smallest_shapes_and_its_repair_is_proved(faul
     ],
 )
 def test_the_printed_call_shows_the_fault(function, examples, kind):
-    call = str(tilewright.prove(function, *examples, True).counterexample)
+    call = str(tilewright.prove(function, *examples, FAULTY).counterexample)
     with tilewright.check(compile=False) as report:
         eval(call, {"torch": torch, function.__name__: function})
     assert [finding.kind for finding in report.findings] == [kind]
 
 
 def test_a_result_that_starts_as_zeros_need_not_be_written_whole():
-    proof = tilewright.prove(kernels.whole_blocks, empty(1024), True, torch.zeros_like)
+    proof = tilewright.prove(lambda x: kernels.whole_blocks(x, True, torch.zeros_like), empty(1024))
     assert proof.verdict == "proved"
 
 
 def test_an_int32_offset_is_proved_below_the_limit_with_the_size_where_it_ends():
-    text = said(tilewright.prove(kernels.copy, empty(2048), True))
+    text = said(tilewright.prove(kernels.copy, empty(2048), FAULTY))
     assert "more than 2,147,483,647 elements" in text
     assert f"overflow at about {2**31 + 1:,} elements" in text
 
 
 def test_assumptions_name_the_asserts_the_layout_and_the_index_range():
-    text = said(tilewright.prove(kernels.softmax, empty(8, 64)[:, :32], False))
+    text = said(tilewright.prove(kernels.softmax, empty(8, 64)[:, :32], REPAIRED))
     assert "raises AssertionError when x.shape[1] >= 65" in text
     assert "gaps as in the example" in text
     ids = torch.tensor([1, 3, 1, 9])
-    text = said(tilewright.prove(kernels.scatter_add, empty(10, 8), ids, empty(4, 8), False))
+    text = said(tilewright.prove(kernels.scatter_add, empty(10, 8), ids, empty(4, 8), REPAIRED))
     assert (
         "the values in ids, when a kernel reads them, are at least 0 and below table.shape[0]"
         in text
@@ -94,7 +95,7 @@ def test_assumptions_name_the_asserts_the_layout_and_the_index_range():
 def test_a_scatter_is_proved_only_for_distinct_indices_and_only_if_the_example_has_them():
     def verdict(ids):
         return tilewright.prove(
-            kernels.scatter_add, empty(10, 8), torch.tensor(ids), empty(3, 8), True
+            kernels.scatter_add, empty(10, 8), torch.tensor(ids), empty(3, 8), FAULTY
         )
 
     assert "all differ" in said(verdict([7, 2, 5]))
@@ -211,10 +212,10 @@ def test_a_size_stays_that_of_a_weight_which_the_function_holds():
 def test_it_works_inside_a_check_and_on_any_device_and_restores_everything():
     before = len, math.sqrt, triton.JITFunction.run, torch.cuda.is_available
     meta = torch.empty(256, device="meta")
-    assert tilewright.prove(kernels.add, meta, meta, False).verdict == "proved"
+    assert tilewright.prove(kernels.add, meta, meta, REPAIRED).verdict == "proved"
     with tilewright.check(compile=False) as report:
         x = torch.ones(256, device="cuda")
-        assert tilewright.prove(kernels.add, x, x.clone(), True).verdict == "refuted"
+        assert tilewright.prove(kernels.add, x, x.clone(), FAULTY).verdict == "refuted"
         assert x.is_cuda
         assert kernels.add(x, x, False).sum().item() == 512
     assert (report.launches, report.findings) == (1, [])
@@ -254,8 +255,8 @@ def test_what_cannot_be_decided_is_unknown_with_the_reason(function, options, re
         (lambda: tilewright.prove(fill, empty(4)), "not the kernel itself"),
         (lambda: tilewright.prove(empty(4)), "needs a function"),
         (lambda: tilewright.prove(kernels.add, empty(4)), "do not fit"),
-        (lambda: tilewright.prove(kernels.copy, empty(4), True, max_elements=0), "max_elements"),
-        (lambda: tilewright.prove(kernels.copy, empty(4), True, timeout=-1), "timeout"),
+        (lambda: tilewright.prove(kernels.copy, empty(4), FAULTY, max_elements=0), "max_elements"),
+        (lambda: tilewright.prove(kernels.copy, empty(4), FAULTY, timeout=-1), "timeout"),
     ],
 )
 def test_a_wrong_call_names_its_cause(call, message):

@@ -65,7 +65,7 @@ def examples(function):
 
 @pytest.mark.parametrize("function", [padded, padded_with_zeros, first_slab])
 def test_a_harmless_stray_is_proved_to_stay_in_its_storage_and_is_listed(function):
-    proof = tilewright.prove(function, *examples(function))
+    proof = tilewright.prove(function, *examples(function), max_elements=2**19)
     assert proof.verdict == "proved", proof
     assert sum("leaves the view" in line for line in proof.assumptions) == 1
 

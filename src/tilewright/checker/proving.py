@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
+from typing import Any
 
 from tilewright.checker.failure import error_text
 from tilewright.checker.pipeline import Check, Checker
@@ -11,7 +13,7 @@ from tilewright.prover.proof import Proof, prove_call
 from tilewright.prover.tracing import callers
 from tilewright.report import Report
 
-KINDS: tuple[Kind, ...] = ("out-of-bounds", "index-overflow", "race", "compile")
+KINDS: tuple[Kind, ...] = ("out-of-bounds", "index-overflow", "race", "grid", "compile")
 
 
 class Proving(Check):
@@ -39,7 +41,8 @@ class Proving(Check):
         self, report: Report, max_elements: int, seconds: float
     ) -> Iterator[tuple[Frame, Proof]]:
         """Prove each function that was met, and put what is refuted or unknown in the report."""
-        report.scope = "a proof is only about out-of-bounds, index-overflow and race"
+        report.scope = "a proof is only about out-of-bounds, index-overflow, race and grid"
+        incomplete = []
         for kernel, caller in () if report.interrupted else self._callers:
             function = caller.function
             try:
@@ -63,4 +66,17 @@ class Proving(Check):
                 report.add_unchecked(
                     Unchecked(kernel=kernel, reason=reason, frames=(caller.place,))
                 )
+            incomplete += [proof.function] * (proof.verdict == "proved" and not proof.complete)
             yield caller.place, proof
+        if incomplete:
+            said = f"proved, but not complete: {', '.join(dict.fromkeys(incomplete))}"
+            if report.strict and not report.failure:
+                report.failure = f"{said}; that fails a strict run"
+            else:
+                report.asides[said] = None
+
+
+def as_json(proof: Proof) -> dict[str, Any]:
+    """Its findings are among the report's."""
+    data = asdict(replace(proof, findings=())) | {"complete": proof.complete}
+    return {key: value for key, value in data.items() if key != "findings"}

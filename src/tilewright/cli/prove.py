@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -30,28 +30,43 @@ def command(
     kernel: Annotated[
         str | None, Option(metavar="GLOB", help="Prove only kernels whose name matches.")
     ] = None,
+    strict: Annotated[
+        bool | None, Option(help="Fail on a proof that is not complete, and on warnings.")
+    ] = None,
     json: options.Json = None,
     sarif: options.Sarif = None,
 ) -> None:
     """Prove each function that launches a kernel free of bad addresses and races, for all shapes.
 
     The script runs on the CPU, to give the example arguments. Exits with 0 if all are proved, 1 if
-    one is refuted or the script failed, 2 for a wrong call, and 3 if a verdict is unknown.
+    one is refuted or the script failed, 2 for a wrong call, and 3 if a verdict is unknown. A proof
+    is complete if it fixes nothing but what the function itself checks.
     """
     script, limit = Script.find(words, module), _count(max_elements)
     check_limits(limit, timeout)
     flags = {"kernel": kernel, "json": json, "sarif": sarif, "compile": False, "configs": "first"}
-    request = Request.parse(flags, script.folder, Path.cwd()).for_gpus("`prove`")
+    request = Request.parse(flags | {"strict": strict}, script.folder, Path.cwd()).for_gpus(
+        "`prove`"
+    )
     request.files.probe()
     settings = replace(request.settings, targets=request.settings.targets[:1])
+    proofs: list[dict[str, Any]] = []
     with Runs(settings, request.files) as runs:
-        runs.each_target(partial(_prove, script, limit, timeout))
-    runs.finish()
+        runs.each_target(partial(_prove, script, limit, timeout, proofs))
+    runs.finish(proofs=proofs)
 
 
-def _prove(script: Script, limit: int, seconds: float, settings: Settings, watch: Watch) -> None:
+def _prove(
+    script: Script,
+    limit: int,
+    seconds: float,
+    proofs: list[dict[str, Any]],
+    settings: Settings,
+    watch: Watch,
+) -> None:
+    """Add each proof to `proofs` as it comes, so that Ctrl-C loses none."""
     require_supported()
-    from tilewright.checker.proving import KINDS, Proving
+    from tilewright.checker.proving import KINDS, Proving, as_json
     from tilewright.checker.symbolic import Decide
 
     proving = Proving()
@@ -61,7 +76,9 @@ def _prove(script: Script, limit: int, seconds: float, settings: Settings, watch
     with watch(checker).active() as report:
         script.run(report)
     for place, proof in proving.proofs(report, limit, seconds):
-        lines = f"{shorten(place.file, report.root)}:{place.line}: {proof}".split("\n")
+        file = shorten(place.file, report.root)
+        proofs.append({"file": file, "line": place.line, **as_json(proof)})
+        lines = f"{file}:{place.line}: {proof}".split("\n")
         print(*map(visible, lines), "", sep="\n", flush=True)
 
 

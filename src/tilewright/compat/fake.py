@@ -14,7 +14,15 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from tilewright.compat.tensors import unwatched
 
-__all__ = ["LOG", "FakeMode", "FakeTensor", "ShapeEnv", "is_fake_machinery", "new_symint"]
+__all__ = [
+    "LOG",
+    "FakeMode",
+    "FakeTensor",
+    "ShapeEnv",
+    "is_fake_machinery",
+    "new_symfloat",
+    "new_symint",
+]
 
 LOG = logging.getLogger(fake_tensor.__name__)
 
@@ -37,7 +45,16 @@ def is_fake_machinery(module: str) -> bool:
 
 def new_symint(shapes: ShapeEnv, symbol: Any, hint: int) -> torch.SymInt:
     """Register a sympy symbol whose present value is `hint`."""
-    hints = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
-    hints[symbol] = sympy.Integer(hint)
+    _hints(shapes)[symbol] = sympy.Integer(hint)
     shapes.var_to_range[symbol] = ValueRanges(1 if symbol.is_positive else -int_oo, int_oo)
     return torch.SymInt(SymNode(symbol, shapes, int, hint))  # type: ignore[no-untyped-call]
+
+
+def new_symfloat(shapes: ShapeEnv, symbol: Any, hint: float) -> torch.SymFloat:
+    _hints(shapes)[symbol] = sympy.Float(hint)
+    shapes.var_to_range[symbol] = ValueRanges(-sympy.oo, sympy.oo)
+    return torch.SymFloat(SymNode(symbol, shapes, float, hint))  # type: ignore[no-untyped-call]
+
+
+def _hints(shapes: ShapeEnv) -> Any:
+    return shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val

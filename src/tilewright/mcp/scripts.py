@@ -109,13 +109,15 @@ async def prove(
     args: Args = (),
     kernel: Kernel = None,
     max_elements: Annotated[int | None, Field(description="The largest tensor to cover.")] = None,
+    strict: Annotated[bool, Field(description="Fail on a proof that is not complete.")] = False,
     seconds: Seconds = _SECONDS,
 ) -> Result:
-    """Prove a script's kernels free of out-of-bounds accesses, index overflows and races for all
-    shapes. `outcome` is clean if all are proved, failed if `findings` has a counterexample, and
-    incomplete if a verdict is unknown. `output` lists what each proof assumes.
+    """Prove a script's kernels free of out-of-bounds accesses, index overflows, races and too large
+    grids, for all shapes and flags. `outcome` is clean if all are proved, failed if `findings` has
+    a counterexample, and incomplete if a verdict is unknown. Each of `proofs` has a `verdict`.
+    Unless it is `complete`, `held` lists what it fixes beyond the function's own asserts.
     """
-    flags = {"kernel": kernel, "max-elements": max_elements}
+    flags = {"kernel": kernel, "max-elements": max_elements, "strict": strict}
     return await on_script(context, "prove", flags, path, source, args, seconds)
 
 

@@ -20,21 +20,25 @@ def prove(
     *example_args: Any,
     max_elements: int = MAX_ELEMENTS,
     timeout: float = TIMEOUT_SECONDS,
+    requires: Callable[..., Any] | None = None,
 ) -> "Proof":
-    """Prove the kernels that `function` launches safe for every shape, or find one that is not.
+    """Prove the kernels that `function` launches safe for every shape and flag, or refute it.
 
     The examples give the dtypes, ranks and layouts, and may be on any device. No kernel runs on
-    them. `max_elements` bounds every tensor, and `timeout` is CPU seconds for each kernel. Look at
-    the result's `verdict`, `assumptions`, `findings` and `counterexample`, or print it.
+    them. `max_elements` bounds every tensor, and `timeout` is CPU seconds for each kernel.
+    `requires` takes the function's arguments, and says what callers must provide. Look at the
+    result's `verdict`, `complete`, `held`, `findings` and `counterexample`, or print it.
     """
     if hasattr(function, "arg_names") and hasattr(function, "run"):
         raise UsageError("prove needs the function that launches a kernel, not the kernel itself")
     if not callable(function):
         raise UsageError(f"prove needs a function first, not {type(function).__name__}")
+    if requires is not None and not callable(requires):
+        raise UsageError(f"requires must be a function, not {type(requires).__name__}")
     check_limits(max_elements, timeout)
     from tilewright.prover.proof import prove_call
 
-    return prove_call(function, example_args, {}, max_elements, timeout)
+    return prove_call(function, example_args, {}, max_elements, timeout, requires=requires)
 
 
 def check_limits(max_elements: object, timeout: object) -> None:

@@ -43,7 +43,9 @@ def out_of_bounds(execution: SymbolicExecution) -> Iterator[VerificationConditio
             vc = VerificationCondition(
                 execution, "out-of-bounds", frames, facts, fault, access.view
             )
-            yield replace(vc, leaves_storage=_leaves_storage(access))
+            yield replace(
+                vc, leaves_storage=_leaves_storage(access), offset_bytes=access.offset_bytes
+            )
     for frames, facts, fault in execution.gathers:
         if not facts.exclude(fault):
             yield VerificationCondition(execution, "out-of-bounds", frames, facts, fault)

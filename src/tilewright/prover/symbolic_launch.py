@@ -1,7 +1,7 @@
 """A launch whose sizes are terms. One real launch is the special case where all are constants."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from tilewright.finding import Frame
@@ -15,7 +15,8 @@ Number = TypeVar("Number")
 class TensorArgument(Generic[Number]):
     """A tensor argument. Those with one `storage` alias; `start_bytes` is the first element's.
 
-    `source` numbers the example argument whose values it holds, if any. A `captured` tensor is a
+    `source` numbers the example argument whose values it holds, if any, and `input` the one whose
+    storage it is in. A `captured` tensor is a
     real one that the function uses but was not given, such as a weight. `uninitialized` numbers
     its storage, if that came from `torch.empty` or the like.
     """
@@ -29,6 +30,7 @@ class TensorArgument(Generic[Number]):
     start_bytes: Number
     storage_bytes: Number
     source: int | None = None
+    input: int | None = None
     captured: bool = False
     uninitialized: int | None = None
 
@@ -54,13 +56,17 @@ SymbolicArgument = SymbolicTensor | DescriptorArgument[Term] | Term | None
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SymbolicLaunch:
-    """A kernel with its grid and arguments. `facts` is all that is known of their variables."""
+    """A kernel with its grid and arguments. `facts` is all that is known of their variables.
+
+    A proof is about any floats. `floats` are those of one call, for a replay.
+    """
 
     kernel: Kernel
     grid: tuple[Term, ...]
     arguments: tuple[SymbolicArgument, ...]
     frames: tuple[Frame, ...] = ()
     facts: tuple[Term, ...] = ()
+    floats: tuple[float, ...] = field(default=(), compare=False)
 
     def views(self) -> Iterator[SymbolicTensor]:
         return views_in(self.arguments)

@@ -12,7 +12,7 @@ from tilewright.prover.symbolic_launch import SymbolicTensor
 from tilewright.prover.terms import Term
 
 KINDS = ("out-of-bounds", "index-overflow", "race")
-Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap"]
+Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap", "grid"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class VerificationCondition:
     other_ids: tuple[Term, ...] = ()
     values_differ: Callable[[], Term] | None = None
     leaves_storage: Term | None = None
+    offset_bytes: Term | None = None
 
     @property
     def conditions(self) -> tuple[Term, ...]:
@@ -61,6 +62,7 @@ class VerificationCondition:
             "index-overflow": "an index overflow",
             "race": "a race",
             "wrap": "arithmetic that wraps",
+            "grid": "too large a grid",
         }
         return f"{what[self.kind]} on {self.place}"
 

@@ -1,7 +1,7 @@
 """Turns a traced launch into a `SymbolicLaunch` for each kernel that it can compile to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilewright.prover.algebra import (
     Substitution,
@@ -15,9 +15,39 @@ from tilewright.prover.algebra import (
 )
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, solve
-from tilewright.prover.symbolic_launch import SymbolicLaunch, map_numbers
+from tilewright.prover.symbolic_launch import SymbolicLaunch, map_numbers, views_in
 from tilewright.prover.terms import CONDITIONS, ONE, TRUE, Atom, Term, term
-from tilewright.prover.tracing.trace import TracedLaunch
+from tilewright.prover.tracing.trace import Trace, TracedLaunch
+
+
+@dataclass(slots=True)
+class KernelCase:
+    """One kernel of the launch numbered `launch` in a trace, with the sizes that lead to it.
+
+    PyTorch tests many sizes for being 1, which multiplies the paths and seldom matters. Such
+    `unit_guards` are left out of the facts, as are those on numbers read from tensors. Unless the
+    proof sets `needs_unit_guards`, the case also covers the paths that differ only in them.
+    Earlier launches may have changed the inputs in `written_before`.
+    """
+
+    symbolic: SymbolicLaunch
+    trace: Trace
+    launch: int
+    unit_guards: tuple[Term, ...] = ()
+    written_before: frozenset[int] = frozenset()
+    needs_unit_guards: bool = False
+
+    @property
+    def traced(self) -> TracedLaunch:
+        return self.trace.launches[self.launch]
+
+
+def written_inputs(symbolic: SymbolicLaunch) -> set[int]:
+    """Return the inputs that a launch may write to."""
+    writes = symbolic.kernel.effects.writes
+    chosen = [it for at, it in enumerate(symbolic.arguments) if at in writes.parameters]
+    views = symbolic.views() if writes.other_memory else views_in(chosen)
+    return {view.input for view in views if view.input is not None}
 
 
 def choices(space: ShapeSpace, launch: TracedLaunch) -> list[Term]:
@@ -45,7 +75,10 @@ def specialize(
     found = SymbolicLaunch(
         kernel=kernel,
         grid=tuple(map(space.term, launch.grid)),
-        arguments=tuple(map_numbers(space.term, each) for each in arguments),
+        arguments=tuple(
+            None if isinstance(each, float) else map_numbers(space.term, each) for each in arguments
+        ),
+        floats=tuple(each for each in arguments if isinstance(each, float)),
         frames=launch.frames,
     )
     known = [*facts, *(at_most(view.elements, space.limit) for view in found.views())]

@@ -1,11 +1,12 @@
 """Limits the sizes that become a `tl.constexpr`, since each value of one is another kernel."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
-from tilewright.prover.algebra import Substitution, equal, within
+from tilewright.prover.algebra import Substitution, at_most, differ, equal, within
 from tilewright.prover.shapes import wording
-from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads
-from tilewright.prover.solver import Model
+from tilewright.prover.shapes.space import ShapeSpace, is_read
+from tilewright.prover.solver import Model, solve
 from tilewright.prover.terms import Term, Undecidable, atoms, term
 
 _FEW_VALUES = 16
@@ -14,40 +15,63 @@ _LARGEST_TILE = 2**20
 
 
 class ConstantLimits:
-    """The terms that are `fixed` at their examples' values, and those kept within `ranges`."""
+    """The terms that are `fixed` at their examples' values, and those kept within `ranges`.
+
+    A power of two in `caps` is no larger, since Triton refuses such a tile.
+    """
 
     def __init__(self, space: ShapeSpace) -> None:
         self._space = space
         self.fixed: dict[Term, int] = {}
         self.ranges: dict[Term, tuple[int, int]] = {}
+        self.caps: dict[Term, int] = {}
+        self._counts: dict[tuple[Term, ...], int] = {}
 
     @property
     def facts(self) -> list[Term]:
         fixed = (equal(value, number) for value, number in self.fixed.items())
-        return [*fixed, *(within(power, *ends) for power, ends in self.ranges.items())]
+        caps = (at_most(power, most) for power, most in self.caps.items())
+        return [*fixed, *caps, *(within(power, *ends) for power, ends in self.ranges.items())]
 
-    def admit(self, constants: Iterable[Term]) -> None:
+    def admit(self, constants: Iterable[Term], checks: Sequence[Term], deadline: float) -> None:
         """Restrict `constants` until their combinations are few enough to enumerate."""
-        example = self._space.model(self._space.examples)
+        space = self._space
         varying = [value for value in constants if value.high - value.low >= _FEW_VALUES]
         for value in varying:
-            if depends_on_reads([value]):
+            if value in self.fixed:
+                continue
+            if any(is_read(atom) and atom.label not in space.reads for atom in atoms([value])):
                 raise Undecidable("a number read from a tensor decides what it launches")
-            if _takes_any_value(value):
-                self.fixed.setdefault(value, example[value])
+            if _takes_any_value(value) and self._count(value, checks, deadline) > _FEW_VALUES:
+                self.fixed[value] = space.example[value]
         substitute = Substitution({it.atom: term(n) for it, n in self.fixed.items() if it.atom})
         powers = [term(atom) for atom in atoms(map(substitute, varying)) if atom.kind == "power"]
         if len(powers) > 1:
-            doublings = int(_MAX_KERNELS ** (1 / len(powers))) - 1
-            for power in powers:
-                low = max(example[power] >> doublings // 2, 1)
-                self.ranges.setdefault(power, (low, low << doublings))
+            counts = {it: self._count(it, checks, deadline) for it in powers}
+            powers = [it for it in powers if counts[it] > 1]
+            if len(powers) > 1 and math.prod(counts.values()) > _MAX_KERNELS:
+                doublings = int(_MAX_KERNELS ** (1 / len(powers))) - 1
+                for power in powers:
+                    low = max(space.example[power] >> doublings // 2, 1)
+                    self.ranges.setdefault(power, (low, low << doublings))
+
+    def _count(self, value: Term, checks: Sequence[Term], deadline: float) -> int:
+        """Count the values that the function's checks allow, up to more than `_FEW_VALUES`."""
+        if set(atoms([value])).isdisjoint(atoms(checks)):
+            return _MAX_KERNELS
+        if (key := (value, *checks)) not in self._counts:
+            others: list[Term] = []
+            while len(others) <= _FEW_VALUES and (model := solve([*checks, *others], deadline)):
+                others.append(differ(value, model[value]))
+            self._counts[key] = len(others)
+        return self._counts[key]
 
     def cap(self, constants: Iterable[Term], at: Model) -> bool:
-        """Cap each power of two that exceeds Triton's largest tile `at` these sizes, if any."""
+        """A kernel does not compile `at` these sizes. If a power of two exceeds Triton's largest
+        tile there, rule out it and all above."""
         powers = (term(atom) for atom in atoms(constants) if atom.kind == "power")
-        over = {power: (1, _LARGEST_TILE) for power in powers if at[power] > _LARGEST_TILE}
-        self.ranges = over | self.ranges
+        over = {power: at[power] // 2 for power in powers if at[power] > _LARGEST_TILE}
+        self.caps |= {power: min(most, self.caps.get(power, most)) for power, most in over.items()}
         return bool(over)
 
     def describe(self) -> Iterator[str]:

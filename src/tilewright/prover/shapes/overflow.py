@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tilewright.prover import contents, obligations
 from tilewright.prover.algebra import at_most, equal
+from tilewright.prover.contracts.contract import Contract
 from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.shapes import cases
-from tilewright.prover.shapes.index_tensors import IndexAssumptions
+from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import SolverTimeout, clock, smallest
 from tilewright.prover.terms import Undecidable, variable
@@ -20,14 +21,14 @@ _SECONDS = 0.6
 def note(proved: ShapeSpace, trace: Trace) -> str:
     """`trace` is the examples'. Its constants are kept, and its integers may grow to 64 bits."""
     limit = max(_SEARCH_LIMIT, 16 * proved.limit)
-    space, deadline = ShapeSpace(proved.inputs, proved.ties, limit), clock() + _SECONDS
-    assumptions, largest = IndexAssumptions(space), variable(proved.limit + 1, limit)
+    space, deadline = proved.tied(proved.ties, limit), clock() + _SECONDS
+    contract, largest = Contract(space), variable(proved.limit + 1, limit)
     size, place, exact = limit, "", True
     try:
-        for vc in _overflows(space, trace, assumptions, deadline):
+        for case, vc in _overflows(space, trace, contract, deadline):
             bounds = [at_most(view.elements, largest) for view in vc.execution.views]
-            while witness := assumptions.witness(
-                vc, [*bounds, at_most(largest, size - size // 100)], deadline
+            while witness := contract.breach(
+                case, vc, [*bounds, at_most(largest, size - size // 100)], deadline
             ):
                 give_up_at = min(deadline, clock() + _SECONDS / 3)
                 size = smallest(witness.conditions, witness.model, [largest], give_up_at)[largest]
@@ -45,16 +46,17 @@ def note(proved: ShapeSpace, trace: Trace) -> str:
 
 
 def _overflows(
-    space: ShapeSpace, trace: Trace, assumptions: IndexAssumptions, deadline: float
-) -> Iterator[VerificationCondition]:
-    example = space.model(space.examples)
-    for launch in trace.launches:
+    space: ShapeSpace, trace: Trace, contract: Contract, deadline: float
+) -> Iterator[tuple[KernelCase, VerificationCondition]]:
+    example = space.example
+    for number, launch in enumerate(trace.launches):
         choices = cases.choices(space, launch)
         facts = [*space.facts, *map(space.term, trace.guards)]
         facts += [equal(choice, example[choice]) for choice in choices if choice.high > 1]
         for model in cases.models(choices, facts, example, deadline):
-            execution = interpret(cases.specialize(space, launch, facts, model), deadline)
+            case = KernelCase(cases.specialize(space, launch, facts, model), trace, number)
+            execution = interpret(case.symbolic, deadline)
             if contents.reads(access.offset_bytes for access in execution.accesses):
                 for vc in obligations.out_of_bounds(execution):  # These set the index ranges.
-                    assumptions.witness(vc, (), deadline)
-            yield from (it for it in obligations.overflows(execution) if it.kind != "wrap")
+                    contract.breach(case, vc, (), deadline)
+            yield from ((case, it) for it in obligations.overflows(execution) if it.kind != "wrap")

@@ -1,38 +1,22 @@
 """Explores a function's paths concolically: each run's guards are negated to get new sizes."""
 
-import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tilewright.launch import Kernel
-from tilewright.prover.algebra import all_of, any_of, at_most, differ, less, members, negate
+from tilewright.prover.algebra import all_of, any_of, at_most, differ, members, negate
 from tilewright.prover.facts import Facts
-from tilewright.prover.shapes import cases, wording
+from tilewright.prover.shapes import cases, grids, wording
+from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.constants import ConstantLimits
 from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads, is_read
-from tilewright.prover.solver import Model, smallest, solve
-from tilewright.prover.symbolic_launch import SymbolicLaunch
-from tilewright.prover.terms import TRUE, Atom, Term, atoms
+from tilewright.prover.solver import Model, solve
+from tilewright.prover.symbolic_launch import views_in
+from tilewright.prover.terms import TRUE, Term
 from tilewright.prover.tracing.trace import CompileFailure, Trace, TracedLaunch, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
 
 _SMALL_SIZES = (64, 2**16)
 _MAX_FAILURES_SHOWN = 3
-
-
-@dataclass(slots=True)
-class KernelCase:
-    """One kernel of the function's launch numbered `launch`, with the sizes that lead to it.
-
-    PyTorch tests many sizes for being 1, which multiplies the paths and seldom matters. Such
-    `unit_guards` are left out of the facts. Unless the proof sets `needs_unit_guards`, the case
-    also covers the paths that differ only in them.
-    """
-
-    symbolic: SymbolicLaunch
-    launch: int
-    unit_guards: tuple[Term, ...] = ()
-    needs_unit_guards: bool = False
 
 
 class PathExplorer:
@@ -44,68 +28,50 @@ class PathExplorer:
         self.deadline = deadline
         self.limits = ConstantLimits(space)
         self.built: dict[str, None] = {}
-        self._done: dict[Hashable, list[tuple[list[int], Kernel]]] = {}
+        self._done: dict[Hashable, list[tuple[list[int], Hashable]]] = {}
         self.failed: dict[str, dict[str, None]] = {}
-        self._tracer, self._space, self._constraints = tracer, space, constraints
+        self._tracer, self.space, self.constraints = tracer, space, constraints
         self._rejections: dict[str, None] = {}
-        self._first: tuple[Term, ...] = ()
+        self._gaps: dict[str, None] = {}
+        self._written: dict[Hashable, set[int]] = {}
+        self.first: Trace | None = None
+        """The first path that ends without an exception."""
 
     def every_case(self) -> Iterator[KernelCase]:
-        space = self._space
-        model: Model | None = space.model(space.examples)
+        model: Model | None = self.space.example
         covered: list[Term] = []
         while model:
-            trace, guards = self._run(model)
-            self._first = self._first if covered else guards
-            yield from self._cases(trace, guards, model)
+            values = self.space.values(model)
+            trace, guards = self._run(values)
+            self.first = self.first or (None if trace.error else trace)
+            yield from self._cases(trace, guards, self.space.model(values))
             covered.append(negate(all_of(guards)))
             model = self._small([*self._domain(), *covered])
 
-    def samples(self) -> Iterator[KernelCase]:
-        """Try a few other values of what `every_case` had to hold fixed."""
-        space, tried = self._space, []
-        for value, number in list(self.limits.fixed.items()):
-            fixed_atoms = {atom for fixed in self.limits.fixed for atom in atoms([fixed])}
-            same_path = [it for it in self._first if not _fixes(it, fixed_atoms)]
-            lower, higher = less(value, number), less(number, value)
-            huge = less(space.limit * 3 // 4, value)
-            for extra in (
-                [lower],
-                [lower, *same_path],
-                [higher, *same_path],
-                [huge] * (space.limit > 2**31),
-            ):
-                conditions = [*space.facts, *self._constraints, *extra]
-                if extra and (model := solve(conditions, self.deadline)):
-                    model = smallest(conditions, model, [value, space.elements], self.deadline)
-                    if (values := space.values(model)) not in tried:
-                        tried.append(values)
-                        yield from self.at(values)
+    def trace(self, values: Mapping[str, int]) -> Trace:
+        return self._tracer.run(self.space.layouts, values, symbolic=True)
 
-    def at(self, values: Mapping[str, int]) -> Iterator[KernelCase]:
-        """Yield the cases that some sizes lead to."""
-        trace = self._tracer.run(self._space.layouts, values, symbolic=True)
-        facts = [*self._space.facts, *self._guards(trace)]
-        for number, launch in enumerate(trace.launches):
-            model = self._space.model(values)
-            with contextlib.suppress(CompileFailure):
-                yield KernelCase(cases.specialize(self._space, launch, facts, model), number)
-
-    def describe(self) -> Iterator[str]:
+    def refusals(self) -> Iterator[str]:
+        """Say at which sizes the function, or Triton, raises an exception."""
         yield from self._rejections
         for kernel, constants in self.failed.items():
             shown = sorted(constants, key=lambda text: (len(text), text))[:_MAX_FAILURES_SHOWN]
             others = f" and {more} more" if (more := len(constants) - len(shown)) else ""
             yield f"{kernel} compiles, which it does not with {'; '.join(shown)}{others}"
+        for power, most in self.limits.caps.items():
+            yield f"{wording.of(power)} is at most {most:,}: a larger tile does not compile"
+
+    def held(self) -> Iterator[str]:
         yield from self.limits.describe()
+        yield from self._gaps
 
     def _domain(self) -> list[Term]:
-        return [*self._space.facts, *self.limits.facts, *self._constraints]
+        return [*self.space.facts, *self.limits.facts, *self.constraints]
 
     def _small(self, conditions: Sequence[Term]) -> Model | None:
         """Prefer small sizes, since the function may loop over them."""
         model = solve(conditions, self.deadline)
-        sizes = [it for it in self._space.variables.values() if it.atom and not is_read(it.atom)]
+        sizes = [it for it in self.space.variables.values() if it.atom and not is_read(it.atom)]
         for bound in _SMALL_SIZES:
             if model is None or all(model[size] <= bound for size in sizes):
                 break
@@ -115,15 +81,13 @@ class PathExplorer:
         return model
 
     def _guards(self, trace: Trace) -> tuple[Term, ...]:
-        guards = members("and", all_of(map(self._space.term, trace.guards)))
+        guards = members("and", all_of(map(self.space.term, trace.guards)))
         return tuple(guard for guard in guards if guard != TRUE)
 
-    def _run(self, model: Model) -> tuple[Trace, tuple[Term, ...]]:
-        space = self._space
-        values = space.values(model)
-        trace = self._tracer.run(space.layouts, values, symbolic=True)
+    def _run(self, values: Mapping[str, int]) -> tuple[Trace, tuple[Term, ...]]:
+        space, trace = self.space, self.trace(values)
         guards = self._guards(trace)
-        self.limits.admit(map(space.term, trace.specialized))
+        self._admit(list(map(space.term, trace.specialized)), trace)
         if trace.error:
             plain = self._tracer.run(space.layouts, values, symbolic=False)
             if plain.error is None or len(plain.launches) != len(trace.launches):
@@ -132,36 +96,52 @@ class PathExplorer:
             kind = trace.error.partition(":")[0]
             last = guards[-1:]
             when = f" when {wording.of(last[0])}" if last and not depends_on_reads(last) else ""
-            self._rejections[f"the function's own checks pass: {line} raises {kind}{when}"] = None
+            if trace.may_be_our_gap:
+                self._gaps[f"the call does not reach {line}, which raises {kind}{when}"] = None
+            elif not trace.breaks_requires:
+                self._rejections[f"the function's own checks pass: {line} raises {kind}{when}"] = (
+                    None
+                )
         return trace, guards
 
+    def _admit(self, constants: Sequence[Term], trace: Trace) -> None:
+        self.limits.admit(constants, list(map(self.space.term, trace.checks)), self.deadline)
+
     def _cases(self, trace: Trace, guards: Sequence[Term], model: Model) -> Iterator[KernelCase]:
-        space = self._space
+        space = self.space
         plural = Facts(at_most(2, size) for size in space.variables.values() if size.low > 0)
-        kept = (it for it in guards if not (plural.exclude(it) or plural.exclude(negate(it))))
+        checks = set(map(space.term, trace.checks))
+        kept = (
+            it
+            for it in guards
+            if it in checks or not (plural.exclude(it) or plural.exclude(negate(it)))
+        )
         relevant = tuple(it for it in kept if not depends_on_reads([it]))
         left_out = tuple(it for it in guards if it not in relevant)
+        written = frozenset[int]()
         for number, launch in enumerate(trace.launches):
             choices = cases.choices(space, launch)
-            self.limits.admit(choices)
-            key = (launch.name, launch.grid, launch.arguments, launch.choices, relevant)
-            if any(_kernel(launch, values) is kernel for values, kernel in self._done.get(key, ())):
-                continue
+            self._admit(choices, trace)
+            site = (launch.name, launch.frames, *(it.input for it in views_in(launch.arguments)))
+            key = (site, launch.grid, launch.arguments, launch.choices, relevant, written)
+            is_done = any(_identity(launch, at) == kernel for at, kernel in self._done.get(key, ()))
             general, built = True, []
-            for each in self._models(choices, relevant, model):
+            for each in () if is_done else self._models(choices, relevant, model):
                 try:
                     symbolic = cases.specialize(space, launch, [*self._domain(), *relevant], each)
                 except CompileFailure as failure:
                     self._note(launch, choices, each, failure)
                     continue
                 self.built[launch.name] = None
-                yield (case := KernelCase(symbolic, number, left_out))
+                self._written.setdefault(site, set()).update(cases.written_inputs(symbolic))
+                yield (case := KernelCase(symbolic, trace, number, left_out, written))
                 general &= not case.needs_unit_guards
-                built = [([each[choice] for choice in choices], symbolic.kernel)]
-            self._done.setdefault(key, []).extend(built if general else ())
+                built.append(([each[choice] for choice in choices], _behaviour(symbolic.kernel)))
+            self._done.setdefault(key, []).extend(built[-1:] if general else ())
+            written |= self._written.get(site, set())
 
     def _models(self, choices: list[Term], guards: Sequence[Term], first: Model) -> Iterator[Model]:
-        model: Model | None = self._space.model(self._space.values(first))
+        model: Model | None = first
         seen: list[Term] = []
         while model:
             yield model
@@ -177,16 +157,13 @@ class PathExplorer:
             self.failed.setdefault(launch.name, {})[", ".join(constants) or str(failure)] = None
 
 
-def _kernel(launch: TracedLaunch, values: Sequence[int]) -> Kernel | None:
+def _behaviour(kernel: Kernel) -> Hashable:
+    """Configs that differ only in warps or stages mostly have the same IR."""
+    return kernel.digest, grids.largest(kernel)
+
+
+def _identity(launch: TracedLaunch, values: Sequence[int]) -> Hashable:
     try:
-        return launch.specialize(values)[0]
+        return _behaviour(launch.specialize(values)[0])
     except CompileFailure:
         return None
-
-
-def _fixes(guard: Term, fixed: set[Atom]) -> bool:
-    atom = guard.atom
-    if atom is None or atom.kind != "zero":
-        return False
-    factors = [monomial for monomial in atom.operands[0].parts if monomial]
-    return len(factors) == 1 and set(factors[0]) <= fixed

@@ -1,6 +1,5 @@
-"""Turns a witness into real arguments, runs them on the executor, and prints the call."""
+"""Turns a witness into real arguments, and runs them on the executor."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,13 @@ from numpy.typing import NDArray
 from tilewright.finding import Finding
 from tilewright.launch import Bounds, Descriptor, Launch, Storage, Tensor
 from tilewright.prover import contents, replay
-from tilewright.prover.contents import ValueSummary
+from tilewright.prover.contracts.filling import MAX_FILLED, Contents
+from tilewright.prover.contracts.items import key_of
 from tilewright.prover.rules.values import Scope
-from tilewright.prover.shapes import cases
-from tilewright.prover.shapes.index_tensors import IndexAssumptions
-from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads
+from tilewright.prover.shapes import cases, grids
+from tilewright.prover.shapes.cases import KernelCase
+from tilewright.prover.shapes.printing import Counterexample, counterexample, inputs_at
+from tilewright.prover.shapes.space import ShapeSpace, is_read
 from tilewright.prover.solver import Model
 from tilewright.prover.symbolic_launch import (
     DescriptorArgument,
@@ -22,111 +23,122 @@ from tilewright.prover.symbolic_launch import (
     TensorArgument,
     map_numbers,
 )
-from tilewright.prover.terms import Term, Undecidable, atoms, term
-from tilewright.prover.tracing.trace import CompileFailure, Expression, Input
+from tilewright.prover.terms import Term, Undecidable, atoms
+from tilewright.prover.tracing.trace import CompileFailure, Trace
 from tilewright.prover.tracing.tracer import Tracer
 from tilewright.prover.verification import Witness
 
-_MAX_FILLED = 2**24
-_MAX_PRINTED = 64
 _FLOATS = {"float16": np.float16, "float32": np.float32, "float64": np.float64}
-
-
-@dataclass(frozen=True, slots=True)
-class Counterexample:
-    """The shape of each tensor argument, by name, and a call in Python that shows the fault."""
-
-    shapes: dict[str, tuple[int, ...]]
-    call: str
-
-    def __str__(self) -> str:
-        return self.call
 
 
 def reproduce(
     tracer: Tracer,
     space: ShapeSpace,
-    assumptions: IndexAssumptions,
-    number: int,
+    case: KernelCase,
     witness: Witness,
+    chosen: Contents,
     bounds: Bounds,
 ) -> tuple[list[Finding], Counterexample]:
-    """Run the function's launch `number` at the witness's sizes, and say how to see it again."""
-    model, indexes = witness.model, _indexes(witness)
-    launches = tracer.run(space.layouts, space.values(model), symbolic=False).launches
-    if len(launches) <= number:
-        raise Undecidable("the function does not get that far at those sizes")
-    try:
-        symbolic = cases.specialize(space, launches[number], (), model)
-    except CompileFailure as failure:
-        raise Undecidable(f"the kernel does not compile at those sizes: {failure}") from None
+    """Run the case's launch at the witness's sizes, with the `chosen` contents for the inputs."""
+    model = witness.model
+    trace = _actual_trace(tracer, space, model, chosen)
+    _require_inputs_only(case, witness, trace)
+    symbolic = _reached(space, case, trace, model)
+    if witness.vc.kind == "grid":
+        return grids.findings(symbolic), counterexample(tracer, space, model, chosen)
 
-    scratch, views = replay.ScratchMemory(), {view.name: view for view in symbolic.views()}
-    blocks: dict[int, tuple[Storage, replay.Bytes]] = {}
-    chosen: dict[int | None, NDArray[Any]] = {}
-    for view in sorted(views.values(), key=lambda view: view.name not in indexes):
-        if view.storage not in blocks:
-            _, block = blocks[view.storage] = scratch.allocate(view.storage_bytes.low)
-            if view.name in indexes:
-                chosen[view.source] = block.view(f"i{view.item_bytes}")
-            else:
-                _randomize(block, view)
-    for read_from, reads in contents.reads(witness.conditions).items():
-        view = views[read_from.name]
-        first = view.start_bytes.low // view.item_bytes
-        known = {first + model[read.operands[0]]: model[term(read)] for read in reads}
-        _write_values(chosen[view.source], known, assumptions.of(symbolic, view))
+    accesses = witness.vc.execution.accesses
+    addressing = (it for each in accesses for it in (each.offset_bytes, *each.facts.conditions))
+    indexes = {view.name: key_of(case, view) for view in contents.reads(addressing)}
+    scratch, views = replay.ScratchMemory(), list(symbolic.views())
+    storages: dict[int, Storage] = {}
+    random = set()
+    for view in sorted(views, key=lambda view: view.name not in indexes):
+        if view.storage in storages:
+            continue
+        storages[view.storage], block = scratch.allocate(view.storage_bytes.low)
+        if view.source in chosen:
+            block.view(f"i{view.item_bytes}")[:] = chosen[view.source]
+        elif view.name not in indexes and ("float" in view.dtype or witness.vc.kind == "race"):
+            _randomize(block, view)
+            random |= {view.source} if view.source is not None else set()
 
-    storages = {key: storage for key, (storage, _) in blocks.items()}
     launch = launch_of(symbolic, storages)
     # What lies around a view decides if leaving it does harm. In a tensor that the function made,
     # that is unknown, unless it came from `torch.empty` and is only stored to.
-    made = {storages[it.storage]: it for it in views.values() if it.source is None}
+    made = {storages[it.storage]: it for it in views if it.source is None}
     for storage, view in made.items() if witness.is_stray else ():
         if view.uninitialized is not None and storage not in launch.may_read:
             storage.written.track(storage.size_bytes, view.item_bytes, written=False)
-    found = replay.faults(launch, witness.programs, bounds, {it.address for it in made})
+    programs = [at for at in witness.programs if all(map(int.__lt__, at, launch.grid))]
+    found = replay.faults(launch, programs, bounds, {it.address for it in made}) if programs else []
     if witness.is_stray:  # The last program was run too, on indices that no one chose.
         found = [finding for finding in found if finding.kind == "out-of-bounds"]
-    return found, counterexample(tracer, space, model, chosen)
+    if any(key not in chosen for key in indexes.values()):  # Zeros may cause faults of their own.
+        found = [
+            it
+            for it in found
+            if witness.vc.frames[:1] == it.frames[:1] or it.kind == witness.vc.kind == "race"
+        ]
+    return found, counterexample(tracer, space, model, chosen, random)
 
 
-def _indexes(witness: Witness) -> set[str]:
-    """Name the tensors whose values reach an address or a mask, and so cannot be random.
+def _actual_trace(tracer: Tracer, space: ShapeSpace, model: Model, chosen: Contents) -> Trace:
+    """Run the function on the contents that the counterexample has, so that its checks see them."""
+    values: list[NDArray[Any] | None] = []
+    for number, each in enumerate(inputs_at(space, model)):
+        if each.dtype is None or "float" in each.dtype or "complex" in each.dtype:
+            values.append(None)
+        elif number in chosen:
+            flat = chosen[number].astype(f"i{each.item_bytes}")
+            steps = [stride * each.item_bytes for stride in each.strides]
+            values.append(np.lib.stride_tricks.as_strided(flat, each.shape, steps))
+        else:
+            values.append(np.broadcast_to(np.zeros((), f"i{each.item_bytes}"), each.shape))
+    trace = tracer.run(space.layouts, space.values(model), symbolic=False, contents=values)
+    if trace.breaks_requires:
+        raise Undecidable("the input that was found for it breaks `requires`")
+    if trace.requires_is_untested:
+        raise Undecidable("`requires` cannot be tested on the input that was found for it")
+    return trace
 
-    Raise if the fault may depend on values that only a real run of the function could give.
-    """
+
+def _reached(space: ShapeSpace, case: KernelCase, trace: Trace, model: Model) -> SymbolicLaunch:
+    """Return the case's launch in a run on numbers, if nothing stops the function before it."""
+    launches = trace.launches[: case.launch + 1]
+    if len(launches) <= case.launch or launches[-1].frames[:1] != case.traced.frames[:1]:
+        raise Undecidable("the function does not get that far at those sizes")
+    built: dict[object, SymbolicLaunch] = {}
+    failures: dict[object, CompileFailure] = {}
+    for launch in reversed(launches):
+        site = launch.name, launch.frames
+        if site not in built:  # An autotuner needs only one config that compiles.
+            try:
+                built[site] = cases.specialize(space, launch, (), model)
+            except CompileFailure as failure:
+                failures[site if launch is not launches[-1] else None] = failure
+    for site in failures.keys() - built.keys():
+        raise Undecidable(f"a kernel does not compile at those sizes: {failures[site]}")
+    return next(iter(built.values()))
+
+
+def _require_inputs_only(case: KernelCase, witness: Witness, trace: Trace) -> None:
+    """Raise if the fault may depend on values that only a real run of the function could give."""
     conditions, execution = witness.conditions, witness.vc.execution
-    needed = list(contents.reads(conditions))
+    needed = list(contents.reads(witness.vc.conditions))
     if any(isinstance(atom.label, Scope) and atom.low < 0 for atom in atoms(conditions)):
         needed += (view for view in execution.views if "int" in view.dtype)  # A counter or a lock.
     scalars = (each for each in execution.launch.arguments if isinstance(each, Term))
     sizes = [*execution.launch.grid, *scalars, *(view.elements for view in execution.views)]
-    if any(view.source is None for view in needed) or depends_on_reads(sizes):
+    reads = {atom.label for atom in atoms(sizes) if is_read(atom)}
+    if reads - trace.actual.keys() or not all(isinstance(key_of(case, it), int) for it in needed):
         raise Undecidable("that may depend on values that the function computes")
-    accesses = execution.accesses
-    addressing = (it for each in accesses for it in (each.offset_bytes, *each.facts.conditions))
-    return {view.name for view in (*needed, *contents.reads(addressing))}
-
-
-def counterexample(
-    tracer: Tracer, space: ShapeSpace, model: Model, chosen: dict[int | None, NDArray[Any]]
-) -> Counterexample:
-    def numbers(expressions: tuple[Expression, ...]) -> tuple[int, ...]:
-        return tuple(model[space.term(each)] for each in expressions)
-
-    inputs = [
-        replace(example, shape=numbers(layout.shape), strides=numbers(layout.strides))
-        for example, layout in zip(space.inputs, space.layouts, strict=True)
-    ]
-    sources = [_source(each, chosen.get(number)) for number, each in enumerate(inputs)]
-    return Counterexample({it.name: it.shape for it in inputs if it.dtype}, tracer.call(sources))
 
 
 def _randomize(block: replay.Bytes, view: SymbolicTensor) -> None:
     """Give values that differ, since equal ones would hide a race."""
     count = len(block) // view.item_bytes
-    if count > _MAX_FILLED:
+    if count > MAX_FILLED:
         return
     random = np.random.default_rng(list(view.name.encode()))
     values: NDArray[Any] = random.integers(0, 2 if view.dtype == "bool" else 100, count)
@@ -138,19 +150,9 @@ def _randomize(block: replay.Bytes, view: SymbolicTensor) -> None:
     block[: count * view.item_bytes].view(kind)[:] = values
 
 
-def _write_values(items: NDArray[Any], known: dict[int, int], assumed: ValueSummary | None) -> None:
-    """Write the witness's values, and others that keep the order which is assumed."""
-    known = {at: value for at, value in known.items() if 0 <= at < len(items)}
-    if assumed and assumed.distinct and not assumed.ascending and len(items) <= _MAX_FILLED:
-        free = np.setdiff1d(np.arange(len(items)), list(known))
-        items[free] = np.setdiff1d(np.arange(len(items)), list(known.values()))[: len(free)]
-    items[list(known)] = list(known.values())
-    if assumed and assumed.ascending and len(items) <= _MAX_FILLED:
-        np.maximum.accumulate(items, out=items)
-
-
 def launch_of(symbolic: SymbolicLaunch, storages: dict[int, Storage]) -> Launch:
     """Make a real launch of a symbolic one whose terms are all numbers."""
+    floats = iter(symbolic.floats)
 
     def real(it: Any) -> Any:
         if isinstance(it, DescriptorArgument):
@@ -159,39 +161,8 @@ def launch_of(symbolic: SymbolicLaunch, storages: dict[int, Storage]) -> Launch:
             storage = storages[it.storage]
             address = storage.address + it.start_bytes
             return Tensor(it.name, address, it.dtype, it.item_bytes, it.shape, it.strides, storage)
-        return 1.0 if it is None else it
+        return next(floats, 1.0) if it is None else it
 
     x, y, z = (size.low for size in symbolic.grid)
     arguments = (real(map_numbers(lambda it: it.low, each)) for each in symbolic.arguments)
     return Launch(symbolic.kernel, (x, y, z), tuple(arguments), symbolic.frames)
-
-
-def _source(example: Input, values: NDArray[Any] | None) -> str:
-    """Write an expression that makes this input. `values` are its storage's."""
-    if example.dtype is None:
-        return str(example.shape[0])
-    shape, strides = example.shape, example.strides
-    extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    plain = strides == tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
-    size = shape if plain else (extent,)
-    place = 'device="cuda"'
-    options = place if example.dtype == "float32" else f"dtype=torch.{example.dtype}, {place}"
-    if values is not None:
-        values = values != 0 if example.dtype == "bool" else values.view(example.dtype)
-    if values is not None and extent <= _MAX_PRINTED:
-        text = f"torch.tensor({values.reshape(size).tolist()}, {options})"
-    elif values is not None:
-        text = f"torch.zeros({size}, {options})"
-        if extent <= _MAX_FILLED and len(where := np.flatnonzero(values)):
-            text += f".put_(torch.tensor({where.tolist()}, {place}),"
-            text += f" torch.tensor({values[where].tolist()}, {options}))"
-    elif extent > _MAX_FILLED:
-        text = f"torch.empty({size}, {options})"
-    elif example.dtype.startswith("float8"):
-        text = f"torch.randn({size}, {place}).to(torch.{example.dtype})"
-    elif "float" in example.dtype or "complex" in example.dtype:
-        text = f"torch.randn({size}, {options})"
-    else:
-        text = f"torch.randint({2 if example.dtype == 'bool' else 100}, {size}, {options})"
-    text += "" if plain else f".as_strided({shape}, {strides})"
-    return text + ".requires_grad_()" * example.requires_grad

@@ -3,23 +3,29 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.finding import Finding, Frame
 from tilewright.launch import Bounds
 from tilewright.prover import obligations
 from tilewright.prover.algebra import all_of, any_of, at_most, equal, less
+from tilewright.prover.contracts.assumption import Assumption, described
+from tilewright.prover.contracts.contract import Breach, Contract
+from tilewright.prover.contracts.filling import Filling
 from tilewright.prover.rules.interpreter import interpret
-from tilewright.prover.shapes import wording
-from tilewright.prover.shapes.index_tensors import IndexAssumptions
-from tilewright.prover.shapes.paths import KernelCase, PathExplorer
-from tilewright.prover.shapes.reproduce import Counterexample, reproduce
-from tilewright.prover.shapes.space import ShapeSpace, Ties
+from tilewright.prover.shapes import grids, wording
+from tilewright.prover.shapes.cases import KernelCase
+from tilewright.prover.shapes.paths import PathExplorer
+from tilewright.prover.shapes.printing import Counterexample
+from tilewright.prover.shapes.reproduce import reproduce
+from tilewright.prover.shapes.samples import Sampler
+from tilewright.prover.shapes.space import ShapeSpace, Ties, distance
 from tilewright.prover.solver import SolverTimeout, clock, smallest, solve
-from tilewright.prover.terms import Term, Undecidable
+from tilewright.prover.terms import Term, Undecidable, atoms
 from tilewright.prover.tracing.trace import Untraceable
 from tilewright.prover.tracing.tracer import Tracer
-from tilewright.prover.verification import VerificationCondition, Witness
+from tilewright.prover.verification import VerificationCondition
 
 _INT32 = 2**31
 _SAFE_SIZES = (_INT32 - 2**22, 2**30)
@@ -33,6 +39,12 @@ class MoreTiesNeeded(Exception):
     """The fault needs two sizes to differ that are equal in the examples."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Question:
+    case: KernelCase
+    vc: VerificationCondition
+
+
 class CounterexampleSearch:
     """A search over all paths. If it ends with no `counterexample` and no `undecided_reasons`,
     that is a proof."""
@@ -41,52 +53,92 @@ class CounterexampleSearch:
         self,
         tracer: Tracer,
         space: ShapeSpace,
+        contract: Contract,
         deadline: float,
         optional_ties: Ties,
         bounds: Bounds,
     ) -> None:
         """`optional_ties` are those that `space` leaves out unless they turn out to be needed."""
-        self.space, self._bounds = space, bounds
+        self.space, self.contract, self._bounds = space, contract, bounds
         self._strays: dict[tuple[Frame, ...], str] = {}
         self._optional_ties = [equal(*map(space.term, tie)) for tie in optional_ties.items()]
         self.findings: list[Finding] = []
         self.counterexample: Counterexample | None = None
         self.undecided_reasons: dict[str, str] = {}
+        self.unbuilt: list[str] = []
+        """Those of the reasons that are a kernel which never compiles."""
+        self.has_timed_out = False
+        self.samples: list[dict[str, int]] = []
+        """The values of the constants in each sample."""
+        self.relied_on: list[Assumption] = []
+        """What the proof or a sample assumed."""
         self._tracer = tracer
         self._smaller: list[Term] = []
         self.paths = PathExplorer(tracer, space, self._smaller, deadline)
-        self._contents = IndexAssumptions(space)
         self._largest_safe: dict[str, int] = {}
         self._replays: Counter[str] = Counter()
-        self._postponed: list[tuple[KernelCase, VerificationCondition]] = []
+        self._postponed: list[_Question] = []
+        self._large_grids: dict[tuple[object, ...], _Question] = {}
+        self._grid_limits: dict[str, None] = {}
 
     def run(self) -> None:
         try:
             for case in self.paths.every_case():
+                self._examine_grid(case)
                 self._examine(case)
             self._finish()
         except SolverTimeout:
-            where = f" on {self._postponed[0][1]}" if self._postponed else ""
+            where = f" on {self._postponed[0].vc}" if self._postponed else ""
             self._undecided(f"the time ran out{where}")
+            self.has_timed_out = True
         except (Undecidable, Untraceable) as error:
             self._undecided(f"the function cannot be followed: {error}")
         for kernel in self.paths.failed.keys() - self.paths.built.keys():
-            self._undecided(f"{kernel} does not compile: {next(iter(self.paths.failed[kernel]))}")
+            self.unbuilt.append(
+                f"{kernel} does not compile: {next(iter(self.paths.failed[kernel]))}"
+            )
+            self._undecided(self.unbuilt[-1])
 
     def sample(self) -> None:
         """Look beyond the proof's range. Only a fault that is confirmed counts there."""
-        proof = dict(self.undecided_reasons), dict(self._largest_safe), dict(self._contents.assumed)
+        if self.paths.first is None or self.has_timed_out:
+            return
+        kept = (self.undecided_reasons, self._largest_safe, self._strays, self.contract.assumed)
+        proof: list[Any] = [each.copy() for each in kept]
+        sampler = Sampler(self.paths, self.paths.first)
         with contextlib.suppress(SolverTimeout, Undecidable, Untraceable):
-            for case in self.paths.samples():
+            for case in sampler.cases():
                 self._examine(case)
             self._finish()
-        self.undecided_reasons, self._largest_safe, self._contents.assumed = proof
+        self.relied_on = list(self.contract.assumed)
+        self.undecided_reasons, self._largest_safe, self._strays, self.contract.assumed = proof
+        constants = {it.label for it in atoms(self.paths.limits.fixed)}
+        self.samples = [
+            {name: n for name, n in it.items() if name in constants} for it in sampler.tried
+        ]
 
-    def assumptions(self) -> Iterator[str]:
+    def refute_by_grid(self, deadline: float) -> None:
+        """This comes last: a bad access is the graver fault, and shows which sizes are valid."""
+        self.paths.deadline = deadline
+        for question in self._large_grids.values():
+            case, vc = question.case, question.vc
+            try:
+                if breach := self._breach(
+                    case, vc, [*case.unit_guards, *self._optional_ties], deadline
+                ):
+                    self._confirm(case, self._near_example(breach))
+                elif self._breach(case, vc, (), deadline):
+                    self._undecided(f"{case.symbolic.kernel.name} may have {vc}")
+            except SolverTimeout:
+                self._undecided(f"the time ran out on {vc}")
+            if self.counterexample:
+                return
+
+    def given(self) -> Iterator[str]:
+        """Word the limits of every proof, and those that the function sets itself."""
         yield from wording.arguments(self.space)
-        yield from self.paths.describe()
-        yield from (wording.contents(*pair) for pair in self._contents.assumed.items())
-        yield from dict.fromkeys(self._strays.values())
+        yield from ["`requires` holds"] * self._tracer.has_contract
+        yield from self.paths.refusals()
         if self._largest_safe:
             yield (
                 f"no tensor has from {min(self._largest_safe.values()) + 1:,} to {_INT32 - 1:,}"
@@ -94,91 +146,150 @@ class CounterexampleSearch:
                 f" ({wording.listed(sorted(self._largest_safe))})"
             )
 
+    def held(self) -> Iterator[str]:
+        """Word what the proof fixes or ties beyond that."""
+        yield from self._tracer.held
+        yield from wording.ties(self.space)
+        yield from self.paths.held()
+        yield from described(self.contract.assumed)
+        yield from self._grid_limits
+        yield from dict.fromkeys(self._strays.values())
+
     def _undecided(self, reason: str) -> None:
         self.undecided_reasons[reason] = reason
 
+    def _examine_grid(self, case: KernelCase) -> None:
+        deadline = self.paths.deadline
+        for axis, vc in grids.open_conditions(case.symbolic):
+            key = (vc.frames, axis)
+            if key in self._large_grids or not vc.witness((), deadline):
+                continue
+            if limit := grids.held_limit(self.space, case, axis):
+                self._grid_limits[limit] = None
+            elif self._breach_on_path(case, vc, deadline):
+                self._large_grids[key] = _Question(case, vc)
+
     def _examine(self, case: KernelCase) -> None:
         """Postpone hard conditions, and faults of huge tensors, so that they hide no easy one."""
+        suspects = []
         try:
-            for vc in obligations.open_conditions(interpret(case.symbolic, self.paths.deadline)):
+            execution = interpret(grids.launchable(case.symbolic), self.paths.deadline)
+            for vc in obligations.open_conditions(execution):
                 if vc.leaves_storage is not None and self._may_stray(vc):
                     vc = vc.beyond_storage()
-                give_up_at = min(self.paths.deadline, clock() + _EASY_SECONDS)
-                with contextlib.suppress(SolverTimeout):
-                    if (witness := self._witness_on_path(case, vc, give_up_at)) is None:
-                        continue
-                    small = [*witness.conditions, at_most(self.space.elements, _LARGE)]
-                    if model := solve(small, give_up_at):
-                        self._confirm(case, replace(witness, model=model))
-                        continue
-                case.needs_unit_guards = True
-                self._postponed.append((case, vc))
+                try:
+                    suspects += [vc] * bool(self._breach_on_path(case, vc, self._soon()))
+                except SolverTimeout:
+                    self._postpone(case, vc)
         except (Undecidable, RecursionError) as error:
             self._undecided(f"{case.symbolic.kernel.name} cannot be followed: {error}")
+        for vc in suspects:  # By now, more is known of what the other accesses rely on.
+            with contextlib.suppress(SolverTimeout):
+                if (breach := self._breach_on_path(case, vc, self._soon())) is None:
+                    continue
+                small = [*breach.conditions, at_most(self.space.elements, _LARGE)]
+                if model := solve(small, self._soon()):
+                    self._confirm(case, replace(breach, model=model))
+                    continue
+            self._postpone(case, vc)
+
+    def _soon(self) -> float:
+        return min(self.paths.deadline, clock() + _EASY_SECONDS)
+
+    def _postpone(self, case: KernelCase, vc: VerificationCondition) -> None:
+        case.needs_unit_guards = True
+        self._postponed.append(_Question(case, vc))
 
     def _may_stray(self, vc: VerificationCondition) -> bool:
         return self._bounds == "storage" or vc.frames in self._strays
 
     def _finish(self) -> None:
         while self._postponed:
-            case, vc = self._postponed[0]
-            if witness := self._witness_on_path(case, vc, self.paths.deadline):
-                self._confirm(case, witness)
+            question = self._postponed[0]
+            if breach := self._breach_on_path(question.case, question.vc, self.paths.deadline):
+                self._confirm(question.case, breach)
             del self._postponed[0]
 
-    def _witness_on_path(
+    def _breach_on_path(
         self, case: KernelCase, vc: VerificationCondition, deadline: float
-    ) -> Witness | None:
-        witness = self._witness(vc, self._smaller, deadline)
-        if witness and case.unit_guards:
-            case.needs_unit_guards = True
-            given = [*self._smaller, *case.unit_guards]
-            witness = self._witness(vc, given, deadline)
-        if witness and self._optional_ties:
-            given = [*self._smaller, *case.unit_guards, *self._optional_ties]
-            witness = self._witness(vc, given, deadline)
-            if witness is None and self.counterexample is None:
+    ) -> Breach | None:
+        """Ask first without the unit guards, so that the answer serves other paths too."""
+        given = [*self._smaller, *self.contract.conditions(case, vc)]
+        if not vc.witness(given, deadline):
+            return None
+        if any(self._is_excluded(vc, given, most, deadline) for most in _safe_sizes(vc)):
+            return None
+        ties = self._optional_ties
+        breach = self._breach(case, vc, [*self._smaller, *case.unit_guards, *ties], deadline)
+        given = [*self._smaller, *self.contract.conditions(case, vc)]
+        if breach is None and not vc.witness([*given, *self._clear(vc)], deadline):
+            return None
+        case.needs_unit_guards |= bool(case.unit_guards or case.trace.statements)
+        if breach is None and ties and self.counterexample is None:
+            given += [*case.unit_guards, *self.contract.stated_conditions(case, vc, deadline)]
+            if vc.witness([*given, *self._clear(vc)], deadline):
                 raise MoreTiesNeeded
-        return witness
+        return breach
 
-    def _witness(
-        self, vc: VerificationCondition, given: Sequence[Term], deadline: float
-    ) -> Witness | None:
-        """A loop's counter, or the sum in `tl.cdiv`, overflows at sizes just below 2**31.
+    def _breach(
+        self, case: KernelCase, vc: VerificationCondition, given: Sequence[Term], deadline: float
+    ) -> Breach | None:
+        """Prefer leaving out the sizes just below 2**31 to assuming anything else."""
+        if not (sizes := _safe_sizes(vc)):
+            return self.contract.breach(case, vc, given, deadline)
+        breach = self.contract.breach(case, vc, [*given, _clear(vc, sizes[-1])], deadline)
+        if breach is None:
+            given = [*given, *self.contract.conditions(case, vc)]
+            given += self.contract.stated_conditions(case, vc, deadline)
+            if vc.witness(given, deadline) and not self._is_excluded(vc, given, sizes[0], deadline):
+                self._exclude(vc, sizes[-1])
+        return breach
 
-        That is true of nearly every kernel that has one, so the proof excludes those sizes.
-        """
-        witness = self._contents.witness(vc, given, deadline)
-        for most in _SAFE_SIZES if witness and vc.kind == "wrap" else ():
-            sizes = (view.elements for view in vc.execution.views)
-            clear = all_of(any_of([at_most(size, most), at_most(_INT32, size)]) for size in sizes)
-            witness = self._contents.witness(vc, (*given, clear), deadline)
-            if witness is None:
-                self._largest_safe[vc.place] = min(most, self._largest_safe.get(vc.place, most))
-                break
-        return witness
+    def _is_excluded(
+        self, vc: VerificationCondition, given: Sequence[Term], most: int, deadline: float
+    ) -> bool:
+        if vc.witness([*given, _clear(vc, most)], deadline):
+            return False
+        self._exclude(vc, most)
+        return True
 
-    def _confirm(self, case: KernelCase, witness: Witness) -> None:
-        space, vc = self.space, witness.vc
+    def _exclude(self, vc: VerificationCondition, most: int) -> None:
+        self._largest_safe[vc.place] = min(most, self._largest_safe.get(vc.place, most))
+
+    def _clear(self, vc: VerificationCondition) -> list[Term]:
+        most = self._largest_safe.get(vc.place)
+        return [_clear(vc, most)] if most and _safe_sizes(vc) else []
+
+    def _near_example(self, breach: Breach) -> Breach:
+        """Keep the sizes that the fault does not depend on, which is the likeliest valid input."""
+        space, needed = self.space, set(atoms([breach.vc.fault]))
+        breach = Filling(space, breach).with_room(self.paths.deadline)
+        for name in sorted(space.examples, key=lambda name: space.variables[name].atom in needed):
+            kept = (*breach.conditions, equal(space.variables[name], space.examples[name]))
+            kept_small = [*kept, at_most(space.elements, max(breach.model[space.elements], _INT32))]
+            with contextlib.suppress(SolverTimeout):
+                if model := solve(kept_small, min(self._soon(), clock() + _EASY_SECONDS / 4)):
+                    breach = replace(breach, conditions=kept, model=model)
+        return breach
+
+    def _confirm(self, case: KernelCase, breach: Breach) -> None:
+        space, vc = self.space, breach.vc
         reason = f"{case.symbolic.kernel.name} may have {vc}"
-        if witness.is_stray and self._may_stray(vc):
-            self._postponed.append((case, vc.beyond_storage()))
+        if breach.is_stray and self._may_stray(vc):
+            self._postponed.append(_Question(case, vc.beyond_storage()))
             return
         self._replays[reason] += 1
         if self._replays[reason] > _MAX_REPLAYS:
             return
-        give_up_at = min(self.paths.deadline, clock() + _SHRINK_SECONDS)
-        ids = (*vc.execution.ids, *vc.other_ids)
-        goals = [it for it in (space.elements, *space.variables.values(), *ids) if it.low >= 0]
-        model = smallest(witness.conditions, witness.model, goals, give_up_at)
-        witness = replace(witness, model=model)
         try:
-            found, example = self._reproduce(case, witness)
-            if witness.is_stray and found and not _has_error(found):
+            if breach.doubt:
+                raise Undecidable(breach.doubt)
+            breach, found, example = self._reproduce(case, breach)
+            if breach.is_stray and found and not _has_error(found):
                 # The smallest sizes may be too small to show the harm that the examples' do.
                 same = [equal(it, space.examples[name]) for name, it in space.variables.items()]
-                if usual := self._witness(vc, same, self.paths.deadline):
-                    found, example = self._reproduce(case, usual)
+                if usual := self._breach(case, vc, same, self.paths.deadline):
+                    _, found, example = self._reproduce(case, usual)
                 if not _has_error(found):
                     self._allow_stray(case, vc)
                     self._replays[reason] -= 1
@@ -189,17 +300,28 @@ class CounterexampleSearch:
         except Undecidable as error:
             self.undecided_reasons.setdefault(reason, f"{reason}, but {error}")
             return
+        except SolverTimeout:
+            self._replays[reason] -= 1
+            raise
         self.findings, self.counterexample = found, example
-        elements = model[space.elements]
+        elements = breach.model[space.elements]
         self._smaller.append(less(space.elements, elements // 2 if elements > _LARGE else elements))
         self.paths.deadline = min(self.paths.deadline, clock() + _SHRINK_SECONDS)
 
     def _reproduce(
-        self, case: KernelCase, witness: Witness
-    ) -> tuple[list[Finding], Counterexample]:
-        return reproduce(
-            self._tracer, self.space, self._contents, case.launch, witness, self._bounds
-        )
+        self, case: KernelCase, breach: Breach
+    ) -> tuple[Breach, list[Finding], Counterexample]:
+        """Shrink the breach, give its index tensors valid contents, and run it."""
+        space, vc, filling = self.space, breach.vc, Filling(self.space, breach)
+        breach = filling.with_room(self.paths.deadline)
+        numbers = (*space.variables.values(), *vc.execution.ids, *vc.other_ids)
+        goals = [space.elements, *(it for it in numbers if it.low >= 0)]
+        signed = ((space.variables[name], n) for name, n in space.examples.items())
+        goals += [distance(it, n) for it, n in signed if it.low < 0]
+        give_up_at = min(self.paths.deadline, clock() + _SHRINK_SECONDS)
+        breach = replace(breach, model=smallest(breach.conditions, breach.model, goals, give_up_at))
+        chosen = filling.contents(breach.model)
+        return breach, *reproduce(self._tracer, space, case, breach, chosen, self._bounds)
 
     def _allow_stray(self, case: KernelCase, vc: VerificationCondition) -> None:
         """Go on to prove only that the access stays in its storage."""
@@ -208,7 +330,20 @@ class CounterexampleSearch:
             f"{vc.place} of {case.symbolic.kernel.name} leaves the view `{vc.view.name}` on"
             " purpose: it stays in the storage, and showed no harm at the sizes that were run"
         )
-        self._postponed.append((case, vc.beyond_storage()))
+        self._postponed.append(_Question(case, vc.beyond_storage()))
+
+
+def _safe_sizes(vc: VerificationCondition) -> tuple[int, ...]:
+    """A loop's counter, or the sum in `tl.cdiv`, overflows at sizes just below 2**31.
+
+    That is true of nearly every kernel that has one, so the proof excludes those sizes.
+    """
+    return {"wrap": _SAFE_SIZES, "grid": _SAFE_SIZES[:1]}.get(vc.kind, ())
+
+
+def _clear(vc: VerificationCondition, most: int) -> Term:
+    sizes = (view.elements for view in vc.execution.views)
+    return all_of(any_of([at_most(size, most), at_most(_INT32, size)]) for size in sizes)
 
 
 def _has_error(findings: list[Finding]) -> bool:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from tilewright.prover.contents import ValueSummary
-from tilewright.prover.shapes.space import ShapeSpace, inside_out
+from tilewright.prover.shapes.space import ShapeSpace, inside_out, is_read
 from tilewright.prover.terms import Atom, Term
 from tilewright.prover.tracing.trace import Input
 
@@ -35,7 +34,7 @@ def _atom(atom: Atom) -> str:
     if atom.kind in ("and", "or"):
         return "(" + f" {atom.kind} ".join(map(of, atom.operands)) + ")"
     if atom.kind not in _FORMS:
-        return str(atom.label)
+        return "a number read from a tensor" if is_read(atom) else str(atom.label)
     divides = atom.kind in ("quotient", "remainder")
     operands = (f"({of(it)})" if divides and len(it.parts) > 1 else of(it) for it in atom.operands)
     return _FORMS[atom.kind].format(*operands)
@@ -59,11 +58,16 @@ def arguments(space: ShapeSpace) -> Iterator[str]:
         yield f"{listed(members)} {'are' if len(members) > 1 else 'is'} {kind}"
     if len(tensors) > 1:
         yield "different arguments do not share memory"
-    if space.ties:
-        ties = (f"{name} == {of(space.term(name))}" for name in space.ties)
-        yield f"{listed(ties)}, as in the examples"
     most = f"{space.limit:,} elements (max_elements)"
     yield f"no size is 0, and no tensor or its storage has more than {most}"
+
+
+def ties(space: ShapeSpace) -> Iterator[str]:
+    """Say which sizes a proof does not vary by themselves."""
+    yield from (f"{name} == {of(space.term(name))}, as in the examples" for name in space.ties)
+    for number, example in enumerate(space.inputs):
+        if example.shape and not any(size.owner == number for size in space.sizes):
+            yield f"{example.name} keeps its shape and strides, since its elements overlap"
 
 
 def _layout(example: Input, *, gaps: bool, fixed: bool) -> str:
@@ -79,12 +83,5 @@ def _layout(example: Input, *, gaps: bool, fixed: bool) -> str:
     return text + (f", and expanded along {tuple(repeated)}" if repeated else "")
 
 
-def contents(tensor: str, assumed: ValueSummary) -> str:
-    said = [f"at least {assumed.low}", *map(_upper, assumed.highs)]
-    text = f"the values in {tensor}, when a kernel reads them, are {listed(said)}"
-    text += "" if assumed.sentinel is None else f", or else {assumed.sentinel}"
-    return text + ", never decrease" * assumed.ascending + ", and all differ" * assumed.distinct
-
-
-def _upper(high: Term) -> str:
+def upper(high: Term) -> str:
     return f"below {of(high + 1)}" if high.parts.get((), 0) < 0 else f"at most {of(high)}"

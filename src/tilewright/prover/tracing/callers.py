@@ -1,6 +1,7 @@
 """Finds the function behind each launch of a running script, and the arguments it was given."""
 
 import contextlib
+import gc
 import inspect
 import sys
 import types
@@ -82,6 +83,8 @@ def find(launch: Launch, known: set[Hashable]) -> Caller | None:
         if key in known:
             return None
         known.add(key)
+        if caller:
+            _copy_declarations(frame.f_code, getattr(caller.function, "__func__", caller.function))
         return caller or Caller(place, *slice_launch(frame, launch))
 
 
@@ -101,6 +104,18 @@ def _called(frame: types.FrameType) -> Caller | None:
     if names[:1] == ["self"]:
         function = types.MethodType(function, args.pop(0))
     return Caller(Frame(code.co_filename, code.co_firstlineno), function, tuple(args), kwargs)
+
+
+def _copy_declarations(code: types.CodeType, function: Any) -> None:
+    """A frame does not know its function, whose defaults and annotations name other calls."""
+    functions = (it for it in gc.get_referrers(code) if isinstance(it, types.FunctionType))
+    if original := next((it for it in functions if it is not function), None):
+        function.__defaults__, function.__kwdefaults__ = (
+            original.__defaults__,
+            original.__kwdefaults__,
+        )
+        with contextlib.suppress(NameError):
+            function.__annotations__ = original.__annotations__
 
 
 def _signature(value: object) -> Hashable:

@@ -26,7 +26,9 @@ from tilewright.host.device import (
     replaced_by,
     wrap_custom_functions,
 )
+from tilewright.prover.tracing.reads import Reads
 from tilewright.prover.tracing.sizes import SYMBOLIC, ConcolicShapeEnv
+from tilewright.prover.tracing.trace import ALIGNMENT_BYTES, OFFSET_SUFFIX
 from tilewright.support import frames
 from tilewright.support.patches import Patches
 
@@ -40,8 +42,7 @@ _CUDA_ATTRIBUTES: dict[Any, Any] = {
     Tensor.record_stream: None,
 }
 _builtin_len = len
-_PREDICATES = {Tensor.__bool__, Tensor.equal, torch.equal, Tensor.allclose, torch.allclose}
-_READS = {Tensor.item, Tensor.__int__, Tensor.__index__}
+_ADDRESS_BITS = 48
 
 
 class FakeDevice(TorchFunctionMode):
@@ -49,7 +50,10 @@ class FakeDevice(TorchFunctionMode):
 
     def __init__(self, sizes: ConcolicShapeEnv) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.reads = sizes, Reads(sizes)
+        self.input_names: dict[int, tuple[str, int]] = {}
+        """By its storage, each input's name and the bytes of its elements."""
+        self._addressed: dict[int, tuple[int, Tensor]] = {}
         self.fakes = FakeMode(shape_env=sizes, allow_non_fake_inputs=True)
         self.fakes.cache_enabled = False
         self.captured: dict[int, tuple[Tensor, Tensor]] = {}
@@ -77,21 +81,33 @@ class FakeDevice(TorchFunctionMode):
         if func in _CUDA_ATTRIBUTES and not is_fake_machinery(frames.module_of(sys._getframe(1))):
             return _CUDA_ATTRIBUTES[func]
         args, kwargs = pytree.tree_map_only(Tensor, self.fake, (args, kwargs or {}))
-        if func in _PREDICATES:
-            return bool(self.sizes.read() != 0)
-        if func in _READS and not args[0].is_floating_point():
-            value = self.sizes.read()
-            return value if func is Tensor.item else int(value)
+        if func is Tensor.data_ptr:
+            return self._address(args[0])
         if func in (Tensor.cuda, Tensor.cpu):
             return args[0]
         if func is Tensor.to and len(args) > 1 and isinstance(args[1], str | torch.device):
             args = (args[0], CPU, *args[2:])
         if names_device(kwargs.get("device")):
             kwargs["device"] = CPU
-        result = func(*args, **kwargs)
+        before, self.sizes.in_operator = self.sizes.in_operator, True
+        try:
+            result = self.reads.call(func, args, kwargs)
+        finally:
+            self.sizes.in_operator = before
         if getattr(func, "__name__", "") in EMPTY:
             self._empty[storage_key(result)] = (len(self._empty), result)
         return result
+
+    def _address(self, tensor: Tensor) -> Any:
+        """Storages lie far apart. A new one is aligned, but an input may be a slice of another."""
+        key = storage_key(tensor)
+        number, _ = self._addressed.setdefault(key, (len(self._addressed) + 1, tensor))
+        address = (number << _ADDRESS_BITS) + tensor.storage_offset() * tensor.element_size()
+        if key in self.input_names:
+            name, item_bytes = self.input_names[key]
+            offset = self.sizes.unknown(name + OFFSET_SUFFIX) % (ALIGNMENT_BYTES // item_bytes)
+            address += offset * item_bytes
+        return address
 
     def uninitialized(self, tensor: Tensor) -> int | None:
         """Return the number of a tensor's storage, if that came from `torch.empty` or the like."""
@@ -133,6 +149,8 @@ def install(patches: Patches, device: FakeDevice) -> None:
     original_device = vars(FakeTensor)["device"].fget
     patches.set(FakeTensor, "device", property(device_of))
     patches.set(builtins, "len", length)
+    patches.set(torch.SymInt, "__divmod__", lambda a, b: (a // b, a % b))
+    patches.set(torch.SymInt, "__rdivmod__", lambda b, a: (a // b, a % b))
     patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
     patches.wrap(math, "sqrt", square_root)
     patches.wrap(torch.SymInt, "__hash__", hashed)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,14 @@ import torch
 from tilewright.compat import arguments, jit
 from tilewright.compat.tensors import storage_key, unwatched, version
 from tilewright.host import finding_of, runtime
-from tilewright.launch import Kernel
 from tilewright.prover.symbolic_launch import DescriptorArgument, TensorArgument
+from tilewright.prover.tracing import comparisons, kept
 from tilewright.prover.tracing.device import FakeDevice
-from tilewright.prover.tracing.sizes import SYMBOLIC
+from tilewright.prover.tracing.sizes import SYMBOLIC, hint
 from tilewright.prover.tracing.trace import (
     CompileFailure,
     Expression,
+    Specialized,
     TracedArgument,
     TracedLaunch,
     Untraceable,
@@ -46,7 +47,7 @@ class _Value:
     """An argument: what Triton specializes on, given the choices, and what the IR is passed."""
 
     for_triton: Callable[[Sequence[int]], Any]
-    passed: tuple[TracedArgument, ...] = ()
+    passed: tuple[TracedArgument | float, ...] = ()
 
 
 class LaunchRecorder:
@@ -59,13 +60,27 @@ class LaunchRecorder:
 
     def install(self, patches: Patches) -> None:
         jit.intercept_launches(patches, self._record)
+        patches.enter_context(kept.tracing(self._device.sizes))
         patches.set(jit.Autotuner, "run", _run_every_config)
+        for wrapper in _foreign_subclasses(jit.KernelInterface):
+            if issubclass(wrapper, jit.Autotuner):
+                patches.set(wrapper, "run", _run_every_config)
+            elif "run" in vars(wrapper) and not issubclass(wrapper, jit.JITFunction):
+                patches.wrap(wrapper, "run", self._past_cache)
+
+    def _past_cache(self, run: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Skip a decorator that keeps compiled kernels by their arguments. Its keys would fix every
+        size, and from the second run on it would hide the configs and heuristics beneath it."""
+        caches = (name for name in vars(wrapper) if "cache" in name)
+        if not (any(caches) and hasattr(wrapper, "fn")):
+            return run(wrapper, *args, **kwargs)
+        said = f"{type(wrapper).__name__} only keeps compiled kernels, and changes no launch"
+        self._device.sizes.held[said] = None
+        return wrapper.fn.run(*args, **kwargs)
 
     def _record(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool
-    ) -> None:
-        if warmup:
-            raise Untraceable("it compiles a kernel ahead of its launch (`warmup`)")
+    ) -> kept.KeptKernel:
         if function.is_gluon():
             raise Untraceable("it launches a Gluon kernel")
         if len(self.launches) >= _MAX_LAUNCHES:
@@ -74,7 +89,7 @@ class LaunchRecorder:
         options = {key: int(it) if isinstance(it, SYMBOLIC) else it for key, it in options.items()}
         bound = function.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        grid = grid(bound.arguments) if callable(grid) else grid
+        grid = grid(bound.arguments) if callable(grid) and not warmup else grid
         choices: list[tuple[str, Expression]] = []
         self._storages = {}
         constants = {each.name for each in function.params if each.is_constexpr}
@@ -84,28 +99,41 @@ class LaunchRecorder:
                 for name, value in arguments.leaves(bound.arguments).items()
             }
 
-        def specialize(chosen: Sequence[int]) -> tuple[Kernel, tuple[TracedArgument, ...]]:
-            for_triton = arguments.map_leaves(
-                lambda name, _: values[name].for_triton(chosen), bound.arguments
+        def for_triton(chosen: Sequence[int]) -> dict[str, Any]:
+            given = bound.arguments
+            return (
+                arguments.map_leaves(lambda at, _: values[at].for_triton(chosen), given) | options
             )
+
+        def compiled(chosen: Sequence[int]) -> runtime.Specialization:
             try:
-                found, _ = runtime.specialize(function, (), for_triton | options)
+                return runtime.specialize(function, (), for_triton(chosen))[0]
             except Exception as error:
                 failure = CompileFailure if finding_of(error) else Untraceable
                 raise failure(_last_line(error)) from error
+
+        def specialize(chosen: Sequence[int]) -> Specialized:
+            found = compiled(chosen)
             assert found.checked is not None
             passed = (values[each.name].passed or (0,) for each in arguments.parameters(found.src))
             return found.checked, tuple(itertools.chain.from_iterable(passed))
 
-        launch = TracedLaunch(
-            name=function.__name__,
-            frames=user_stack(),
-            grid=(*map(self._expression, grid), 1, 1)[:3],
-            arguments=tuple(it for value in values.values() for it in value.passed),
-            choices=tuple(choices),
-            specialize=specialize,
-        )
-        self.launches.append(launch)
+        if not warmup:
+            passed = (it for value in values.values() for it in value.passed)
+            launch = TracedLaunch(
+                name=function.__name__,
+                frames=user_stack(),
+                grid=(*map(self._expression, grid), 1, 1)[:3],
+                arguments=tuple(None if isinstance(it, float) else it for it in passed),
+                choices=tuple(choices),
+                constants=tuple(it for name, it in choices if name.partition("[")[0] in constants),
+                specialize=specialize,
+                comparisons=lambda at: comparisons.made_by(function, for_triton(at), dict(choices)),
+            )
+            self.launches.append(launch)
+        leaves = arguments.leaves(bound.arguments)
+        now = [hint(leaves[name]) * (name.partition("[")[0] in constants) for name, _ in choices]
+        return kept.KeptKernel(function, bound.arguments, options, lambda: compiled(now))
 
     def _value(
         self, name: str, value: Any, is_constant: bool, choices: list[tuple[str, Expression]]
@@ -116,8 +144,8 @@ class LaunchRecorder:
             pointer = _Pointer(value.dtype)
             return _Value(lambda _: pointer, (self._tensor(name, value),))
         if isinstance(value, float | torch.SymFloat):
-            number = float(value) if is_constant else 1.0
-            return _Value(lambda _: number, (None,))
+            number = float(value if is_constant else hint(value))
+            return _Value(lambda _: number, (number,))
         if not isinstance(value, SYMBOLIC):
             return _Value(lambda _: value, (int(value),) if isinstance(value, int) else ())
         expression, at = self._expression(value), len(choices)
@@ -133,6 +161,7 @@ class LaunchRecorder:
         assert real is not None
         tensor = self._device.fake(real)
         storage, key = tensor.untyped_storage(), storage_key(tensor)
+        self._device.reads.forget(tensor)
         # The storage is kept, so that no other gets its address.
         number, _ = self._storages.setdefault(key, (len(self._storages), storage))
         captured = (storage_key(fake) for _, fake in self._device.captured.values())
@@ -147,6 +176,7 @@ class LaunchRecorder:
             start_bytes=("*", self._expression(tensor.storage_offset()), tensor.element_size()),
             storage_bytes=self._expression(storage.nbytes()),
             source=source if dtype == value.dtype and not version(tensor) else None,
+            input=source,
             uninitialized=self._device.uninitialized(tensor),
             captured=key in captured,
         )
@@ -157,6 +187,13 @@ class LaunchRecorder:
         for_triton.base, for_triton.block_shape = _Pointer(value.base.dtype), list(block_shape)
         traced = DescriptorArgument(self._tensor(name, value.base), shape, strides, block_shape)
         return _Value(lambda _: for_triton, (traced, *shape, *strides))
+
+
+def _foreign_subclasses(base: type) -> Iterator[type]:
+    for subclass in base.__subclasses__():
+        if not subclass.__module__.startswith(("triton.", "tilewright.")):
+            yield subclass
+        yield from _foreign_subclasses(subclass)
 
 
 def _run_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -1,31 +1,43 @@
 """Runs a function repeatedly, on fake tensors of given sizes."""
 
 import contextlib
-import inspect
+import functools
 import io
+import math
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from tilewright import host, targets
-from tilewright.compat import fake
+from tilewright.compat import fake, modes
 from tilewright.compat.fake import FakeTensor
 from tilewright.compat.tensors import pytree, storage_key, unwatched, version
 from tilewright.errors import UsageError
 from tilewright.finding import Frame, Unchecked
 from tilewright.host.device import CPU
-from tilewright.prover.tracing import device
+from tilewright.prover.tracing import device, kept
+from tilewright.prover.tracing.calls import Call
+from tilewright.prover.tracing.checks import check_at
 from tilewright.prover.tracing.launches import LaunchRecorder
-from tilewright.prover.tracing.sizes import ConcolicShapeEnv
-from tilewright.prover.tracing.trace import Input, SymbolicLayout, Trace, Untraceable
+from tilewright.prover.tracing.reads import MAX_REAL_ELEMENTS
+from tilewright.prover.tracing.sizes import ConcolicShapeEnv, hint
+from tilewright.prover.tracing.trace import Expression, Input, SymbolicLayout, Trace, Untraceable
 from tilewright.support.frames import module_of
 from tilewright.support.patches import Patches
 
 _NOT_THE_USERS = ("torch", "triton", "tilewright", "sympy", "contextlib")
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+_NEEDS_CONTENTS = {
+    False: "it needs the contents of a tensor on the host",
+    True: "`requires` needs a tensor's contents as Python numbers: say it with comparisons,"
+    " `all`, `min`, `max`, `diff` and `unique`",
+}
 
 
 class _Source(str):
@@ -53,80 +65,143 @@ class _NoLaunches:
         raise Untraceable(unchecked.reason)
 
 
+def emulation() -> contextlib.AbstractContextManager[host.Session]:
+    """Emulate a GPU for the runs: that of the check in progress, or sm_90."""
+    return host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches())
+
+
 class Tracer:
-    """A function and its examples. `inputs` lists its distinct tensor and integer arguments."""
+    """A call and its contract. `inputs` lists its distinct tensor and integer arguments.
+
+    `held` gathers, over all runs, what they hold fixed apart from sizes.
+    """
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        sizes: Collection[str],
+        self, call: Call, sizes: Collection[str], requires: Callable[..., Any] | None
     ) -> None:
+        function = getattr(call.function, "func", call.function)
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._function = function
-        names = [*_parameter_names(function, args, kwargs), *kwargs]
-        self._keywords = list(kwargs)
-        found, self._tree = pytree.tree_flatten_with_path([*args, *kwargs.values()])
+        self.call, self.held = call, dict[str, None]()
+        self._sizes, self._contract, self.has_contract = sizes, requires, requires is not None
+        self._requires = call.adapted(requires) if requires else None
+        found, self._tree = pytree.tree_flatten_with_path(list(call.values.values()))
         self._leaves = [leaf for _, leaf in found]
         self._numbers: dict[int, int] = {}
+        self.floats: dict[int, str] = {}
+        """The leaves that are traced as any float."""
         self.inputs: list[Input] = []
         tensors: dict[int, int] = {}
         for at, (path, leaf) in enumerate(found):
-            name = names[path[0].idx] + pytree.keystr(path[1:])  # type: ignore[attr-defined]
+            name = list(call.values)[path[0].idx] + pytree.keystr(path[1:])  # type: ignore[attr-defined]
             if isinstance(leaf, torch.Tensor):
-                self._numbers[at] = tensors.setdefault(id(leaf), len(self.inputs))
-                if self._numbers[at] == len(self.inputs):
+                self._numbers[at] = number = tensors.setdefault(id(leaf), len(self.inputs))
+                if number == len(self.inputs):
                     self.inputs.append(_describe(name, leaf))
+                else:
+                    self.held[f"{name} is the same tensor as {self.inputs[number].name}"] = None
             elif type(leaf) is int:
                 self._numbers[at] = len(self.inputs)
                 is_size = name in sizes
                 self.inputs.append(Input(name=name, dtype=None, shape=(leaf,), is_size=is_size))
+            elif type(leaf) is float and math.isfinite(leaf):
+                self.floats[at] = name
+            elif type(leaf) is float:
+                self.held[f"{name} is {leaf!r}"] = None
 
-    def active(self) -> contextlib.AbstractContextManager[host.Session]:
-        """Emulate a GPU for the runs: that of the check in progress, or sm_90."""
-        return host.emulate(host.emulated_target() or targets.target("sm_90"), _NoLaunches())
+    def with_call(self, call: Call) -> "Tracer":
+        return Tracer(call, self._sizes, self._contract)
+
+    def hold_floats(self) -> None:
+        self.held |= {f"{name} is {self._leaves[at]!r}": None for at, name in self.floats.items()}
+        self.floats = {}
 
     def run(
-        self, layouts: Sequence[SymbolicLayout], values: Mapping[str, int], *, symbolic: bool
+        self,
+        layouts: Sequence[SymbolicLayout],
+        values: Mapping[str, int],
+        *,
+        symbolic: bool,
+        contents: Sequence[NDArray[Any] | None] | None = None,
+        changed: Mapping[str, Any] | None = None,
     ) -> Trace:
-        sizes = ConcolicShapeEnv(values, symbolic=symbolic)
+        """Given each input's `contents`, what the function reads from them has its true value."""
+        signed = [it.name for it in self.inputs if it.dtype is None and not it.is_size]
+        held = {} if changed else self.held
+        sizes = ConcolicShapeEnv(values, signed, held, symbolic=symbolic, is_actual=bool(contents))
         fakes = device.FakeDevice(sizes)
-        error, raised_at = None, None
+        error, raised_at, check = None, None, None
         returned: tuple[int, ...] = ()
+        required: tuple[Expression, ...] = ()
         with Patches() as patches:
             patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
             patches.set(fake.LOG, "disabled", True)
             device.install(patches, fakes)
             with unwatched():
                 made = [_fake(sizes, *pair) for pair in zip(self.inputs, layouts, strict=True)]
-                tensors = ((n, it) for n, it in enumerate(made) if isinstance(it, torch.Tensor))
-                sources = {storage_key(it): (n, it.dtype) for n, it in tensors}
+                sources = self._register(fakes, made, contents)
             recorder = LaunchRecorder(fakes, sources)
             recorder.install(patches)
             leaves = list(self._leaves)
             for at, number in self._numbers.items():
                 leaves[at] = made[number]
-            args, kwargs = self._unflatten(leaves)
+            for at, name in self.floats.items():
+                leaves[at] = sizes.real(name, leaves[at])
+            arguments = self._unflatten(leaves) | dict(changed or {})
             try:
-                returned = _returned_uninitialized(fakes, self._function(*args, **kwargs))
+                sizes.in_requires = self._requires is not None
+                if self._requires is None or _meets(self._requires(arguments)):
+                    sizes.in_requires, required = False, tuple(sizes.checks)
+                    args, kwargs = self.call.split(arguments)
+                    returned = _returned_uninitialized(fakes, self.call.function(*args, **kwargs))
+                else:
+                    error = "it is false"
+            except kept.NotTraced as part:
+                raise Untraceable(f"it uses {part}") from None
             except Exception as raised:
                 error, raised_at = _summary(raised)
                 if "DataDependent" in type(raised).__name__:
-                    raise Untraceable("it needs the contents of a tensor on the host") from None
+                    raise Untraceable(_NEEDS_CONTENTS[sizes.in_requires]) from None
                 if "fake" in type(raised).__module__ or "tensor subclass" in error:
                     raise Untraceable(f"fake tensors cannot do what it asks: {error}") from None
+                check = raised_at and check_at(raised_at.file, raised_at.line, raises=True)
+        tested = {check_at(it.file, it.line) for it in sizes.checks.values() if it}
         return Trace(
             launches=tuple(recorder.launches),
             guards=tuple(sizes.conditions),
             specialized=tuple(sizes.specialized),
+            checks=tuple(sizes.checks),
+            required=required,
+            statements=tuple(fakes.reads.statements),
+            actual=sizes.actual,
+            breaks_requires=sizes.in_requires,
+            is_refused=sizes.in_requires or check is not None,
+            refusal_has_guards=bool(sizes.checks) if sizes.in_requires else check in tested,
+            requires_is_vague=fakes.reads.is_vague,
+            requires_is_untested=sizes.requires_is_untested,
             error=error,
             raised_at=raised_at,
             last_read=sizes.last_read,
             returned_uninitialized=returned,
         )
 
-    def call(self, sources: Sequence[str]) -> str:
+    def _register(
+        self,
+        fakes: device.FakeDevice,
+        made: Sequence[Any],
+        contents: Sequence[NDArray[Any] | None] | None,
+    ) -> dict[int, tuple[int, Any]]:
+        """Tell the device which tensors are inputs. Return each one's number and dtype."""
+        sources = {}
+        for number, (example, tensor) in enumerate(zip(self.inputs, made, strict=True)):
+            if example.dtype is not None:
+                sources[storage_key(tensor)] = (number, tensor.dtype)
+                fakes.input_names[storage_key(tensor)] = (example.name, example.item_bytes)
+                fakes.reads.add_input(
+                    number, tensor, _real(example, contents[number]) if contents else None
+                )
+        return sources
+
+    def source(self, sources: Sequence[str]) -> str:
         """Write a call of the function, given the source text of each input."""
         numbers = list(self._numbers.values())
         texts, named = [], set()
@@ -138,35 +213,19 @@ class Tracer:
                 first = f"(same{number} := {sources[number]})"
                 texts.append(_Source(f"same{number}" if number in named else first))
                 named.add(number)
-        args, kwargs = self._unflatten(texts)
-        words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
-        return f"{self.name}({', '.join(words)})"
+        args, kwargs = self.call.split(self._unflatten(texts))
+        defaults = {name: repr(self.call.values[name]) for name in self.call.omitted}
+        keywords = (f"{key}={it!r}" for key, it in kwargs.items() if defaults.get(key) != repr(it))
+        return f"{self.name}({', '.join([*map(repr, args), *keywords])})"
 
-    def _unflatten(self, leaves: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values = pytree.tree_unflatten(leaves, self._tree)
-        cut = len(values) - len(self._keywords)
-        return values[:cut], dict(zip(self._keywords, values[cut:], strict=True))
-
-
-def _parameter_names(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[str]:
-    try:
-        signature = inspect.signature(getattr(function, "forward", function))
-    except ValueError:
-        return [f"args[{at}]" for at in range(len(args))]
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise UsageError(f"the example arguments do not fit the function: {error}") from None
-    positional = (it for it in signature.parameters.values() if it.kind < it.VAR_POSITIONAL)
-    names = [parameter.name for parameter in positional][: len(args)]
-    return [*names, *(f"args[{at}]" for at in range(len(args) - len(names)))]
+    def _unflatten(self, leaves: list[Any]) -> dict[str, Any]:
+        return dict(zip(self.call.values, pytree.tree_unflatten(leaves, self._tree), strict=True))
 
 
 def _describe(name: str, tensor: torch.Tensor) -> Input:
+    @functools.cache
     def values() -> NDArray[Any] | None:
-        with unwatched():
+        with unwatched(), modes.without_dispatch_modes():
             if tensor.is_meta or isinstance(tensor, FakeTensor):
                 return None
             return tensor.detach().cpu().view(_SIGNED[tensor.element_size()]).numpy()
@@ -181,6 +240,7 @@ def _describe(name: str, tensor: torch.Tensor) -> Input:
             shape=tuple(tensor.shape),
             strides=tensor.stride(),
             requires_grad=tensor.requires_grad,
+            item_bytes=tensor.element_size(),
             values=values if is_integer else lambda: None,
         )
 
@@ -193,6 +253,20 @@ def _fake(sizes: ConcolicShapeEnv, example: Input, layout: SymbolicLayout) -> An
     return made.requires_grad_(example.requires_grad)
 
 
+def _real(example: Input, values: NDArray[Any] | None) -> torch.Tensor | None:
+    if values is None or values.size > MAX_REAL_ELEMENTS:
+        return None
+    with modes.without_dispatch_modes():
+        return torch.from_numpy(np.array(values)).view(getattr(torch, str(example.dtype)))
+
+
+def _meets(outcome: Any) -> bool:
+    """`requires` may assert and return nothing, or return a condition, or several."""
+    if isinstance(outcome, list | tuple | Iterator):
+        return all(map(_meets, outcome))
+    return outcome is None or bool(outcome.all() if torch.is_tensor(outcome) else outcome)
+
+
 def _returned_uninitialized(fakes: device.FakeDevice, result: object) -> tuple[int, ...]:
     """A tensor's version counts what PyTorch writes to it, and not what kernels do."""
     found = []
@@ -200,7 +274,7 @@ def _returned_uninitialized(fakes: device.FakeDevice, result: object) -> tuple[i
         for tensor in (it for it in pytree.tree_leaves(result) if isinstance(it, FakeTensor)):
             if (number := fakes.uninitialized(tensor)) is not None:
                 sizes = (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
-                own, whole = (getattr(getattr(it, "node", None), "hint", it) for it in sizes)
+                own, whole = (hint(it) for it in sizes)
                 if own == whole and version(tensor) == 0:
                     found.append(number)
     return tuple(found)

@@ -1,0 +1,201 @@
+"""The arguments that are not sizes, and the values of them that a proof goes through."""
+
+import enum
+import inspect
+import itertools
+import re
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tilewright.compat.tensors import pytree
+from tilewright.prover.shapes.space import ShapeSpace
+from tilewright.prover.tracing.calls import Call
+from tilewright.prover.tracing.trace import Trace, Untraceable
+from tilewright.prover.tracing.tracer import Tracer
+
+_PLAIN = (str, bytes, bool, int, float, type(None), enum.Enum, torch.dtype, torch.Size)
+_MAX_SHOWN = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    """An argument, or the `leaf` of one, with the values to try besides the example's."""
+
+    name: str
+    argument: str
+    others: tuple[Any, ...]
+    leaf: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """The example's call with other values, which `words` gives as keywords."""
+
+    call: Call
+    words: str
+
+
+class Flags:
+    """`held` words the arguments that may have values beyond those in `variants`.
+
+    The `checked` ones have none, since the function or `requires` refuses all others.
+    """
+
+    def __init__(self, tracer: Tracer, space: ShapeSpace, example: Trace) -> None:
+        self._call = call = tracer.call
+        self.flags: list[Flag] = []
+        self.held: list[str] = []
+        self.checked: list[str] = []
+        for name, value in call.values.items():
+            declared, is_closed = _declared(call, name)
+            if _is_opaque(value) and not is_closed:
+                allowed = allowed_values(tracer, space, example, name)
+                self.checked += [name] * (allowed is not None)
+                declared, is_closed = [*declared, *(allowed or ())], allowed is not None
+            others = _distinct([value, *declared])[1:]
+            self.flags += [Flag(name, name, tuple(others))] * bool(others)
+            for at, (path, leaf) in enumerate(pytree.tree_flatten_with_path(value)[0]):
+                if path and isinstance(leaf, bool):
+                    self.flags.append(Flag(name + pytree.keystr(path), name, (not leaf,), at))
+                elif path and _is_opaque(leaf):
+                    self.held.append(f"{name}{pytree.keystr(path)} is {_shown(leaf)}")
+            if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
+                self.held += [f"len({name}) is {len(value)}"] * isinstance(value, list)
+            is_covered = is_closed or (
+                value is None and others and not any(map(_is_opaque, others))
+            )
+            if _is_opaque(value) and not is_covered:
+                self.held.append(f"{name} is {' or '.join(map(_shown, (value, *others)))}")
+
+    def variants(self) -> Iterator[Variant]:
+        """Yield every other combination, those with the fewest changes first."""
+        for count in range(1, len(self.flags) + 1):
+            for flags in itertools.combinations(self.flags, count):
+                for values in itertools.product(*(flag.others for flag in flags)):
+                    changes = list(zip(flags, values, strict=True))
+                    words = ", ".join(f"{flag.name}={_shown(value)}" for flag, value in changes)
+                    yield Variant(self._call.changed(_applied(self._call.values, changes)), words)
+
+
+def _applied(values: Mapping[str, Any], changes: Sequence[tuple[Flag, Any]]) -> dict[str, Any]:
+    changed: dict[str, Any] = {}
+    for flag, value in sorted(changes, key=lambda change: change[0].leaf is None):
+        if flag.leaf is None:
+            changed[flag.argument] = value
+        else:
+            leaves, tree = pytree.tree_flatten(changed.get(flag.argument, values[flag.argument]))
+            leaves[flag.leaf] = value
+            changed[flag.argument] = pytree.tree_unflatten(leaves, tree)
+    return changed
+
+
+def _declared(call: Call, name: str) -> tuple[list[Any], bool]:
+    """Return the values that the function names for an argument, and whether that is all."""
+    value, parameter = call.values[name], call.parameters.get(name)
+    found: list[Any] = []
+    kinds: list[Any] = [type(value)]
+    if parameter:
+        found += [parameter.default] * (parameter.default is not parameter.empty)
+        kinds += _alternatives(_annotation(call, parameter))
+        is_tested = re.search(rf"(?<![\w.]){name} is (not )?None", _source(call))
+        found += [None] * bool(is_tested or re.search("None|Optional", str(parameter.annotation)))
+    is_closed = False
+    for kind in kinds:
+        if kind is bool or isinstance(kind, enum.EnumMeta):
+            members: Any = (False, True) if kind is bool else tuple(kind)
+        else:
+            members = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
+        found += members
+        is_closed |= any(_same(value, member) for member in members)
+    return found, is_closed
+
+
+def _annotation(call: Call, parameter: inspect.Parameter) -> Any:
+    if isinstance(parameter.annotation, str):
+        with suppress(Exception):  # It may name what only a type checker imports.
+            function = getattr(call.function, "forward", call.function)
+            return inspect.signature(function, eval_str=True).parameters[parameter.name].annotation
+    return parameter.annotation
+
+
+def _alternatives(annotation: Any) -> Sequence[Any]:
+    is_union = "Union" in str(typing.get_origin(annotation))
+    return typing.get_args(annotation) if is_union else [annotation]
+
+
+def _source(call: Call) -> str:
+    try:
+        return inspect.getsource(getattr(call.function, "forward", call.function))
+    except (OSError, TypeError):
+        return ""
+
+
+class _Stranger:
+    """A value that equals nothing. It notes what it is compared with, and any other use."""
+
+    def __init__(self) -> None:
+        self.compared: list[Any] = []
+        self.is_used = False
+
+    def __eq__(self, other: object) -> bool:
+        self.compared.append(other)
+        return False
+
+    def _use(self, *args: Any) -> Any:
+        self.is_used = True
+        raise TypeError("a stand-in for any other value")
+
+    __bool__ = __hash__ = __getattr__ = _use
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this."""
+        self.is_used |= self.compared is not None and _is_asked_by_user()
+        return _Stranger
+
+
+def _is_asked_by_user() -> bool:
+    caller = inspect.stack(0)[2].frame
+    return not str(caller.f_globals.get("__name__")).startswith("tilewright.prover.")
+
+
+def allowed_values(
+    tracer: Tracer, space: ShapeSpace, example: Trace, name: str
+) -> list[Any] | None:
+    """Return the values that a check compares an argument with, if it refuses any other."""
+    stranger = _Stranger()
+    try:
+        trace = tracer.run(space.layouts, space.examples, symbolic=True, changed={name: stranger})
+    except Untraceable:
+        return None
+    is_refused = trace.is_refused and not trace.launches and not stranger.is_used
+    is_always = set(trace.guards) <= set(example.checks) and not trace.refusal_has_guards
+    is_plain = all(isinstance(each, _PLAIN) for each in stranger.compared)
+    return [*stranger.compared, None] if is_refused and is_always and is_plain else None
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether this is a single value that no symbol stands for."""
+    is_number = isinstance(value, torch.Tensor | bool) or type(value) in (int, float)
+    return not is_number and pytree.tree_structure(value).is_leaf()
+
+
+def _same(one: Any, other: Any) -> bool:
+    plain = (isinstance(it, _PLAIN) for it in pytree.tree_leaves((one, other)))
+    return one is other or (type(one) is type(other) and all(plain) and one == other)
+
+
+def _distinct(values: Sequence[Any]) -> list[Any]:
+    return [it for at, it in enumerate(values) if not any(_same(it, seen) for seen in values[:at])]
+
+
+def _shown(value: Any) -> str:
+    if all(isinstance(it, _PLAIN) for it in pytree.tree_leaves(value)):
+        text = str(value) if isinstance(value, enum.Enum) else repr(value)
+        return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
+    return getattr(value, "__name__", None) or f"the given {type(value).__name__}"
