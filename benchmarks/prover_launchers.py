@@ -183,7 +183,7 @@ FLA = {
     "chunk_comba_cumsum_scalar_fwd": lambda: (full(B, T, H), 64),
     "swiglu_fwd": lambda: many(2, half, B, T, 96),
     "chunk_dplr_bwd_wy": lambda: (
-        *(*many(2, half, B, T, H, 16), half(B, T, H, V), *many(2, half, B, T, H, K)),
+        *(*many(2, full, B, T, H, 16), half(B, T, H, V), *many(2, half, B, T, H, K)),
         *(*many(2, half, B, T, H, V), None, 16),
     ),
     "chunk_ttt_linear_bwd_dqke": lambda: (

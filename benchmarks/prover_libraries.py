@@ -22,6 +22,7 @@ import time
 from pathlib import Path
 
 import torch
+import triton
 from prover_launchers import EXAMPLES, SERVING, Keywords
 
 import tilewright
@@ -93,7 +94,11 @@ def rerun(proof, function):
     shapes = proof.counterexample.shapes.values()
     if sum(map(math.prod, shapes)) > MAX_RUN_ELEMENTS:
         return "too large to run whole"
-    names = {"torch": torch, proof.function: function}
+    names = vars(sys.modules[function.__module__]) | {
+        "torch": torch,
+        "triton": triton,
+        proof.function: function,
+    }
     try:
         found = errors(lambda: eval(proof.counterexample.call, names))
     except Exception as error:

@@ -110,6 +110,8 @@ def test_a_script_is_recorded_compared_proved_compiled_and_tuned(tmp_path):
         )
         refuted = await ask("prove", module(pointwise(mask="None"), call))
         assert (refuted["outcome"], refuted["findings"][0]["kind"]) == ("failed", "out-of-bounds")
+        (proof,) = refuted["proofs"]
+        assert (proof["verdict"], proof["complete"], proof["held"]) == ("refuted", False, [])
         builds = (await ask("compile", module(kernels, call)))["builds"]
         assert [(each["target"], each["verdict"]) for each in builds] == [("sm_90", "fits")] * 2
         (tuning,) = (await ask("tune", module(kernels, call), target="gfx942"))["tunings"]

@@ -197,6 +197,8 @@ RULE_CASES = {
     "either": "tl.load(tl.where(p < 2, x + 48, out + 48 + S) + i, volatile=True)",
     "nested": "q = x\n    for a in range(n):\n        for b in range(n):\n            q += 4\n    tl.load(q - 1 + S, volatile=True)",
     "carried wrap": "k = 0\n    for a in range(n):\n        k += 2**29 - 1 + S\n    tl.load(x + i, mask=i < k, volatile=True)",
+    "binary search": "lo, hi = 0, 64 + S\n    while lo < hi:\n        mid = (lo + hi) // 2\n        if tl.load(x + mid) < 99:\n            lo = mid + 1\n        else:\n            hi = mid\n    tl.store(out + p, lo)",
+    "after a search": "lo, hi = 0, 63 + S\n    while lo < hi:\n        mid = (lo + hi) // 2\n        if tl.load(x + mid) < 99:\n            lo = mid + 1\n        else:\n            hi = mid\n    tl.store(out + p, tl.load(x + lo))",
     "call": "tl.store(apart(out, p + S) + i, p)",
     "descriptor": "d = tl.make_tensor_descriptor(out, [n + S, 16], [16, 1], [2, 16])\n    d.store([2 * p, 0], tl.zeros((2, 16), tl.float32))",
     "descriptor from below zero": "d = tl.make_tensor_descriptor(out - 16 * S, [n, 16], [16, 1], [2, 16])\n    d.store([2 * p - 3, 0], tl.zeros((2, 16), tl.float32))",

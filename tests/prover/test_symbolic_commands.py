@@ -220,3 +220,36 @@ def test_prove_takes_each_launching_function_with_the_arguments_it_was_called_wi
 def test_prove_varies_the_sizes_of_a_launch_that_is_in_no_function(command, name, status, verdict):
     ran = command("prove", "--max-elements", "2**20", CASES / f"{name}.py")
     assert (ran.status, verdict in ran.out) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("check", "options", "status"),
+    [("True", (), 0), ("True", ("--strict",), 1), ("n <= len(x)", ("--strict",), 0)],
+)
+def test_strict_fails_a_proof_that_is_not_complete(project, command, check, options, status):
+    script = f"""
+    def counted(x, n):
+        assert {check}
+        iota[(triton.cdiv(n, 64),)](x, n, 0, BLOCK=64)
+
+    counted(torch.empty(100, device="cuda"), 100)
+    """
+    ran = command("prove", *options, "--json", "out.json", project("one.py", HEAD, script))
+    (proof,) = json.loads(Path("out.json").read_text())["proofs"]
+    held = ["n == x.shape[0], as in the examples"] if check == "True" else []
+    assert (proof["function"], proof["verdict"], proof["held"]) == ("counted", "proved", held)
+    assert (ran.status, proof["complete"]) == (status, not held)
+    assert ("not complete: counted" in ran.err) == bool(held)
+
+
+def test_prove_tries_the_default_that_a_script_overrides(project, command):
+    script = """
+    def counted(x, spare=1):
+        iota[(triton.cdiv(len(x), 64),)](x, len(x) + spare, 0, BLOCK=64)
+
+    counted(torch.empty(100, device="cuda"), 0)
+    """
+    command("prove", "--json", "out.json", project("one.py", HEAD, script))
+    (proof,) = json.loads(Path("out.json").read_text())["proofs"]
+    call = 'counted(torch.randn((1,), device="cuda"), 1)'
+    assert proof["counterexample"] == {"shapes": {"x": [1]}, "call": call}

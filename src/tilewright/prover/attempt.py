@@ -11,7 +11,8 @@ from tilewright.prover.shapes.search import CounterexampleSearch, MoreTiesNeeded
 from tilewright.prover.shapes.space import ShapeSpace, Ties
 from tilewright.prover.shapes.ties import TieSearch
 from tilewright.prover.solver import clock
-from tilewright.prover.tracing.trace import Expression, Trace
+from tilewright.prover.symbolic_launch import views_in
+from tilewright.prover.tracing.trace import Expression, Trace, names
 from tilewright.prover.tracing.tracer import Tracer
 
 _SHARE_FOR_TIES = 0.3
@@ -43,7 +44,7 @@ class Attempt:
         self.ties = needed, optional = ties.choose(self.usual)
         self._state = "tested" if ties.is_sure else "untested"
         every = {**needed, **optional}
-        inner = dict(_inner_sizes(self.free.tied(every)))
+        inner = dict(_inner_sizes(self.free.tied(every), self.example))
         first_deadline = start + seconds * _SHARE_FOR_ALL_SIZES if inner else deadline
         try:
             search = self._search(needed, optional, first_deadline)
@@ -64,8 +65,9 @@ class Attempt:
 
     def _search(self, ties: Ties, optional: Ties, deadline: float) -> CounterexampleSearch:
         space = self.free.tied(ties)
-        known = list(divisions(space, self.example))
-        contract = Contract(space, known, is_examples_call=self.usual is None, ties=self._state)
+        contract = Contract(
+            space, self.example, is_examples_call=self.usual is None, ties=self._state
+        )
         search = CounterexampleSearch(self.tracer, space, contract, deadline, optional, self.bounds)
         search.run()
         return search
@@ -78,13 +80,15 @@ class Attempt:
         )
 
 
-def _inner_sizes(space: ShapeSpace) -> Iterator[tuple[str, Expression]]:
+def _inner_sizes(space: ShapeSpace, example: Trace) -> Iterator[tuple[str, Expression]]:
     """Yield the free sizes that a stride depends on. With them fixed, addresses are linear."""
     inner = {
         space.term(size.name)
         for size in space.sizes
         if size.is_stride or (size.axis < 0 and size.axis > -len(space.inputs[size.owner].shape))
     }
+    views = (view for launch in example.launches for view in views_in(launch.arguments))
+    inner |= set(map(space.term, names(*(it for view in views for it in view.strides))))
     sizes = {name: it for name, it in space.variables.items() if it.low > 0}
     if not inner.issuperset(sizes.values()):
         yield from ((name, space.examples[name]) for name, it in sizes.items() if it in inner)

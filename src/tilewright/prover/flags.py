@@ -4,6 +4,7 @@ import enum
 import inspect
 import itertools
 import re
+import sys
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,9 +18,12 @@ from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.tracing.calls import Call
 from tilewright.prover.tracing.trace import Trace, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
+from tilewright.support.frames import module_of
 
 _PLAIN = (str, bytes, bool, int, float, type(None), enum.Enum, torch.dtype, torch.Size)
 _MAX_SHOWN = 40
+_ONLY_PRINT = ("_pytest.", "reprlib", "tilewright.prover.")
+"""They look at a value to word a failed `assert`, or to pass it on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,22 +150,26 @@ class _Stranger:
         self.compared.append(other)
         return False
 
-    def _use(self, *args: Any) -> Any:
-        self.is_used = True
-        raise TypeError("a stand-in for any other value")
+    def _use(self) -> None:
+        self.is_used |= not module_of(sys._getframe(2)).startswith(_ONLY_PRINT)
 
-    __bool__ = __hash__ = __getattr__ = _use
+    def __bool__(self) -> bool:
+        self._use()
+        return True
+
+    def __hash__(self) -> int:
+        self._use()
+        return 0
+
+    def __getattr__(self, name: str) -> Any:
+        self._use()
+        raise AttributeError(name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` asks for this."""
-        self.is_used |= self.compared is not None and _is_asked_by_user()
+        self._use()
         return _Stranger
-
-
-def _is_asked_by_user() -> bool:
-    caller = inspect.stack(0)[2].frame
-    return not str(caller.f_globals.get("__name__")).startswith("tilewright.prover.")
 
 
 def allowed_values(
@@ -174,7 +182,7 @@ def allowed_values(
     except Untraceable:
         return None
     is_refused = trace.is_refused and not trace.launches and not stranger.is_used
-    is_always = set(trace.guards) <= set(example.checks) and not trace.refusal_has_guards
+    is_always = not trace.refusal_has_guards and set(trace.branches) <= set(example.checks)
     is_plain = all(isinstance(each, _PLAIN) for each in stranger.compared)
     return [*stranger.compared, None] if is_refused and is_always and is_plain else None
 

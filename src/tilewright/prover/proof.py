@@ -164,7 +164,7 @@ class _Prover:
             if search.counterexample:
                 return search
         if names:
-            self._given[f"each combination of {wording.listed(names)} was tried"] = None
+            self._given[f"these vary, in every combination: {', '.join(names)}"] = None
         return None
 
     def _variant(self, variant: Variant, flags: Flags, seconds: float) -> CounterexampleSearch:

@@ -1,6 +1,7 @@
 """Asks z3 whether conditions can hold together. Terms go over as SMT-LIB text, which is several
 times faster than building them through z3's Python classes."""
 
+import hashlib
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -17,6 +18,10 @@ _FORMS = {
     "nonzero": "(not (= {} 0))",
     "minimum": "(ite (<= {0} {1}) {0} {1})",
 }
+
+_MAX_ANSWERS = 4096
+_answers: dict[bytes, dict[str, int] | None] = {}
+"""By the digest of a script. Other flags, configs and paths mostly ask the same questions again."""
 
 clock = time.thread_time
 """Only this thread's own time counts, so that a busy machine does not change a verdict."""
@@ -50,9 +55,18 @@ def solve(conditions: Sequence[Term], deadline: float) -> Model | None:
     """
     if FALSE in conditions:
         return None
+    script = _Script(conditions)
+    key = hashlib.blake2b(script.text.encode()).digest()
+    if key not in _answers:
+        if len(_answers) >= _MAX_ANSWERS:
+            _answers.clear()
+        _answers[key] = _ask(script, deadline)
+    return None if (values := _answers[key]) is None else script.model(values)
+
+
+def _ask(script: "_Script", deadline: float) -> dict[str, int] | None:
     import z3
 
-    script = _Script(conditions)
     attempt = 0
     while (left := deadline - clock()) > 0:
         solver = z3.SimpleSolver() if attempt % 3 != 1 else z3.SolverFor("QF_UFNIA")
@@ -109,11 +123,14 @@ class _Script:
             self._define(atom, self._names[atom])
         self._lines += [f"(assert {self._truth(condition)})" for condition in conditions]
         self.text = "\n".join(self._lines)
+        self._free = {name: atom for atom, name in self._names.items() if atom.kind in _FREE}
 
-    def read(self, model: Any) -> Model:
-        found = {entry.name(): entry for entry in model.decls()}
-        free = ((atom, name) for atom, name in self._names.items() if atom.kind in _FREE)
-        return Model({atom: model[found[name]].as_long() for atom, name in free if name in found})
+    def read(self, model: Any) -> dict[str, int]:
+        entries = ((entry.name(), entry) for entry in model.decls())
+        return {name: model[entry].as_long() for name, entry in entries if name in self._free}
+
+    def model(self, values: dict[str, int]) -> Model:
+        return Model({self._free[name]: value for name, value in values.items()})
 
     def _define(self, atom: Atom, name: str) -> None:
         if atom.kind in CONDITIONS:

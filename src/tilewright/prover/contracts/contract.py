@@ -15,12 +15,12 @@ from tilewright.prover.contracts import indices
 from tilewright.prover.contracts.assumption import Assumption
 from tilewright.prover.contracts.indices import IndexTensor
 from tilewright.prover.contracts.items import Items, Key, items_in, keys_in
-from tilewright.prover.contracts.relations import Relations, TieState
+from tilewright.prover.contracts.relations import Relations, TieState, divisions, told_in
 from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.solver import Model, SolverTimeout, clock, solve
 from tilewright.prover.terms import ONE, Term, variable
-from tilewright.prover.tracing.trace import AT, LATER, Statement
+from tilewright.prover.tracing.trace import AT, LATER, Statement, Trace
 from tilewright.prover.verification import VerificationCondition, Witness
 
 _PRUNING_SECONDS = 0.5
@@ -44,14 +44,15 @@ class Contract:
     def __init__(
         self,
         space: ShapeSpace,
-        known: Sequence[Assumption] = (),
+        example: Trace,
         *,
         is_examples_call: bool = True,
         ties: TieState = "tested",
     ) -> None:
-        """`known` are further candidates, from the trace of the example."""
+        """`example` is the trace of the example, with no size tied."""
         self.assumed: dict[Assumption, None] = {}
-        self._space, self._known = space, known
+        self._space, self._divisions = space, list(divisions(space, example))
+        self._told = told_in(example)
         self._is_examples_call, self._ties = is_examples_call, ties
         self._tensor = functools.cache(functools.partial(IndexTensor, space))
         self._ordered: dict[tuple[object, ...], list[Statement]] = {}
@@ -151,9 +152,9 @@ class Contract:
         indexed = [
             shape[axis] for key in items.loaded for axis in indices.indexed_axes(case, vc, key)
         ]
-        relations = Relations(space, case, vc, indexed, self._ties)
+        relations = Relations(space, case, vc, indexed, self._ties, self._told)
         found = [it for key in keys for it in self._about(case, vc, key, at)]
-        found += [*self._known, *relations.likely()]
+        found += [*self._divisions, *relations.likely()]
         for key, example in enumerate(space.inputs):
             if example.is_signed_tensor and key not in required and key not in case.written_before:
                 found += self._tensor(key).offsets()
@@ -162,7 +163,8 @@ class Contract:
 
         doubt = None
         inputs = [self._tensor(key) for key in keys if isinstance(key, int)]
-        if inputs and len(items.loaded) > 1:
+        are_lengths = vc.kind == "out-of-bounds" and not indexed
+        if inputs and (len(items.loaded) > 1 or are_lengths):
             same = [tensor.same_values() for tensor in inputs]
             found += [*filter(None, same), *relations.no_smaller()]
             doubt = None if all(same) else _values_of(inputs)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.prover import contents
+from tilewright.prover.algebra import quotient
 from tilewright.prover.contracts.assumption import Assumption
 from tilewright.prover.contracts.items import Key, key_of
 from tilewright.prover.shapes import wording
@@ -134,7 +135,7 @@ class IndexTensor:
 
     def alignment(self) -> Iterator[Assumption]:
         bits = int(np.bitwise_or.reduce(self._sorted))
-        if (unit := bits & -bits) >= _LEAST_ALIGNMENT and len(self._sorted) > 2:
+        if (unit := bits & -bits) >= _LEAST_ALIGNMENT and len(self._sorted) != 2:
             yield self._each(f"are multiples of {unit}", ("==", ("%", self._item, unit), 0))
 
     def same_values(self) -> Assumption | None:
@@ -192,7 +193,8 @@ def capacities(
 ) -> list[Term]:
     """Return how many things of each kind the accessed view holds, for an index to count.
 
-    A cache holds pages and slots. A table of pages holds its width times the page's size.
+    A cache holds pages and slots. A table of pages holds its width times the page's size. A
+    flat buffer holds its length divided by a block's.
     """
     if vc.view is None or vc.kind != "out-of-bounds":
         views = (case.traced.view(it.name) for it in vc.execution.views)
@@ -206,15 +208,25 @@ def capacities(
     slabs, rest = space.term(view.storage_bytes).split(product(shape) * view.item_bytes)
     found += [slabs] if rest == ZERO and slabs != ONE else []  # It may be the first of a stack.
     numbers = told(space, case)
-    divisions = (it for it in atoms(vc.conditions) if it.kind == "quotient")
-    for divisor in dict.fromkeys(it.operands[1] for it in divisions if contents.reads(it.operands)):
-        if divisor not in vc.view.strides or divisor in numbers or divisor.value:
-            named = [it for it in numbers if at[it] == at[divisor] and it.value is None]
-            found += [shape[axis] * it for axis in ends for it in named or [divisor]]
+    divisions = (it for it in atoms([vc.offset_bytes or ZERO]) if it.kind == "quotient")
+    for divisor in dict.fromkeys(it.operands[1] for it in divisions):
+        named = [it for it in numbers if at[it] == at[divisor] and it.value is None]
+        found += [shape[axis] * it for axis in ends for it in named or [divisor]]
+    blocks = [it for it in (*numbers, *_block_sizes(case, vc, key)) if it.high > 1]
+    found += [quotient(shape[axis], it) for axis in ends for it in blocks if it != shape[axis]]
     if len(shape) == 1:  # An index may start a window, or pick a pair of offsets.
         found += [shape[0] - it + 1 for it in numbers if it.value is None and it != shape[0]]
         found += [shape[0] - 1] * ("int" in view.dtype)
     return _plain(found)
+
+
+def _block_sizes(case: KernelCase, vc: VerificationCondition, key: Key) -> Iterator[Term]:
+    """Yield the numbers of elements by which one more of an index moves the address."""
+    assert vc.view is not None
+    for monomial, factor in vc.offset_bytes.parts.items() if vc.offset_bytes else ():
+        step = term(factor // vc.view.item_bytes)
+        if step not in vc.view.strides and key in _outermost_keys(case, Term({monomial: 1})):
+            yield step
 
 
 def told(space: ShapeSpace, case: KernelCase) -> list[Term]:

@@ -19,6 +19,9 @@ from tilewright.prover.terms import Term, atoms
 from tilewright.prover.tracing.trace import Expression, Trace, names, parts
 from tilewright.prover.verification import VerificationCondition
 
+_COINCIDENCE = 4
+"""A size this small, such as the 3 of a row of triples, often equals another by chance."""
+
 TieState = Literal["open", "untested", "tested"]
 """While they are open, a size that equals another in the example is left to a tie. Untested ties
 may match the wrong sizes, so that a tensor's own dimensions may have to be related."""
@@ -35,6 +38,12 @@ def divisions(space: ShapeSpace, trace: Trace) -> Iterator[Assumption]:
         match part:
             case ("//", dividend, divisor) if names(divisor) and "+" not in _operators(dividend):
                 yield from _exact(space, space.term(dividend), space.term(divisor))
+
+
+def told_in(trace: Trace) -> set[str]:
+    """Name the sizes that reach a grid, an integer or a constant."""
+    numbers = (it for launch in trace.launches for it in (*launch.grid, *launch.arguments))
+    return names(*numbers)
 
 
 def _operators(expression: Expression) -> set[str]:
@@ -60,6 +69,7 @@ class Relations:
         vc: VerificationCondition,
         indexed: Collection[Expression],
         ties: TieState,
+        told: Collection[str],
     ) -> None:
         self._space, self._case, self._vc, self._ties = space, case, vc, ties
         self._usage = usage = Usage(case.trace, (size.name for size in space.sizes))
@@ -85,14 +95,18 @@ class Relations:
         self.loose = [
             size
             for size in self._sizes
-            if self._class(size) not in self._passed | fixed
-            and not any(itertools.chain(self.equals(size), self._tight(size)))
+            if self._class(size) not in fixed
+            and (
+                (self._class(size) not in self._passed and not any(self.equals(size)))
+                or (size.name not in told and size.owner == source and size.example <= _COINCIDENCE)
+            )
         ]
-        """The sizes of the accessed tensor that nothing tells the kernel, or accounts for."""
+        """The sizes of the accessed tensor that nothing tells the kernel."""
 
     def likely(self) -> Iterator[Assumption]:
         yield from self._signs()
         yield from self._divisions()
+        yield from (self._at_least(size, size.example) for size in self.loose)
         sizes = [it for it in self._sizes if self._ties != "open" or not any(self.equals(it))]
         for size in sizes:
             yield from (self._at_least(size, other.name) for other in self.equals(size))
@@ -103,8 +117,7 @@ class Relations:
                     yield self._at_least(size, ("*", other.name, times))
 
     def no_tighter(self) -> Iterator[Assumption]:
-        """The `loose` sizes are as large as in the example, and the work no larger."""
-        yield from (self._at_least(size, size.example) for size in self.loose)
+        """If the `loose` sizes suffice for the example's work, they do for less."""
         for size in self._present() if self.loose else ():
             if self._class(size) in self._passed:
                 yield about_sizes(f"{size.name} <= {size.example}", ("<=", size.name, size.example))

@@ -1,10 +1,12 @@
 """Loops. The body is executed once, at an unknown iteration, so the trip count costs nothing.
 
 A loop-carried value that grows by the same amount in each iteration has a closed form. A dry run
-of the body, with a placeholder for the value, finds it. Any other loop-carried value is unknown.
+of the body, with a placeholder for the value, finds it. The scalars of a `while` loop that only
+rise or only fall, like the ends of a binary search, keep that bound. Any other value is unknown.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,9 +16,11 @@ from tilewright.prover.algebra import (
     all_of,
     any_of,
     at_most,
+    choose,
     equal,
     less,
     maximum,
+    minimum,
     negate,
     quotient,
 )
@@ -32,12 +36,15 @@ from tilewright.prover.rules.values import (
     indirect,
     limits,
     only_if,
+    overflows_of,
     uniform,
 )
-from tilewright.prover.terms import ZERO, Atom, Term, atoms, fresh_copy, variable
+from tilewright.prover.solver import SolverTimeout, clock, solve
+from tilewright.prover.terms import TRUE, ZERO, Atom, Term, atoms, fresh_copy, variable
 
 _Body = Callable[[Scope, Sequence[Tile]], Sequence[Tile]]
 _MAX_ITERATIONS = 2**63
+_DIRECTION_SECONDS = 0.25
 
 
 class _Carried:
@@ -50,6 +57,8 @@ class _Carried:
         self._kinds = [value.type for value in (op.init_args if op.name == "scf.for" else op.inits)]
         self._initial, self._body, self._max_iterations = initial, body, max_iterations
         self._dry_run = scope.inner(dry_run=True)
+        self.goes_on: Term | None = None
+        """The dry run of a `while` loop sets this to its test."""
         self._placeholders = list(map(self._placeholder, initial, self._kinds))
 
     def after(self, iterations: Term, scope: Scope) -> list[Tile]:
@@ -94,11 +103,67 @@ class _Carried:
             past = (replace(overflow, condition=then(overflow.condition)) for overflow in overflows)
             wrapped = first.overflows + only_if(less(earlier, iterations), past)
             return Element(first.value + iterations * step, wrapped, first.origin)
+        if bounded := self._bounded(position, scope):
+            return bounded
         mixes_carried = any(overflow.frames == self._frames for overflow in overflows)
         keeps_origin = new.origin == first.origin and not mixes_carried
         origin = first.origin and (first.origin if keeps_origin else UNKNOWN_ORIGIN)
         maybe = (replace(overflow, condition=variable(0, 1, scope)) for overflow in overflows)
         return Element(scope.unknown(kind), (*first.overflows, *maybe), origin)
+
+    @cached_property
+    def _directions(self) -> dict[int, int]:
+        """Give 1 for each scalar that never falls, and -1 for each that never rises."""
+        found: dict[int, int] = {}
+        for at, kind in enumerate(self._kinds if self.goes_on else ()):
+            if self.goes_on and kind.is_integer and not kind.shape:
+                step = self._yielded[at].at().value - self._placeholders[at].at().value
+                for sign in (1, -1):
+                    with suppress(SolverTimeout):
+                        backwards = [self.goes_on, less(step * sign, 0)]
+                        if not solve(backwards, clock() + _DIRECTION_SECONDS):
+                            found[at] = sign
+        return found
+
+    def _bounded(self, position: int, scope: Scope) -> Element | None:
+        """Such a scalar has its first value, or one that some iteration has given it."""
+        if position not in self._directions or self.goes_on is None:
+            return None
+        first, old, new = (
+            {at: tiles[at].at() for at in self._directions}
+            for tiles in (self._initial, self._placeholders, self._yielded)
+        )
+        taints = overflows_of(*old.values())
+        overflows = [each for each in overflows_of(*new.values()) if each not in taints]
+        if any(each.frames == self._frames for each in overflows):
+            return None  # It depends on another carried value, which may have overflowed.
+
+        def some_iteration() -> Substitution:
+            state = {
+                old[at].value.atom: (maximum if sign > 0 else minimum)(
+                    scope.unknown(self._kinds[at]), first[at].value
+                )
+                for at, sign in self._directions.items()
+            }
+            return Substitution(
+                lambda atom: state.get(atom) or (fresh_copy(atom) if self._varies(atom) else None)
+            )
+
+        changes, value = TRUE, new[position].value
+        if (
+            (atom := value.atom)
+            and atom.kind == "choice"
+            and old[position].value in atom.operands[1:]
+        ):
+            holds, then, otherwise = atom.operands
+            changes, value = (
+                (negate(holds), otherwise) if then == old[position].value else (holds, then)
+            )
+        last, wrapping = some_iteration(), some_iteration()
+        is_changed = all_of([variable(0, 1, scope), last(self.goes_on), last(changes)])
+        past = (replace(each, condition=wrapping(each.condition)) for each in overflows)
+        wrapped = overflows_of(*first.values()) + only_if(wrapping(self.goes_on), past)
+        return Element(choose(is_changed, last(value), first[position].value), wrapped)
 
 
 def _for(scope: Scope, op: ir.Op, lb: Tile, ub: Tile, by: Tile, *init_args: Tile) -> Sequence[Tile]:
@@ -135,6 +200,7 @@ def _while(scope: Scope, op: ir.Op, *initial: Tile) -> Sequence[Tile]:
 
     def dry_run(outer: Scope, placeholders: Sequence[Tile]) -> Sequence[Tile]:
         condition, passed = test(outer, placeholders)
+        carried.goes_on = condition.value
         return run_region(outer.inner(condition.value), after, passed)
 
     carried = _Carried(scope, op, initial, dry_run, _MAX_ITERATIONS)

@@ -76,6 +76,9 @@ class ConstantLimits:
 
     def describe(self) -> Iterator[str]:
         for value, number in self.fixed.items():
+            sizes = (term(atom) for atom in atoms([value]) if atom.kind == "variable")
+            if all(size in self.fixed and size != value for size in sizes):
+                continue
             yield (
                 f"{wording.of(value)} is {number}, as in the examples: it becomes a constant,"
                 " and other values were only sampled"

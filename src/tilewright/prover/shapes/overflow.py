@@ -22,7 +22,7 @@ def note(proved: ShapeSpace, trace: Trace) -> str:
     """`trace` is the examples'. Its constants are kept, and its integers may grow to 64 bits."""
     limit = max(_SEARCH_LIMIT, 16 * proved.limit)
     space, deadline = proved.tied(proved.ties, limit), clock() + _SECONDS
-    contract, largest = Contract(space), variable(proved.limit + 1, limit)
+    contract, largest = Contract(space, trace), variable(proved.limit + 1, limit)
     size, place, exact = limit, "", True
     try:
         for case, vc in _overflows(space, trace, contract, deadline):

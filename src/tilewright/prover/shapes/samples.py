@@ -75,7 +75,7 @@ class Sampler:
         """Negate each comparison of a constant: in the function, and in its kernels."""
         space = self._space
         chosen = {("==", it, model[space.term(it)]) for it in trace.specialized}
-        branches = [it for it in trace.guards if it not in trace.checks and it not in chosen]
+        branches = [it for it in trace.branches if it not in trace.checks and it not in chosen]
         yield from self._negations(list(map(space.term, branches)), is_in_kernel=False)
         sites = {(it.name, it.frames): it for it in trace.launches if in_kernels and it.constants}
         for launch in sites.values():

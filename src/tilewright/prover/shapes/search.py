@@ -67,7 +67,7 @@ class CounterexampleSearch:
         self.undecided_reasons: dict[str, str] = {}
         self.unbuilt: list[str] = []
         """Those of the reasons that are a kernel which never compiles."""
-        self.has_timed_out = False
+        self.has_timed_out = self._is_sampling = False
         self.samples: list[dict[str, int]] = []
         """The values of the constants in each sample."""
         self.relied_on: list[Assumption] = []
@@ -105,7 +105,7 @@ class CounterexampleSearch:
             return
         kept = (self.undecided_reasons, self._largest_safe, self._strays, self.contract.assumed)
         proof: list[Any] = [each.copy() for each in kept]
-        sampler = Sampler(self.paths, self.paths.first)
+        sampler, self._is_sampling = Sampler(self.paths, self.paths.first), True
         with contextlib.suppress(SolverTimeout, Undecidable, Untraceable):
             for case in sampler.cases():
                 self._examine(case)
@@ -225,7 +225,7 @@ class CounterexampleSearch:
         if breach is None and not vc.witness([*given, *self._clear(vc)], deadline):
             return None
         case.needs_unit_guards |= bool(case.unit_guards or case.trace.statements)
-        if breach is None and ties and self.counterexample is None:
+        if breach is None and ties and not (self.counterexample or self._is_sampling):
             given += [*case.unit_guards, *self.contract.stated_conditions(case, vc, deadline)]
             if vc.witness([*given, *self._clear(vc)], deadline):
                 raise MoreTiesNeeded

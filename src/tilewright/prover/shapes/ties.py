@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from tilewright.prover import obligations
 from tilewright.prover.algebra import equal, remainder
 from tilewright.prover.contracts.contract import Contract
-from tilewright.prover.contracts.relations import divisions
 from tilewright.prover.rules.interpreter import interpret
 from tilewright.prover.shapes import cases
 from tilewright.prover.shapes.cases import KernelCase
@@ -168,7 +167,7 @@ class TieSearch:
         if at_multiples:
             pairs = ((space.variables[name], n) for name, n in space.examples.items())
             facts += [equal(remainder(size, example), 0) for size, example in pairs if size.low > 0]
-        contract = Contract(space, list(divisions(space, trace)), ties="open")
+        contract = Contract(space, trace, ties="open")
         examples = [equal(size, space.examples[name]) for name, size in space.variables.items()]
 
         def is_fault(case: KernelCase, vc: VerificationCondition, deadline: float) -> bool:

@@ -64,7 +64,14 @@ def arguments(space: ShapeSpace) -> Iterator[str]:
 
 def ties(space: ShapeSpace) -> Iterator[str]:
     """Say which sizes a proof does not vary by themselves."""
-    yield from (f"{name} == {of(space.term(name))}, as in the examples" for name in space.ties)
+    said = {name: f"{name} == {of(space.term(name))}" for name in space.ties}
+    layouts = list(zip(space.inputs, space.layouts, strict=True))
+    for example, layout in layouts:
+        own = [f"{example.name}.shape[{axis}]" for axis in range(len(example.shape))]
+        first = next(it for it, other in layouts if other.shape == layout.shape)
+        if len(own) > 1 and first is not example and said.keys() >= set(own):
+            said |= dict.fromkeys(own, f"{example.name}.shape == {first.name}.shape")
+    yield from (f"{line}, as in the examples" for line in dict.fromkeys(said.values()))
     for number, example in enumerate(space.inputs):
         if example.shape and not any(size.owner == number for size in space.sizes):
             yield f"{example.name} keeps its shape and strides, since its elements overlap"

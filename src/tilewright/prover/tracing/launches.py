@@ -162,6 +162,10 @@ class LaunchRecorder:
         tensor = self._device.fake(real)
         storage, key = tensor.untyped_storage(), storage_key(tensor)
         self._device.reads.forget(tensor)
+        if getattr(tensor, "fake_mode", None) is not self._device.fakes:
+            self._device.sizes.held[
+                f"`{name}` is a tensor that an earlier call left in a cache"
+            ] = None
         # The storage is kept, so that no other gets its address.
         number, _ = self._storages.setdefault(key, (len(self._storages), storage))
         captured = (storage_key(fake) for _, fake in self._device.captured.values())

@@ -198,7 +198,10 @@ class Reads:
         if name in _NEGATIONS and is_logical:
             return self._elementwise("not", torch.sym_not, args, meanings)
         if len(args) == 2 and name in (_LOGIC if is_logical else _ARITHMETIC):
-            if not is_logical and any(getattr(it, "dtype", None) == torch.bool for it in args):
+            is_mixed = not is_logical and any(
+                getattr(it, "dtype", None) == torch.bool for it in args
+            )
+            if is_mixed and not (name == "mul" and all(isinstance(it, _Items) for it in meanings)):
                 return None
             return self._elementwise(*(_ARITHMETIC | _LOGIC)[name], args, meanings)
         if not isinstance(first, _Items):

@@ -149,6 +149,8 @@ class Trace:
     launches: tuple[TracedLaunch, ...]
     guards: tuple[Expression, ...]
     specialized: tuple[Expression, ...]
+    branches: tuple[Expression, ...] = ()
+    """The guards, but for those that came of making the arguments."""
     checks: tuple[Expression, ...] = ()
     required: tuple[Expression, ...] = ()
     statements: tuple[Statement, ...] = ()

@@ -1,10 +1,12 @@
 """Runs a function repeatedly, on fake tensors of given sizes."""
 
 import contextlib
+import enum
 import functools
 import io
 import math
 import traceback
+import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -136,9 +138,15 @@ class Tracer:
             patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
             patches.set(fake.LOG, "disabled", True)
             device.install(patches, fakes)
+            for owner in (
+                getattr(self.call.function, "__self__", self.call.function),
+                *self._leaves,
+            ):
+                _restore_afterwards(patches, owner)
             with unwatched():
                 made = [_fake(sizes, *pair) for pair in zip(self.inputs, layouts, strict=True)]
                 sources = self._register(fakes, made, contents)
+            start = len(sizes.conditions)
             recorder = LaunchRecorder(fakes, sources)
             recorder.install(patches)
             leaves = list(self._leaves)
@@ -169,6 +177,7 @@ class Tracer:
             launches=tuple(recorder.launches),
             guards=tuple(sizes.conditions),
             specialized=tuple(sizes.specialized),
+            branches=tuple(sizes.conditions)[start:],
             checks=tuple(sizes.checks),
             required=required,
             statements=tuple(fakes.reads.statements),
@@ -208,7 +217,7 @@ class Tracer:
         for at, leaf in enumerate(self._leaves):
             number = self._numbers.get(at)
             if number is None or numbers.count(number) == 1:
-                texts.append(_Source(repr(leaf) if number is None else sources[number]))
+                texts.append(_Source(_written(leaf) if number is None else sources[number]))
             else:
                 first = f"(same{number} := {sources[number]})"
                 texts.append(_Source(f"same{number}" if number in named else first))
@@ -251,6 +260,22 @@ def _fake(sizes: ConcolicShapeEnv, example: Input, layout: SymbolicLayout) -> An
         return shape[0]
     made = torch.empty_strided(shape, strides, dtype=getattr(torch, example.dtype), device=CPU)
     return made.requires_grad_(example.requires_grad)
+
+
+def _written(value: object) -> str:
+    return f"{type(value).__name__}.{value.name}" if isinstance(value, enum.Enum) else repr(value)
+
+
+def _restore_afterwards(patches: Patches, owner: Any) -> None:
+    """What a run caches on an object has fake tensors in it, of sizes that the next one lacks."""
+    if isinstance(owner, torch.Tensor | type | types.ModuleType):
+        return
+    for name in getattr(type(owner), "__slots__", ()):
+        if not name.startswith("__") and hasattr(owner, name):
+            patches.callback(object.__setattr__, owner, name, getattr(owner, name))
+    if isinstance(attributes := getattr(owner, "__dict__", None), dict):
+        patches.callback(attributes.update, dict(attributes))
+        patches.callback(attributes.clear)
 
 
 def _real(example: Input, values: NDArray[Any] | None) -> torch.Tensor | None:
