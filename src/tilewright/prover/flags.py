@@ -18,7 +18,7 @@ from tilewright.prover.shapes.space import ShapeSpace
 from tilewright.prover.tracing.calls import Call
 from tilewright.prover.tracing.trace import Trace, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
-from tilewright.support.frames import module_of
+from tilewright.support.frames import module_of, real_caller
 
 _PLAIN = (str, bytes, bool, int, float, type(None), enum.Enum, torch.dtype, torch.Size)
 _MAX_SHOWN = 40
@@ -151,7 +151,8 @@ class _Stranger:
         return False
 
     def _use(self) -> None:
-        self.is_used |= not module_of(sys._getframe(2)).startswith(_ONLY_PRINT)
+        caller = real_caller(sys._getframe(2), ["abc"])
+        self.is_used |= not (caller and module_of(caller).startswith(_ONLY_PRINT))
 
     def __bool__(self) -> bool:
         self._use()

@@ -6,10 +6,10 @@ from typing import Literal
 
 from tilewright.finding import Frame, ProgramId, user_frames
 from tilewright.prover.facts import Facts
-from tilewright.prover.rules.values import SymbolicExecution
+from tilewright.prover.rules.values import Scope, SymbolicExecution
 from tilewright.prover.solver import Model, solve
 from tilewright.prover.symbolic_launch import SymbolicTensor
-from tilewright.prover.terms import Term
+from tilewright.prover.terms import Term, atoms
 
 KINDS = ("out-of-bounds", "index-overflow", "race")
 Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap", "grid"]
@@ -39,6 +39,11 @@ class VerificationCondition:
     @property
     def conditions(self) -> tuple[Term, ...]:
         return (*self.facts.conditions, self.fault)
+
+    @property
+    def has_unknowns(self) -> bool:
+        """Whether it depends on a value that the prover could not follow, such as a counter."""
+        return any(isinstance(it.label, Scope) and it.low < 0 for it in atoms(self.conditions))
 
     def beyond_storage(self) -> "VerificationCondition":
         """Ask only whether the access leaves its storage."""

@@ -14,7 +14,7 @@ from tilewright.prover.algebra import at_most, less
 from tilewright.prover.contracts import indices
 from tilewright.prover.contracts.assumption import Assumption
 from tilewright.prover.contracts.indices import IndexTensor
-from tilewright.prover.contracts.items import Items, Key, items_in, keys_in
+from tilewright.prover.contracts.items import Items, Key, items_in, key_of, keys_in, steering_views
 from tilewright.prover.contracts.relations import Relations, TieState, divisions, told_in
 from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.space import ShapeSpace
@@ -150,7 +150,9 @@ class Contract:
         keys = [key for key in reversed(items.loaded) if key not in required]
         shape = case.traced.view(vc.view.name).shape if vc.view else ()
         indexed = [
-            shape[axis] for key in items.loaded for axis in indices.indexed_axes(case, vc, key)
+            shape[axis]
+            for key in items.loaded
+            for axis in indices.indexed_axes(space, case, vc, key)
         ]
         relations = Relations(space, case, vc, indexed, self._ties, self._told)
         found = [it for key in keys for it in self._about(case, vc, key, at)]
@@ -163,8 +165,15 @@ class Contract:
 
         doubt = None
         inputs = [self._tensor(key) for key in keys if isinstance(key, int)]
-        are_lengths = vc.kind == "out-of-bounds" and not indexed
-        if inputs and (len(items.loaded) > 1 or are_lengths):
+        bounded = {it.tensor for it in found if it.is_upper_bound}
+        is_plain = indexed and all(tensor.name in bounded for tensor in inputs)
+        is_unexplained = vc.kind == "out-of-bounds" and not is_plain
+        if vc.has_unknowns:  # They may come of any index.
+            steering = dict.fromkeys(key_of(case, it) for it in steering_views(vc.execution))
+            inputs = [
+                self._tensor(it) for it in steering if isinstance(it, int) and it not in required
+            ]
+        if inputs and (len(items.loaded) > 1 or is_unexplained or vc.has_unknowns):
             same = [tensor.same_values() for tensor in inputs]
             found += [*filter(None, same), *relations.no_smaller()]
             doubt = None if all(same) else _values_of(inputs)

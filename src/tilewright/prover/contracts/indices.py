@@ -93,7 +93,7 @@ class IndexTensor:
             elif high + 1 in sizes and len(self._sorted) > 1 and value(high) >= self._sorted[-2]:
                 padding = next(iter(self._sizes_equal_to(highest)), term(highest))
                 either = ("or", inside, ("==", self._item, padding))
-                yield self._each(f"{words} (or else {wording.of(padding)})", either, is_upper=True)
+                yield self._each(f"{words} (or else {wording.of(padding)})", either)
 
     def far_from_overflow(self) -> Iterator[Assumption]:
         if self._sorted[-1] < _FAR_FROM_OVERFLOW:
@@ -156,19 +156,20 @@ class IndexTensor:
         return Assumption("are those of the example", self.name, statements)
 
 
-def indexed_axes(case: KernelCase, vc: VerificationCondition, key: Key) -> list[int]:
+def indexed_axes(
+    space: ShapeSpace, case: KernelCase, vc: VerificationCondition, key: Key
+) -> list[int]:
     """Return the axes of the accessed view along which the values of a tensor move the address."""
     view, found = vc.view, set()
     if view is None or vc.offset_bytes is None:
         return []
+    usual = list(map(space.at_examples, case.traced.view(view.name).strides))
+    steps = {axis: it * view.item_bytes for axis, it in enumerate(view.strides) if it != ZERO}
     for monomial, factor in vc.offset_bytes.parts.items():
         part = Term({monomial: factor})
-        if key in _outermost_keys(case, part):
-            steps = {
-                axis: it * view.item_bytes for axis, it in enumerate(view.strides) if it != ZERO
-            }
-            fitting = {axis: it.high for axis, it in steps.items() if part.split(it)[1] == ZERO}
-            found |= {axis for axis, it in fitting.items() if it == max(fitting.values())}
+        fitting = [axis for axis, step in steps.items() if part.split(step)[1] == ZERO]
+        if fitting and key in _outermost_keys(case, part):
+            found.add(max(fitting, key=lambda axis: (usual[axis], -axis)))
     return sorted(found)
 
 
@@ -201,7 +202,7 @@ def capacities(
         shapes = [list(map(space.term, view.shape)) for view in views]
         return _plain([it for shape in shapes for it in (product(shape), *shape)])
     view = case.traced.view(vc.view.name)
-    shape, axes = list(map(space.term, view.shape)), indexed_axes(case, vc, key)
+    shape, axes = list(map(space.term, view.shape)), indexed_axes(space, case, vc, key)
     ends = axes or range(len(shape))
     found = [product(shape[first : last + 1]) for last in ends for first in range(last + 1)]
     found.append(product(shape[axis] for axis in axes) if axes else product(shape))
@@ -209,7 +210,8 @@ def capacities(
     found += [slabs] if rest == ZERO and slabs != ONE else []  # It may be the first of a stack.
     numbers = told(space, case)
     divisions = (it for it in atoms([vc.offset_bytes or ZERO]) if it.kind == "quotient")
-    for divisor in dict.fromkeys(it.operands[1] for it in divisions):
+    of_indexes = (it for it in divisions if not axes or contents.reads(it.operands))
+    for divisor in dict.fromkeys(it.operands[1] for it in of_indexes):
         named = [it for it in numbers if at[it] == at[divisor] and it.value is None]
         found += [shape[axis] * it for axis in ends for it in named or [divisor]]
     blocks = [it for it in (*numbers, *_block_sizes(case, vc, key)) if it.high > 1]

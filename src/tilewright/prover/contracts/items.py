@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tilewright.prover import contents
 from tilewright.prover.algebra import all_of, any_of, at_most, equal, less, negate, quotient
 from tilewright.prover.rules.memory import LoadedFrom
+from tilewright.prover.rules.values import SymbolicExecution
 from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.space import OPERATORS, ShapeSpace
-from tilewright.prover.symbolic_launch import SymbolicTensor
+from tilewright.prover.symbolic_launch import SymbolicTensor, views_in
 from tilewright.prover.terms import TRUE, ZERO, Term, compound, term
 from tilewright.prover.tracing.trace import AT, LATER, Expression, Statement, names, parts
 
@@ -21,6 +22,15 @@ def key_of(case: KernelCase, view: SymbolicTensor) -> Key:
         return view.source
     line = "".join(f" on line {frame.line}" for frame in case.symbolic.frames[:1])
     return (f"`{view.name}` of {case.symbolic.kernel.name}{line}",)
+
+
+def steering_views(execution: SymbolicExecution) -> list[SymbolicTensor]:
+    """Return the tensors whose values may reach an address or a mask."""
+    launch = execution.launch
+    steered = launch.kernel.steered_by
+    chosen = (it for at, it in enumerate(launch.arguments) if at in steered.parameters)
+    views = execution.views if steered.other_memory else views_in(chosen)
+    return [view for view in views if "float" not in view.dtype]
 
 
 def items_in(statement: Statement) -> list[tuple[Key, Expression]]:

@@ -42,7 +42,7 @@ def divisions(space: ShapeSpace, trace: Trace) -> Iterator[Assumption]:
 
 def told_in(trace: Trace) -> set[str]:
     """Name the sizes that reach a grid, an integer or a constant."""
-    numbers = (it for launch in trace.launches for it in (*launch.grid, *launch.arguments))
+    numbers = (it for launch in trace.launches for it in (*launch.grid, *launch.lengths))
     return names(*numbers)
 
 
@@ -74,16 +74,7 @@ class Relations:
         self._space, self._case, self._vc, self._ties = space, case, vc, ties
         self._usage = usage = Usage(case.trace, (size.name for size in space.sizes))
         launch = case.traced
-        strides = {
-            stride
-            for view in case.symbolic.views()
-            for stride in view.strides
-            if sum(map(len, stride.parts)) > 1
-        }
-        scalars = [it for it in case.symbolic.arguments if isinstance(it, Term)]
-        given = [*case.symbolic.grid, *(it for it in scalars if it not in strides)]
-        self._constants = self._classes(map(space.term, launch.constants))
-        self._passed = self._classes(given) | self._constants
+        self._passed = self._classes(map(space.term, (*launch.grid, *launch.lengths)))
         limits = (it for it in vc.facts.conditions if _is_per_program(it))
         fixed = usage.restricted | usage.classes(usage.pinned)
         explained = self._classes([*limits, *map(space.term, indexed)])
@@ -117,13 +108,15 @@ class Relations:
                     yield self._at_least(size, ("*", other.name, times))
 
     def no_tighter(self) -> Iterator[Assumption]:
-        """If the `loose` sizes suffice for the example's work, they do for less."""
-        for size in self._present() if self.loose else ():
+        """What suffices for the example's work does for less: `loose` sizes, a captured tensor."""
+        is_captured = self._vc.kind == "out-of-bounds" and self._vc.view and self._vc.view.captured
+        for size in self._present() if self.loose or is_captured else ():
             if self._class(size) in self._passed:
                 yield about_sizes(f"{size.name} <= {size.example}", ("<=", size.name, size.example))
 
     def no_smaller(self) -> Iterator[Assumption]:
-        return (self._at_least(size, size.example) for size in self._present())
+        sizes = (it for it in self._space.sizes if it.name in self._space.variables)
+        return (self._at_least(size, size.example) for size in sizes)
 
     def equals(self, size: Size) -> Iterator[Size]:
         return (other for other in self._others(size) if other.example == size.example)

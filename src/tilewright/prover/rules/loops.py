@@ -133,8 +133,9 @@ class _Carried:
             {at: tiles[at].at() for at in self._directions}
             for tiles in (self._initial, self._placeholders, self._yielded)
         )
-        taints = overflows_of(*old.values())
-        overflows = [each for each in overflows_of(*new.values()) if each not in taints]
+        taints = {each.condition.atom for each in overflows_of(*old.values())}
+        found = overflows_of(*new.values())
+        overflows = [each for each in found if taints.isdisjoint(atoms([each.condition]))]
         if any(each.frames == self._frames for each in overflows):
             return None  # It depends on another carried value, which may have overflowed.
 

@@ -51,7 +51,8 @@ def open_conditions(symbolic: SymbolicLaunch) -> Iterator[tuple[int, Verificatio
 def held_limit(space: ShapeSpace, case: KernelCase, axis: int) -> str | None:
     """Word the limit of an axis with one program for each index of a middle dimension.
 
-    That is most often a count of heads or channels, which no caller takes that far.
+    That is most often a count of heads or channels, which no caller takes that far. Nor does one
+    pass the 2**31 programs of axis 0 by a product of sizes, each of which is far smaller.
     """
     extent = space.term(case.traced.grid[axis])
     middle = {
@@ -61,7 +62,8 @@ def held_limit(space: ShapeSpace, case: KernelCase, axis: int) -> str | None:
     }
     inside = list(atoms([extent]))
     is_tiled = any(it.kind == "quotient" and it.operands[1].value is not None for it in inside)
-    if not axis or is_tiled or any(it not in middle for it in inside if it.kind == "variable"):
+    sizes = [it for it in inside if it.kind == "variable"]
+    if not (middle.issuperset(sizes) and not is_tiled if axis else len(sizes) > 1):
         return None
     most = largest(case.symbolic.kernel)[axis]
     return f"{wording.of(extent)} <= {most:,}, or the grid is too large on axis {axis}"

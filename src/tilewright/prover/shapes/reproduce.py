@@ -9,7 +9,7 @@ from tilewright.finding import Finding
 from tilewright.launch import Bounds, Descriptor, Launch, Storage, Tensor
 from tilewright.prover import contents, replay
 from tilewright.prover.contracts.filling import MAX_FILLED, Contents
-from tilewright.prover.contracts.items import key_of
+from tilewright.prover.contracts.items import key_of, steering_views
 from tilewright.prover.rules.values import Scope
 from tilewright.prover.shapes import cases, grids
 from tilewright.prover.shapes.cases import KernelCase
@@ -47,9 +47,7 @@ def reproduce(
     if witness.vc.kind == "grid":
         return grids.findings(symbolic), counterexample(tracer, space, model, chosen)
 
-    accesses = witness.vc.execution.accesses
-    addressing = (it for each in accesses for it in (each.offset_bytes, *each.facts.conditions))
-    indexes = {view.name: key_of(case, view) for view in contents.reads(addressing)}
+    indexes = {view.name for view in steering_views(witness.vc.execution)}
     scratch, views = replay.ScratchMemory(), list(symbolic.views())
     storages: dict[int, Storage] = {}
     random = set()
@@ -74,12 +72,10 @@ def reproduce(
     found = replay.faults(launch, programs, bounds, {it.address for it in made}) if programs else []
     if witness.is_stray:  # The last program was run too, on indices that no one chose.
         found = [finding for finding in found if finding.kind == "out-of-bounds"]
-    if any(key not in chosen for key in indexes.values()):  # Zeros may cause faults of their own.
-        found = [
-            it
-            for it in found
-            if witness.vc.frames[:1] == it.frames[:1] or it.kind == witness.vc.kind == "race"
-        ]
+    if indexes and witness.vc.kind != "race":  # Values that no one chose may cause other faults.
+        found = [finding for finding in found if finding.frames[:1] == witness.vc.frames[:1]]
+    elif indexes:
+        found = [finding for finding in found if finding.kind == "race"]
     return found, counterexample(tracer, space, model, chosen, random)
 
 

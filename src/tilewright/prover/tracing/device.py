@@ -53,6 +53,7 @@ class FakeDevice(TorchFunctionMode):
         self.sizes, self.reads = sizes, Reads(sizes)
         self.input_names: dict[int, tuple[str, int]] = {}
         """By its storage, each input's name and the bytes of its elements."""
+        self._strides: dict[int, object] = {}
         self._addressed: dict[int, tuple[int, Tensor]] = {}
         self.fakes = FakeMode(shape_env=sizes, allow_non_fake_inputs=True)
         self.fakes.cache_enabled = False
@@ -94,9 +95,15 @@ class FakeDevice(TorchFunctionMode):
             result = self.reads.call(func, args, kwargs)
         finally:
             self.sizes.in_operator = before
+        if func is Tensor.stride:
+            self._strides |= {id(it): it for it in pytree.tree_leaves(result)}
         if getattr(func, "__name__", "") in EMPTY:
             self._empty[storage_key(result)] = (len(self._empty), result)
         return result
+
+    def is_stride(self, number: object) -> bool:
+        """Whether this very object came from `stride`, and not from `shape`, which may equal it."""
+        return id(number) in self._strides
 
     def _address(self, tensor: Tensor) -> Any:
         """Storages lie far apart. A new one is aligned, but an input may be a slice of another."""

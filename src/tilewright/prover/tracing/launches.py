@@ -118,7 +118,9 @@ class LaunchRecorder:
             passed = (values[each.name].passed or (0,) for each in arguments.parameters(found.src))
             return found.checked, tuple(itertools.chain.from_iterable(passed))
 
+        leaves = arguments.leaves(bound.arguments)
         if not warmup:
+            sizes = (it for it in leaves.values() if isinstance(it, torch.SymInt | torch.SymBool))
             passed = (it for value in values.values() for it in value.passed)
             launch = TracedLaunch(
                 name=function.__name__,
@@ -127,11 +129,13 @@ class LaunchRecorder:
                 arguments=tuple(None if isinstance(it, float) else it for it in passed),
                 choices=tuple(choices),
                 constants=tuple(it for name, it in choices if name.partition("[")[0] in constants),
+                lengths=tuple(
+                    self._expression(it) for it in sizes if not self._device.is_stride(it)
+                ),
                 specialize=specialize,
                 comparisons=lambda at: comparisons.made_by(function, for_triton(at), dict(choices)),
             )
             self.launches.append(launch)
-        leaves = arguments.leaves(bound.arguments)
         now = [hint(leaves[name]) * (name.partition("[")[0] in constants) for name, _ in choices]
         return kept.KeptKernel(function, bound.arguments, options, lambda: compiled(now))
 

@@ -127,6 +127,8 @@ class TracedLaunch:
     specialize: Callable[[Sequence[int]], Specialized]
     comparisons: Callable[[Sequence[int]], list[Expression]]
     constants: tuple[Expression, ...]
+    lengths: tuple[Expression, ...]
+    """The integers and constants that are not strides."""
 
     def view(self, name: str) -> TensorArgument[Expression]:
         return next(view for view in views_in(self.arguments) if view.name == name)

@@ -223,7 +223,7 @@ class Tracer:
                 texts.append(_Source(f"same{number}" if number in named else first))
                 named.add(number)
         args, kwargs = self.call.split(self._unflatten(texts))
-        defaults = {name: repr(self.call.values[name]) for name in self.call.omitted}
+        defaults = {name: _written(self.call.values[name]) for name in self.call.omitted}
         keywords = (f"{key}={it!r}" for key, it in kwargs.items() if defaults.get(key) != repr(it))
         return f"{self.name}({', '.join([*map(repr, args), *keywords])})"
 
