@@ -156,9 +156,7 @@ def main():
             counts = collections.Counter(verdict for verdict, _ in results)
             median = statistics.median(seconds for _, seconds in results)
             decided = len(results) - counts["unknown"]
-            print(
-                f"{title}: {decided} of {len(results)} have a verdict, at a median of {median:.1f} s"
-            )
+            print(f"{title}: {decided} of {len(results)} have a verdict, median {median:.1f} s")
             print(*(f"  {count} {verdict}" for verdict, count in counts.most_common()), sep="\n")
 
 

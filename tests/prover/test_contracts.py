@@ -52,6 +52,18 @@ def test_a_larger_buffer_is_held_to_be_large_enough():
     assert held(proof) == ["y.shape[0] >= x.shape[0]"]
 
 
+@triton.jit
+def clear_rows(x_ptr, pitch):
+    tl.store(x_ptr + tl.program_id(0) * pitch + tl.arange(0, 64), 0.0)
+
+
+def test_a_width_is_the_callers_duty_unless_the_kernel_is_told_it():
+    by_stride = tilewright.prove(lambda x: clear_rows[(len(x),)](x, x.stride(0)), empty(4, 64))
+    assert held(by_stride) == ["x.shape[1] >= 64"]
+    by_width = tilewright.prove(lambda x: clear_rows[(len(x),)](x, x.shape[1]), empty(4, 64))
+    assert by_width.counterexample.shapes == {"x": (1, 1)}
+
+
 @pytest.mark.parametrize(
     ("requires", "verdict"),
     [

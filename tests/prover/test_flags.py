@@ -130,6 +130,38 @@ def test_numbers_that_only_the_kernels_values_depend_on_are_not_held():
     assert tilewright.prove(function, X, 1234).complete
 
 
+def test_a_flag_that_is_refused_only_at_the_examples_integer_is_held():
+    def function(x, n, fast=False):
+        assert not fast or n == 1
+        assert n <= len(x)
+        return launch(x, not fast)
+
+    assert not tilewright.prove(function, X, 5).complete
+
+
+def test_a_tile_that_is_too_large_on_one_path_hides_no_other():
+    def function(x):
+        if len(x) % 2 == 0:
+            by_width[(1,)](x, 1, triton.next_power_of_2(len(x)), 0)
+        elif len(x) > 2**22:
+            launch(x, False)
+
+    assert tilewright.prove(function, X).counterexample.shapes == {"x": (2**22 + 1,)}
+
+
+def test_what_a_call_caches_on_an_argument_does_not_outlive_its_trace():
+    class Plan:
+        length = None
+
+    def function(x, plan):
+        plan.length = plan.length or len(x)
+        copy[(triton.cdiv(plan.length, 64),)](x, torch.empty_like(x), plan.length, True, 0)
+
+    plan = Plan()
+    assert held(tilewright.prove(function, X, plan)) == ["plan is the given Plan"]
+    assert plan.length is None
+
+
 def test_too_many_combinations_are_held():
     def function(x, flags):
         return launch(x)

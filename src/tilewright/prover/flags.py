@@ -54,12 +54,12 @@ class Flags:
         self._call = call = tracer.call
         self.flags: list[Flag] = []
         self.held: list[str] = []
-        self.checked: list[str] = []
+        self.checked: dict[str, list[Any]] = {}
         for name, value in call.values.items():
             declared, is_closed = _declared(call, name)
             if _is_opaque(value) and not is_closed:
                 allowed = allowed_values(tracer, space, example, name)
-                self.checked += [name] * (allowed is not None)
+                self.checked |= {name: allowed} if allowed else {}
                 declared, is_closed = [*declared, *(allowed or ())], allowed is not None
             others = _distinct([value, *declared])[1:]
             self.flags += [Flag(name, name, tuple(others))] * bool(others)
@@ -68,13 +68,20 @@ class Flags:
                     self.flags.append(Flag(name + pytree.keystr(path), name, (not leaf,), at))
                 elif path and _is_opaque(leaf):
                     self.held.append(f"{name}{pytree.keystr(path)} is {_shown(leaf)}")
-            if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
-                self.held += [f"len({name}) is {len(value)}"] * isinstance(value, list)
+            if isinstance(value, list | dict) or (isinstance(value, tuple) and not value):
+                self.held.append(f"len({name}) is {len(value)}")
             is_covered = is_closed or (
                 value is None and others and not any(map(_is_opaque, others))
             )
             if _is_opaque(value) and not is_covered:
                 self.held.append(f"{name} is {' or '.join(map(_shown, (value, *others)))}")
+
+    def unchecked_in(self, tracer: Tracer, space: ShapeSpace, example: Trace) -> Iterator[str]:
+        """Name the `checked` arguments that a variant's checks let have further values."""
+        for name, known in self.checked.items():
+            allowed = allowed_values(tracer, space, example, name)
+            if allowed is None or len(_distinct([*known, *allowed])) > len(_distinct(known)):
+                yield name
 
     def variants(self) -> Iterator[Variant]:
         """Yield every other combination, those with the fewest changes first."""
@@ -106,7 +113,7 @@ def _declared(call: Call, name: str) -> tuple[list[Any], bool]:
     if parameter:
         found += [parameter.default] * (parameter.default is not parameter.empty)
         kinds += _alternatives(_annotation(call, parameter))
-        is_tested = re.search(rf"(?<![\w.]){name} is (not )?None", _source(call))
+        is_tested = re.search(rf"(?<![\w.]){name} is (not )?None", _source(call.function))
         found += [None] * bool(is_tested or re.search("None|Optional", str(parameter.annotation)))
     is_closed = False
     for kind in kinds:
@@ -132,9 +139,9 @@ def _alternatives(annotation: Any) -> Sequence[Any]:
     return typing.get_args(annotation) if is_union else [annotation]
 
 
-def _source(call: Call) -> str:
+def _source(function: Any) -> str:
     try:
-        return inspect.getsource(getattr(call.function, "forward", call.function))
+        return inspect.getsource(getattr(function, "forward", function))
     except (OSError, TypeError):
         return ""
 
@@ -178,14 +185,25 @@ def allowed_values(
 ) -> list[Any] | None:
     """Return the values that a check compares an argument with, if it refuses any other."""
     stranger = _Stranger()
+
+    def run(value: object) -> Trace:
+        return tracer.run(space.layouts, space.examples, symbolic=True, changed={name: value})
+
+    def always_refuses(trace: Trace) -> bool:
+        is_refused = trace.is_refused and not trace.launches and not trace.refusal_has_guards
+        return is_refused and set(trace.branches) <= set(example.checks)
+
     try:
-        trace = tracer.run(space.layouts, space.examples, symbolic=True, changed={name: stranger})
+        if not always_refuses(run(stranger)) or stranger.is_used:
+            return None
+        allowed = [*stranger.compared, *[None] * (not always_refuses(run(None)))]
     except Untraceable:
         return None
-    is_refused = trace.is_refused and not trace.launches and not stranger.is_used
-    is_always = not trace.refusal_has_guards and set(trace.branches) <= set(example.checks)
-    is_plain = all(isinstance(each, _PLAIN) for each in stranger.compared)
-    return [*stranger.compared, None] if is_refused and is_always and is_plain else None
+    sources = _source(tracer.call.function) + _source(tracer.contract)
+    has_identity_test = re.search(rf"\b{re.escape(name)} is (?!(not )?None\b)", sources)
+    is_seen = any(_same(tracer.call.values[name], each) for each in allowed)
+    is_plain = all(isinstance(each, _PLAIN) for each in allowed)
+    return allowed if is_seen and is_plain and not has_identity_test else None
 
 
 def _is_opaque(value: Any) -> bool:

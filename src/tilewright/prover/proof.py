@@ -10,7 +10,7 @@ from tilewright.finding import Finding
 from tilewright.launch import Bounds
 from tilewright.prover import example as examples
 from tilewright.prover.attempt import Attempt
-from tilewright.prover.flags import Flags, Variant, allowed_values
+from tilewright.prover.flags import Flags, Variant
 from tilewright.prover.shapes import overflow, wording
 from tilewright.prover.shapes.printing import Counterexample
 from tilewright.prover.shapes.search import CounterexampleSearch
@@ -175,13 +175,10 @@ class _Prover:
         self._kernels |= search.paths.built
         if reasons := [it for it in search.undecided_reasons.values() if it not in search.unbuilt]:
             self._held[f"not {variant.words}, where {reasons[0]}"] = None
-        elif search.paths.built:
-            self._record(attempt, search, variant.words)
         elif example.may_be_our_gap:
             self._held[f"not {variant.words}, where it raises {example.error}"] = None
-        for name in flags.checked if search.paths.built else ():
-            if allowed_values(tracer, free, example, name) is None:
-                self._held[f"with {variant.words}: {name} has only the values that were tried"] = (
-                    None
-                )
+        elif search.paths.built or search.paths.failed or example.branches or tracer.held:
+            self._record(attempt, search, variant.words)
+        for name in flags.unchecked_in(tracer, free, example) if example.launches else ():
+            self._held[f"with {variant.words}: {name} has only the values that were tried"] = None
         return search

@@ -3,35 +3,29 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from tilewright.prover.algebra import Substitution, at_most, differ, equal, within
+from tilewright.prover.algebra import Substitution, differ, equal, within
 from tilewright.prover.shapes import wording
 from tilewright.prover.shapes.space import ShapeSpace, is_read
-from tilewright.prover.solver import Model, solve
+from tilewright.prover.solver import solve
 from tilewright.prover.terms import Term, Undecidable, atoms, term
 
 _FEW_VALUES = 16
 _MAX_KERNELS = 40
-_LARGEST_TILE = 2**20
 
 
 class ConstantLimits:
-    """The terms that are `fixed` at their examples' values, and those kept within `ranges`.
-
-    A power of two in `caps` is no larger, since Triton refuses such a tile.
-    """
+    """The terms that are `fixed` at their examples' values, and those kept within `ranges`."""
 
     def __init__(self, space: ShapeSpace) -> None:
         self._space = space
         self.fixed: dict[Term, int] = {}
         self.ranges: dict[Term, tuple[int, int]] = {}
-        self.caps: dict[Term, int] = {}
         self._counts: dict[tuple[Term, ...], int] = {}
 
     @property
     def facts(self) -> list[Term]:
         fixed = (equal(value, number) for value, number in self.fixed.items())
-        caps = (at_most(power, most) for power, most in self.caps.items())
-        return [*fixed, *caps, *(within(power, *ends) for power, ends in self.ranges.items())]
+        return [*fixed, *(within(power, *ends) for power, ends in self.ranges.items())]
 
     def admit(self, constants: Iterable[Term], checks: Sequence[Term], deadline: float) -> None:
         """Restrict `constants` until their combinations are few enough to enumerate."""
@@ -65,14 +59,6 @@ class ConstantLimits:
                 others.append(differ(value, model[value]))
             self._counts[key] = len(others)
         return self._counts[key]
-
-    def cap(self, constants: Iterable[Term], at: Model) -> bool:
-        """A kernel does not compile `at` these sizes. If a power of two exceeds Triton's largest
-        tile there, rule out it and all above."""
-        powers = (term(atom) for atom in atoms(constants) if atom.kind == "power")
-        over = {power: at[power] // 2 for power in powers if at[power] > _LARGEST_TILE}
-        self.caps |= {power: min(most, self.caps.get(power, most)) for power, most in over.items()}
-        return bool(over)
 
     def describe(self) -> Iterator[str]:
         for value, number in self.fixed.items():

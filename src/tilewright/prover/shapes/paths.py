@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from tilewright.launch import Kernel
-from tilewright.prover.algebra import all_of, any_of, at_most, differ, members, negate
+from tilewright.prover.algebra import all_of, any_of, at_most, differ, equal, less, members, negate
 from tilewright.prover.facts import Facts
 from tilewright.prover.shapes import cases, grids, wording
 from tilewright.prover.shapes.cases import KernelCase
@@ -11,12 +11,13 @@ from tilewright.prover.shapes.constants import ConstantLimits
 from tilewright.prover.shapes.space import ShapeSpace, depends_on_reads, is_read
 from tilewright.prover.solver import Model, solve
 from tilewright.prover.symbolic_launch import views_in
-from tilewright.prover.terms import TRUE, Term
+from tilewright.prover.terms import TRUE, Term, atoms, term
 from tilewright.prover.tracing.trace import CompileFailure, Trace, TracedLaunch, Untraceable
 from tilewright.prover.tracing.tracer import Tracer
 
 _SMALL_SIZES = (64, 2**16)
 _MAX_FAILURES_SHOWN = 3
+_LARGEST_TILE = 2**20
 
 
 class PathExplorer:
@@ -32,6 +33,7 @@ class PathExplorer:
         self.failed: dict[str, dict[str, None]] = {}
         self._tracer, self.space, self.constraints = tracer, space, constraints
         self._rejections: dict[str, None] = {}
+        self._large_tiles: dict[str, None] = {}
         self._gaps: dict[str, None] = {}
         self._written: dict[Hashable, set[int]] = {}
         self.first: Trace | None = None
@@ -58,8 +60,7 @@ class PathExplorer:
             shown = sorted(constants, key=lambda text: (len(text), text))[:_MAX_FAILURES_SHOWN]
             others = f" and {more} more" if (more := len(constants) - len(shown)) else ""
             yield f"{kernel} compiles, which it does not with {'; '.join(shown)}{others}"
-        for power, most in self.limits.caps.items():
-            yield f"{wording.of(power)} is at most {most:,}: a larger tile does not compile"
+        yield from self._large_tiles
 
     def held(self) -> Iterator[str]:
         yield from self.limits.describe()
@@ -126,11 +127,12 @@ class PathExplorer:
             key = (site, launch.grid, launch.arguments, launch.choices, relevant, written)
             is_done = any(_identity(launch, at) == kernel for at, kernel in self._done.get(key, ()))
             general, built = True, []
-            for each in () if is_done else self._models(choices, relevant, model):
+            remaining = list(relevant)
+            for each in () if is_done else self._models(choices, remaining, model):
                 try:
                     symbolic = cases.specialize(space, launch, [*self._domain(), *relevant], each)
                 except CompileFailure as failure:
-                    self._note(launch, choices, each, failure)
+                    remaining += self._failed(launch, choices, each, failure)
                     continue
                 self.built[launch.name] = None
                 self._written.setdefault(site, set()).update(cases.written_inputs(symbolic))
@@ -140,21 +142,39 @@ class PathExplorer:
             self._done.setdefault(key, []).extend(built[-1:] if general else ())
             written |= self._written.get(site, set())
 
-    def _models(self, choices: list[Term], guards: Sequence[Term], first: Model) -> Iterator[Model]:
+    def _models(self, choices: list[Term], remaining: list[Term], first: Model) -> Iterator[Model]:
+        """Yield sizes for each kernel. The caller may add to the conditions that are `remaining`."""
         model: Model | None = first
-        seen: list[Term] = []
         while model:
             yield model
-            seen.append(any_of(differ(choice, model[choice]) for choice in choices))
-            model = solve([*self._domain(), *guards, *seen], self.deadline)
+            remaining.append(any_of(differ(choice, model[choice]) for choice in choices))
+            conditions = [*self._domain(), *remaining]
+            model = solve(conditions, self.deadline)
+            if model and (huge := _huge_powers(choices, model)):  # The first may rule out the rest.
+                least = (equal(power, 2 * _LARGEST_TILE) for power in huge)
+                model = solve([*conditions, *least], self.deadline) or model
 
-    def _note(
+    def _failed(
         self, launch: TracedLaunch, choices: list[Term], at: Model, failure: CompileFailure
-    ) -> None:
-        if not self.limits.cap(choices, at) or launch.name not in self.built:
+    ) -> list[Term]:
+        """Note a kernel that does not compile. If that is for a tile beyond Triton's largest,
+        return a condition that leaves out the still larger ones."""
+        huge = _huge_powers(choices, at)
+        if not huge or launch.name not in self.built:
             pairs = zip(launch.choices, choices, strict=True)
             constants = (f"{name}={at[it]}" for (name, _), it in pairs if it.high > 1)
             self.failed.setdefault(launch.name, {})[", ".join(constants) or str(failure)] = None
+        for power in huge:
+            said = f"{launch.name} compiles, which it does not if {wording.of(power)}"
+            self._large_tiles[f"{said} is beyond Triton's largest tile"] = None
+        others = (it for it in choices if not _huge_powers([it], at))
+        differs = [differ(it, at[it]) for it in others]
+        return [any_of([*differs, *(less(it, at[it]) for it in huge)])] if huge else []
+
+
+def _huge_powers(choices: Sequence[Term], at: Model) -> list[Term]:
+    large = (it for it in choices if at[it] > _LARGEST_TILE)
+    return [term(it) for it in atoms(large) if it.kind == "power" and at[term(it)] > _LARGEST_TILE]
 
 
 def _behaviour(kernel: Kernel) -> Hashable:

@@ -113,8 +113,8 @@ def _reached(space: ShapeSpace, case: KernelCase, trace: Trace, model: Model) ->
                 built[site] = cases.specialize(space, launch, (), model)
             except CompileFailure as failure:
                 failures[site if launch is not launches[-1] else None] = failure
-    for site in failures.keys() - built.keys():
-        raise Undecidable(f"a kernel does not compile at those sizes: {failures[site]}")
+    if failed := [failure for at, failure in failures.items() if at not in built]:
+        raise Undecidable(f"a kernel does not compile at those sizes: {failed[0]}")
     return next(iter(built.values()))
 
 

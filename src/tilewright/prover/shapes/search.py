@@ -137,7 +137,7 @@ class CounterexampleSearch:
     def given(self) -> Iterator[str]:
         """Word the limits of every proof, and those that the function sets itself."""
         yield from wording.arguments(self.space)
-        yield from ["`requires` holds"] * self._tracer.has_contract
+        yield from ["`requires` holds"] * (self._tracer.contract is not None)
         yield from self.paths.refusals()
         if self._largest_safe:
             yield (

@@ -30,7 +30,7 @@ def check_at(file: str, line: int, *, raises: bool = False) -> int | None:
 
 @functools.lru_cache(maxsize=64)
 def _checks(text: str) -> dict[tuple[int, bool], int]:
-    found = {}
+    found: dict[tuple[int, bool], int] = {}
     for node in ast.walk(syntax.parse(text)):
         match node:
             case ast.Assert(test):

@@ -197,7 +197,7 @@ class LaunchRecorder:
         return _Value(lambda _: for_triton, (traced, *shape, *strides))
 
 
-def _foreign_subclasses(base: type) -> Iterator[type]:
+def _foreign_subclasses(base: Any) -> Iterator[Any]:
     for subclass in base.__subclasses__():
         if not subclass.__module__.startswith(("triton.", "tilewright.")):
             yield subclass

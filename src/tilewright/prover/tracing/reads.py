@@ -76,7 +76,7 @@ class Reads:
 
     def add_input(self, number: int, fake: Tensor, real: Tensor | None) -> None:
         items = None
-        if fake.dtype in _SIGNED:
+        if fake.dtype in _SIGNED and version(fake) is not None:
             is_row = fake.dim() == 1 and isinstance(fake.stride(0), int) and fake.stride(0) == 1
             spans = zip(fake.shape, fake.stride(), strict=True)
             count = self._sizes.expression(1 + sum((size - 1) * step for size, step in spans))
@@ -104,6 +104,7 @@ class Reads:
 
         if is_read:
             return self._number(func, args, meanings[0], real)
+        meaning: _Items | _Scalar | None
         if selection := self._selection(name, args, kwargs, meanings, real):
             result, meaning = selection
         else:
@@ -175,7 +176,7 @@ class Reads:
             return None
         with _on_real_tensors():
             actual = None if real() is None else real().numel()
-        length = torch.sym_max(self._sizes.read(actual), 0)
+        length = torch.sym_max(self._sizes.read(actual), 0)  # type: ignore[no-untyped-call]
         result = torch.empty(length, dtype=args[0].dtype, device=CPU)
         if is_masked:
             return result, replace(items, where=("and", items.where, others[0].value), whole=-1)

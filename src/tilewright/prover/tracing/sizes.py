@@ -80,7 +80,7 @@ class ConcolicShapeEnv(ShapeEnv):
         if isinstance(expression, tuple):
             combine: Any = sum if expression[0] == "+" else math.prod
             return combine(map(self.build, expression[1:]))
-        if isinstance(expression, int):
+        if not isinstance(expression, str):
             return expression
         if expression not in self._made:
             positive = expression not in self._signed

@@ -84,7 +84,7 @@ class Tracer:
         function = getattr(call.function, "func", call.function)
         self.name = getattr(function, "__name__", type(function).__name__)
         self.call, self.held = call, dict[str, None]()
-        self._sizes, self._contract, self.has_contract = sizes, requires, requires is not None
+        self._sizes, self.contract = sizes, requires
         self._requires = call.adapted(requires) if requires else None
         found, self._tree = pytree.tree_flatten_with_path(list(call.values.values()))
         self._leaves = [leaf for _, leaf in found]
@@ -111,7 +111,7 @@ class Tracer:
                 self.held[f"{name} is {leaf!r}"] = None
 
     def with_call(self, call: Call) -> "Tracer":
-        return Tracer(call, self._sizes, self._contract)
+        return Tracer(call, self._sizes, self.contract)
 
     def hold_floats(self) -> None:
         self.held |= {f"{name} is {self._leaves[at]!r}": None for at, name in self.floats.items()}
