@@ -197,6 +197,15 @@ def test_divmod_is_followed(divisor, verdict):
     assert (proof.verdict, proof.complete) == (verdict, verdict == "proved")
 
 
+def test_a_division_by_zero_at_some_sizes_hides_no_others():
+    def function(x):
+        if len(x) != 128:
+            launch(x, 1000 // (len(x) // 64) > 1)
+        launch(x)
+
+    assert tilewright.prove(function, X).counterexample.shapes == {"x": (501 * 64 + 1,)}
+
+
 def test_both_sides_of_a_test_of_alignment_are_followed():
     def checked(x):
         assert x.data_ptr() % 16 == 0

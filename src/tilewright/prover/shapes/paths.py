@@ -143,7 +143,7 @@ class PathExplorer:
             written |= self._written.get(site, set())
 
     def _models(self, choices: list[Term], remaining: list[Term], first: Model) -> Iterator[Model]:
-        """Yield sizes for each kernel. The caller may add to the conditions that are `remaining`."""
+        """Yield sizes for each kernel. The caller may add to the `remaining` conditions."""
         model: Model | None = first
         while model:
             yield model

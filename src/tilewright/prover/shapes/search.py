@@ -139,11 +139,13 @@ class CounterexampleSearch:
         yield from wording.arguments(self.space)
         yield from ["`requires` holds"] * (self._tracer.contract is not None)
         yield from self.paths.refusals()
-        if self._largest_safe:
+        yield from self._left_out(_SAFE_SIZES[0])
+
+    def _left_out(self, most: int) -> Iterator[str]:
+        if places := sorted(place for place, size in self._largest_safe.items() if size == most):
             yield (
-                f"no tensor has from {min(self._largest_safe.values()) + 1:,} to {_INT32 - 1:,}"
-                " elements, where the int32 arithmetic of a loop or a division may wrap"
-                f" ({wording.listed(sorted(self._largest_safe))})"
+                f"no tensor has from {most + 1:,} to {_INT32 - 1:,} elements, where the int32"
+                f" arithmetic of a loop or a division may wrap ({wording.listed(places)})"
             )
 
     def held(self) -> Iterator[str]:
@@ -153,6 +155,7 @@ class CounterexampleSearch:
         yield from self.paths.held()
         yield from described(self.contract.assumed)
         yield from self._grid_limits
+        yield from self._left_out(_SAFE_SIZES[1])
         yield from dict.fromkeys(self._strays.values())
 
     def _undecided(self, reason: str) -> None:
@@ -264,7 +267,9 @@ class CounterexampleSearch:
         """Keep the sizes that the fault does not depend on, which is the likeliest valid input."""
         space, needed = self.space, set(atoms([breach.vc.fault]))
         breach = Filling(space, breach).with_room(self.paths.deadline)
-        for name in sorted(space.examples, key=lambda name: space.variables[name].atom in needed):
+        inner_first = [size.name for size in sorted(space.sizes, key=lambda size: -size.axis)]
+        free = dict.fromkeys(it for it in (*inner_first, *space.examples) if it in space.examples)
+        for name in sorted(free, key=lambda name: space.variables[name].atom in needed):
             kept = (*breach.conditions, equal(space.variables[name], space.examples[name]))
             kept_small = [*kept, at_most(space.elements, max(breach.model[space.elements], _INT32))]
             with contextlib.suppress(SolverTimeout):

@@ -4,6 +4,7 @@ To PyTorch they are on the CPU, since a build without CUDA cannot run autograd o
 """
 
 import builtins
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -150,6 +151,12 @@ def install(patches: Patches, device: FakeDevice) -> None:
             return value.shape[0]
         return _builtin_len(value)
 
+    def divided(original: Callable[[Any, Any], Any], *operands: Any, divisor: int) -> Any:
+        """Without a guard, a `ZeroDivisionError` would seem to end every run that gets here."""
+        if isinstance(operands[divisor], torch.SymInt) and operands[divisor] == 0:
+            raise ZeroDivisionError("division by zero")
+        return original(*operands)
+
     def device_of(tensor: FakeTensor) -> Any:
         return original_device(tensor) if _is_torch(sys._getframe(1)) else CUDA
 
@@ -159,5 +166,8 @@ def install(patches: Patches, device: FakeDevice) -> None:
     patches.set(torch.SymInt, "__divmod__", lambda a, b: (a // b, a % b))
     patches.set(torch.SymInt, "__rdivmod__", lambda b, a: (a // b, a % b))
     patches.wrap(type(triton.next_power_of_2), "__call__", power_of_two)
+    for name in ("floordiv", "truediv", "mod"):
+        patches.wrap(torch.SymInt, f"__{name}__", functools.partial(divided, divisor=1))
+        patches.wrap(torch.SymInt, f"__r{name}__", functools.partial(divided, divisor=0))
     patches.wrap(math, "sqrt", square_root)
     patches.wrap(torch.SymInt, "__hash__", hashed)
