@@ -86,7 +86,7 @@ def test_slots_are_inferred_to_lie_anywhere_in_the_cache(step):
 
 IN_RANGE = {
     "extremes": lambda slots, n: slots.min() >= 0 and slots.max() < n,
-    "numbers": lambda slots, n: slots.min().item() >= 0 and slots.max().item() < n,
+    "numbers": lambda slots, n: slots.min().item() >= 0 and slots.amax().item() < n,
     "all": lambda slots, n: torch.all((slots >= 0) & (slots < n)),
     "any": lambda slots, n: not ((slots < 0) | (slots >= n)).any(),
 }
@@ -153,6 +153,37 @@ def test_lengths_and_a_table_of_pages_are_inferred_together(beyond):
             VALUES("lengths", "are at most 16 * table.shape[1]"),
             VALUES("table", "are at least 0 and below cache.shape[0]"),
         }
+
+
+@pytest.mark.parametrize(
+    "requires",
+    [
+        lambda x, starts: (
+            int(starts[0]) == 0
+            and int(starts[-1]) == len(x)
+            and torch.equal(starts, starts.sort().values)
+        ),
+        lambda x, starts: min(starts) >= 0 and max(starts) <= len(x) and starts.diff().min() >= 0,
+    ],
+)
+def test_requires_states_an_order_and_a_last_offset(requires):
+    def prove(beyond):
+        return tilewright.prove(
+            lambda x, starts: by_segment(x, starts, beyond), empty(10), STARTS, requires=requires
+        )
+
+    assert prove(0).complete
+    assert prove(1).verdict == "refuted"
+
+
+def test_requires_may_count_a_set():
+    def requires(v, cache, slots):
+        assert cache.shape[1] == 16 and len(slots) == len(v)
+        assert 0 <= min(slots.tolist()) <= max(slots.tolist()) < 16 * len(cache)
+        assert len(set(slots.tolist())) == len(slots)
+
+    examples = empty(7, 64), empty(9, 16, 64), torch.arange(7)
+    assert tilewright.prove(paged, *examples, requires=requires).complete
 
 
 def test_the_functions_own_checks_of_indices_count():

@@ -233,7 +233,7 @@ def test_a_kernel_from_warmup_is_followed_for_any_number_of_registers(beyond):
         programs = min(65536 // (kernel.n_regs * 128), triton.cdiv(len(x), 64))
         kernel[programs, 1, 1](x, len(x), beyond)
 
-    proof = tilewright.prove(function, X)
+    proof = tilewright.prove(function, X, max_elements=2**30)
     assert kinds_at(proof, function) == {"out-of-bounds"} if beyond else proof.complete
 
 

@@ -36,8 +36,9 @@ def divisions(space: ShapeSpace, trace: Trace) -> Iterator[Assumption]:
             numbers += each.shape if isinstance(each, TensorArgument) else [each]
     for part in parts(dict.fromkeys(numbers)):
         match part:
-            case ("//", dividend, divisor) if names(divisor) and "+" not in _operators(dividend):
-                yield from _exact(space, space.term(dividend), space.term(divisor))
+            case ("//", dividend, divisor) if names(dividend) and names(divisor):
+                if "+" not in _operators(dividend):  # That would be `cdiv`.
+                    yield from _exact(space, space.term(dividend), space.term(divisor))
 
 
 def told_in(trace: Trace) -> set[str]:
@@ -179,7 +180,7 @@ class Relations:
         space = self._space
         yield from divisions(space, self._case.trace)
         for atom in atoms(self._vc.conditions):
-            if atom.kind == "quotient" and atom.operands[1].value is None:
+            if atom.kind == "quotient" and all(it.value is None for it in atom.operands):
                 yield from _exact(space, *atom.operands)
         constants = dict.fromkeys(map(space.term, self._case.traced.constants))
         sizes = [it for it in constants if it.atom and it.atom.kind == "variable"]

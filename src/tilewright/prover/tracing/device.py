@@ -28,6 +28,7 @@ from tilewright.host.device import (
     wrap_custom_functions,
 )
 from tilewright.prover.tracing.reads import Reads
+from tilewright.prover.tracing.requires import Listed
 from tilewright.prover.tracing.sizes import SYMBOLIC, ConcolicShapeEnv
 from tilewright.prover.tracing.trace import ALIGNMENT_BYTES, OFFSET_SUFFIX
 from tilewright.support import frames
@@ -157,6 +158,9 @@ def install(patches: Patches, device: FakeDevice) -> None:
             raise ZeroDivisionError("division by zero")
         return original(*operands)
 
+    def listed(original: Callable[[Tensor], Any], tensor: Tensor) -> Any:
+        return Listed(tensor) if device.sizes.in_requires and tensor.dim() else original(tensor)
+
     def device_of(tensor: FakeTensor) -> Any:
         return original_device(tensor) if _is_torch(sys._getframe(1)) else CUDA
 
@@ -169,5 +173,6 @@ def install(patches: Patches, device: FakeDevice) -> None:
     for name in ("floordiv", "truediv", "mod"):
         patches.wrap(torch.SymInt, f"__{name}__", functools.partial(divided, divisor=1))
         patches.wrap(torch.SymInt, f"__r{name}__", functools.partial(divided, divisor=0))
+    patches.wrap(FakeTensor, "tolist", listed)
     patches.wrap(math, "sqrt", square_root)
     patches.wrap(torch.SymInt, "__hash__", hashed)

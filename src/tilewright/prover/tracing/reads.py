@@ -45,6 +45,7 @@ _LOGIC: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     **dict.fromkeys(("and", "bitwise_and", "logical_and"), ("and", operator.and_)),
     **dict.fromkeys(("or", "bitwise_or", "logical_or"), ("or", operator.or_)),
 }
+_EXTREMES = {"max": "max", "amax": "max", "min": "min", "amin": "min"}
 _NEGATIONS = {"invert", "bitwise_not", "logical_not"}
 
 _Scalar = Callable[[], Any]
@@ -72,6 +73,8 @@ class Reads:
         self.is_vague = False
         """Whether `requires` read something that no statement describes."""
         self._sizes = sizes
+        self._sorted: dict[int, object] = {}
+        """What each result of `sort` was sorted from."""
         self._known: dict[int, tuple[Tensor, int | None, _Items | _Scalar | None, Any]] = {}
 
     def add_input(self, number: int, fake: Tensor, real: Tensor | None) -> None:
@@ -87,6 +90,7 @@ class Reads:
     def forget(self, tensor: Tensor) -> None:
         """A kernel gets this tensor, and may change it."""
         key = storage_key(tensor)
+        self._sorted = {}
         self._known = {at: it for at, it in self._known.items() if storage_key(it[0]) != key}
 
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -102,6 +106,9 @@ class Reads:
                 return real_args and func(*real_args[0], **real_args[1])
             return None
 
+        if name == "equal" and (ascends := self._equals_sorted(args)):
+            with self._sizes.as_the_caller():
+                return bool(self._reduced("all", ascends, real))
         if is_read:
             return self._number(func, args, meanings[0], real)
         meaning: _Items | _Scalar | None
@@ -112,6 +119,8 @@ class Reads:
             is_plain = isinstance(result, Tensor) and (not kwargs or name == "to")
             meaning = self._derive(name, args, meanings, result, real) if is_plain else None
         results = pytree.tree_leaves(result)
+        if name == "sort" and len(args) == 1 and not kwargs:
+            self._sorted[id(results[0])] = meanings[0]
         if all(isinstance(it, Tensor) and not it.is_floating_point() for it in results):
             is_small = real_args and all(_is_small(it) for it in results)
             reals = pytree.tree_leaves(real()) if is_small else []
@@ -119,6 +128,19 @@ class Reads:
                 contents = reals[at] if len(reals) == len(results) else None
                 self._known[id(each)] = (each, version(each), meaning, contents)
         return result
+
+    def _equals_sorted(self, tensors: Any) -> _Items | None:
+        """Return the condition that a row ascends, if it is compared with its sorted self."""
+        for one, other in (tensors, tensors[::-1]):
+            row, is_unchanged = (
+                self._entry(one)[0],
+                version(other) == 0 and id(other) in self._known,
+            )
+            is_row = isinstance(row, _Items) and row.whole is None
+            if is_row and is_unchanged and self._sorted.get(id(other)) == row:
+                assert isinstance(row, _Items)
+                return _Items(("<=", row.value, _shifted(row.value, 1)), ("-", row.count, 1), None)
+        return None
 
     def _entry(self, value: object) -> tuple[_Items | _Scalar | None, Any]:
         tensor, seen, meaning, real = self._known.get(id(value), (None, None, None, None))
@@ -207,8 +229,8 @@ class Reads:
             return self._elementwise(*(_ARITHMETIC | _LOGIC)[name], args, meanings)
         if not isinstance(first, _Items):
             return first if name in ("all", "any") and is_logical else None
-        if len(args) == 1 and name in (("all", "any") if is_logical else ("max", "min")):
-            return functools.cache(lambda: self._reduced(name, first, real))
+        if len(args) == 1 and name in (("all", "any") if is_logical else _EXTREMES):
+            return functools.cache(lambda: self._reduced(_EXTREMES.get(name, name), first, real))
         if first.whole is not None:
             return None
         count = self._sizes.expression(result.numel())

@@ -7,7 +7,7 @@ import io
 import math
 import traceback
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from tilewright.prover.tracing.calls import Call
 from tilewright.prover.tracing.checks import check_at
 from tilewright.prover.tracing.launches import LaunchRecorder
 from tilewright.prover.tracing.reads import MAX_REAL_ELEMENTS
+from tilewright.prover.tracing.requires import is_met, with_symbolic_builtins
 from tilewright.prover.tracing.sizes import ConcolicShapeEnv, hint
 from tilewright.prover.tracing.trace import Expression, Input, SymbolicLayout, Trace, Untraceable
 from tilewright.support.frames import module_of
@@ -85,7 +86,7 @@ class Tracer:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.call, self.held = call, dict[str, None]()
         self._sizes, self.contract = sizes, requires
-        self._requires = call.adapted(requires) if requires else None
+        self._requires = call.adapted(with_symbolic_builtins(requires)) if requires else None
         found, self._tree = pytree.tree_flatten_with_path(list(call.values.values()))
         self._leaves = [leaf for _, leaf in found]
         self._numbers: dict[int, int] = {}
@@ -157,7 +158,7 @@ class Tracer:
             arguments = self._unflatten(leaves) | dict(changed or {})
             try:
                 sizes.in_requires = self._requires is not None
-                if self._requires is None or _meets(self._requires(arguments)):
+                if self._requires is None or is_met(self._requires(arguments)):
                     sizes.in_requires, required = False, tuple(sizes.checks)
                     args, kwargs = self.call.split(arguments)
                     returned = _returned_uninitialized(fakes, self.call.function(*args, **kwargs))
@@ -283,13 +284,6 @@ def _real(example: Input, values: NDArray[Any] | None) -> torch.Tensor | None:
         return None
     with modes.without_dispatch_modes():
         return torch.from_numpy(np.array(values)).view(getattr(torch, str(example.dtype)))
-
-
-def _meets(outcome: Any) -> bool:
-    """`requires` may assert and return nothing, or return a condition, or several."""
-    if isinstance(outcome, list | tuple | Iterator):
-        return all(map(_meets, outcome))
-    return outcome is None or bool(outcome.all() if torch.is_tensor(outcome) else outcome)
 
 
 def _returned_uninitialized(fakes: device.FakeDevice, result: object) -> tuple[int, ...]:
