@@ -15,9 +15,11 @@ import hashlib
 import importlib
 import importlib.util
 import math
+import os
 import re
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -161,4 +163,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:  # All start cold, and leave nothing behind.
+        for variable in ("TILEWRIGHT_CACHE_DIR", "FLAGGEMS_CACHE_DIR", "UNSLOTH_COMPILE_LOCATION"):
+            os.environ[variable] = str(Path(scratch, variable))
+        main()

@@ -7,7 +7,8 @@ from tilewright.launch import Bounds
 from tilewright.prover.contracts.contract import Contract
 from tilewright.prover.contracts.relations import TieState, divisions
 from tilewright.prover.shapes import coverage
-from tilewright.prover.shapes.search import CounterexampleSearch, MoreTiesNeeded
+from tilewright.prover.shapes.questions import MoreTiesNeeded
+from tilewright.prover.shapes.search import CounterexampleSearch
 from tilewright.prover.shapes.space import ShapeSpace, Ties
 from tilewright.prover.shapes.ties import TieSearch
 from tilewright.prover.solver import clock

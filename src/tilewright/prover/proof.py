@@ -153,7 +153,7 @@ class _Prover:
             if (variant := next(variants, None)) is None:
                 break
             if count >= _MAX_VARIANTS or clock() >= deadline:
-                tried = f"only {count + 1} of their combinations were proved"
+                tried = f"only {count + 1} of their combinations were tried"
                 self._held[f"{wording.listed(names)} are near the examples' values: {tried}"] = None
                 return None
             try:

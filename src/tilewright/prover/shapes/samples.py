@@ -19,6 +19,7 @@ from tilewright.prover.terms import Term, atoms
 from tilewright.prover.tracing.trace import CompileFailure, Trace
 
 _MAX_SAMPLES = 24
+_MAX_UNROLLED = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +40,22 @@ class Sampler:
         self._paths, self._space, self._example = paths, paths.space, example
         self._fixed = dict(paths.limits.fixed)
         self._plural = Facts(at_most(2, it) for it in paths.space.variables.values() if it.low > 0)
+        self._bounds: list[Term] = []
         self._compared: set[Term] = set()
 
     def cases(self) -> Iterator[KernelCase]:
         if not self._fixed:
             return
         space, seen = self._space, [self._space.examples]
+        usual = self._cases(self._example, space.example)
+        if any("static_range" in case.symbolic.kernel.function.src for case in usual):
+            most = max(
+                _MAX_UNROLLED, 4 * max(self._fixed.values())
+            )  # Or the front end takes hours.
+            self._bounds = [at_most(constant, most) for constant in self._fixed]
         plans = deque(self._neighbours())
         plans += self._other_sides(self._example, space.example, in_kernels=True)
-        plans += self._beyond_tiles(self._cases(self._example, space.example))
+        plans += self._beyond_tiles(usual)
         while plans and len(seen) <= _MAX_SAMPLES:
             plan = plans.popleft()
             is_power = equal(plan.constant, power_of_two_above(plan.constant))
@@ -108,7 +116,8 @@ class Sampler:
         """The other constants keep their values, if the function's checks allow that."""
         space, deadline = self._space, self._paths.deadline
         checks = map(space.term, self._example.checks)
-        given = [*space.facts, *self._paths.constraints, *checks, *plan.conditions, *extra]
+        given = [*space.facts, *self._paths.constraints, *checks, *self._bounds]
+        given += [*plan.conditions, *extra]
         others = [equal(it, value) for it, value in self._fixed.items() if it != plan.constant]
         for conditions in ([*given, *others], given)[: 1 + bool(others)]:
             if model := solve(conditions, deadline):

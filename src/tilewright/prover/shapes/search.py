@@ -2,14 +2,13 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.finding import Finding, Frame
 from tilewright.launch import Bounds
 from tilewright.prover import obligations
-from tilewright.prover.algebra import all_of, any_of, at_most, equal, less
+from tilewright.prover.algebra import at_most, equal, less
 from tilewright.prover.contracts.assumption import Assumption, described
 from tilewright.prover.contracts.contract import Breach, Contract
 from tilewright.prover.contracts.filling import Filling
@@ -18,6 +17,7 @@ from tilewright.prover.shapes import grids, wording
 from tilewright.prover.shapes.cases import KernelCase
 from tilewright.prover.shapes.paths import PathExplorer
 from tilewright.prover.shapes.printing import Counterexample
+from tilewright.prover.shapes.questions import SAFE_SIZES, Questions
 from tilewright.prover.shapes.reproduce import reproduce
 from tilewright.prover.shapes.samples import Sampler
 from tilewright.prover.shapes.space import ShapeSpace, Ties, distance
@@ -28,15 +28,10 @@ from tilewright.prover.tracing.tracer import Tracer
 from tilewright.prover.verification import VerificationCondition
 
 _INT32 = 2**31
-_SAFE_SIZES = (_INT32 - 2**22, 2**30)
 _SHRINK_SECONDS = 3.0
 _EASY_SECONDS = 1.5
 _LARGE = 2**20
 _MAX_REPLAYS = 4
-
-
-class MoreTiesNeeded(Exception):
-    """The fault needs two sizes to differ that are equal in the examples."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +56,12 @@ class CounterexampleSearch:
         """`optional_ties` are those that `space` leaves out unless they turn out to be needed."""
         self.space, self.contract, self._bounds = space, contract, bounds
         self._strays: dict[tuple[Frame, ...], str] = {}
-        self._optional_ties = [equal(*map(space.term, tie)) for tie in optional_ties.items()]
         self.findings: list[Finding] = []
         self.counterexample: Counterexample | None = None
         self.undecided_reasons: dict[str, str] = {}
         self.unbuilt: list[str] = []
         """Those of the reasons that are a kernel which never compiles."""
-        self.has_timed_out = self._is_sampling = False
+        self.has_timed_out = False
         self.samples: list[dict[str, int]] = []
         """The values of the constants in each sample."""
         self.relied_on: list[Assumption] = []
@@ -75,7 +69,8 @@ class CounterexampleSearch:
         self._tracer = tracer
         self._smaller: list[Term] = []
         self.paths = PathExplorer(tracer, space, self._smaller, deadline)
-        self._largest_safe: dict[str, int] = {}
+        ties = [equal(*map(space.term, tie)) for tie in optional_ties.items()]
+        self._questions = Questions(contract, self._smaller, ties)
         self._replays: Counter[str] = Counter()
         self._postponed: list[_Question] = []
         self._large_grids: dict[tuple[object, ...], _Question] = {}
@@ -103,15 +98,17 @@ class CounterexampleSearch:
         """Look beyond the proof's range. Only a fault that is confirmed counts there."""
         if self.paths.first is None or self.has_timed_out:
             return
-        kept = (self.undecided_reasons, self._largest_safe, self._strays, self.contract.assumed)
-        proof: list[Any] = [each.copy() for each in kept]
-        sampler, self._is_sampling = Sampler(self.paths, self.paths.first), True
+        questions, sampler = self._questions, Sampler(self.paths, self.paths.first)
+        reasons, strays = self.undecided_reasons.copy(), self._strays.copy()
+        safe, assumed = questions.largest_safe.copy(), self.contract.assumed.copy()
+        questions.may_add_ties = False
         with contextlib.suppress(SolverTimeout, Undecidable, Untraceable):
             for case in sampler.cases():
                 self._examine(case)
             self._finish()
         self.relied_on = list(self.contract.assumed)
-        self.undecided_reasons, self._largest_safe, self._strays, self.contract.assumed = proof
+        self.undecided_reasons, self._strays = reasons, strays
+        questions.largest_safe, self.contract.assumed = safe, assumed
         constants = {it.label for it in atoms(self.paths.limits.fixed)}
         self.samples = [
             {name: n for name, n in it.items() if name in constants} for it in sampler.tried
@@ -123,11 +120,11 @@ class CounterexampleSearch:
         for question in self._large_grids.values():
             case, vc = question.case, question.vc
             try:
-                if breach := self._breach(
-                    case, vc, [*case.unit_guards, *self._optional_ties], deadline
+                if breach := self._questions.breach(
+                    case, vc, [*case.unit_guards, *self._questions.optional_ties], deadline
                 ):
                     self._confirm(case, self._near_example(breach))
-                elif self._breach(case, vc, (), deadline):
+                elif self._questions.breach(case, vc, (), deadline):
                     self._undecided(f"{case.symbolic.kernel.name} may have {vc}")
             except SolverTimeout:
                 self._undecided(f"the time ran out on {vc}")
@@ -139,14 +136,7 @@ class CounterexampleSearch:
         yield from wording.arguments(self.space)
         yield from ["`requires` holds"] * (self._tracer.contract is not None)
         yield from self.paths.refusals()
-        yield from self._left_out(_SAFE_SIZES[0])
-
-    def _left_out(self, most: int) -> Iterator[str]:
-        if places := sorted(place for place, size in self._largest_safe.items() if size == most):
-            yield (
-                f"no tensor has from {most + 1:,} to {_INT32 - 1:,} elements, where the int32"
-                f" arithmetic of a loop or a division may wrap ({wording.listed(places)})"
-            )
+        yield from self._questions.left_out(SAFE_SIZES[0])
 
     def held(self) -> Iterator[str]:
         """Word what the proof fixes or ties beyond that."""
@@ -155,7 +145,7 @@ class CounterexampleSearch:
         yield from self.paths.held()
         yield from described(self.contract.assumed)
         yield from self._grid_limits
-        yield from self._left_out(_SAFE_SIZES[1])
+        yield from self._questions.left_out(SAFE_SIZES[1])
         yield from dict.fromkeys(self._strays.values())
 
     def _undecided(self, reason: str) -> None:
@@ -169,7 +159,7 @@ class CounterexampleSearch:
                 continue
             if limit := grids.held_limit(self.space, case, axis):
                 self._grid_limits[limit] = None
-            elif self._breach_on_path(case, vc, deadline):
+            elif self._questions.breach_on_path(case, vc, deadline):
                 self._large_grids[key] = _Question(case, vc)
 
     def _examine(self, case: KernelCase) -> None:
@@ -181,14 +171,14 @@ class CounterexampleSearch:
                 if vc.leaves_storage is not None and self._may_stray(vc):
                     vc = vc.beyond_storage()
                 try:
-                    suspects += [vc] * bool(self._breach_on_path(case, vc, self._soon()))
+                    suspects += [vc] * bool(self._questions.breach_on_path(case, vc, self._soon()))
                 except SolverTimeout:
                     self._postpone(case, vc)
         except (Undecidable, RecursionError) as error:
             self._undecided(f"{case.symbolic.kernel.name} cannot be followed: {error}")
         for vc in suspects:  # By now, more is known of what the other accesses rely on.
             with contextlib.suppress(SolverTimeout):
-                if (breach := self._breach_on_path(case, vc, self._soon())) is None:
+                if (breach := self._questions.breach_on_path(case, vc, self._soon())) is None:
                     continue
                 small = [*breach.conditions, at_most(self.space.elements, _LARGE)]
                 if model := solve(small, self._soon()):
@@ -209,59 +199,11 @@ class CounterexampleSearch:
     def _finish(self) -> None:
         while self._postponed:
             question = self._postponed[0]
-            if breach := self._breach_on_path(question.case, question.vc, self.paths.deadline):
+            if breach := self._questions.breach_on_path(
+                question.case, question.vc, self.paths.deadline
+            ):
                 self._confirm(question.case, breach)
             del self._postponed[0]
-
-    def _breach_on_path(
-        self, case: KernelCase, vc: VerificationCondition, deadline: float
-    ) -> Breach | None:
-        """Ask first without the unit guards, so that the answer serves other paths too."""
-        given = [*self._smaller, *self.contract.conditions(case, vc)]
-        if not vc.witness(given, deadline):
-            return None
-        if any(self._is_excluded(vc, given, most, deadline) for most in _safe_sizes(vc)):
-            return None
-        ties = self._optional_ties
-        breach = self._breach(case, vc, [*self._smaller, *case.unit_guards, *ties], deadline)
-        given = [*self._smaller, *self.contract.conditions(case, vc)]
-        if breach is None and not vc.witness([*given, *self._clear(vc)], deadline):
-            return None
-        case.needs_unit_guards |= bool(case.unit_guards or case.trace.statements)
-        if breach is None and ties and not (self.counterexample or self._is_sampling):
-            given += [*case.unit_guards, *self.contract.stated_conditions(case, vc, deadline)]
-            if vc.witness([*given, *self._clear(vc)], deadline):
-                raise MoreTiesNeeded
-        return breach
-
-    def _breach(
-        self, case: KernelCase, vc: VerificationCondition, given: Sequence[Term], deadline: float
-    ) -> Breach | None:
-        """Prefer leaving out the sizes just below 2**31 to assuming anything else."""
-        if not (sizes := _safe_sizes(vc)):
-            return self.contract.breach(case, vc, given, deadline)
-        breach = self.contract.breach(case, vc, [*given, _clear(vc, sizes[-1])], deadline)
-        if breach is None:
-            given = [*given, *self.contract.conditions(case, vc)]
-            given += self.contract.stated_conditions(case, vc, deadline)
-            if vc.witness(given, deadline) and not self._is_excluded(vc, given, sizes[0], deadline):
-                self._exclude(vc, sizes[-1])
-        return breach
-
-    def _is_excluded(
-        self, vc: VerificationCondition, given: Sequence[Term], most: int, deadline: float
-    ) -> bool:
-        if vc.witness([*given, _clear(vc, most)], deadline):
-            return False
-        self._exclude(vc, most)
-        return True
-
-    def _exclude(self, vc: VerificationCondition, most: int) -> None:
-        self._largest_safe[vc.place] = min(most, self._largest_safe.get(vc.place, most))
-
-    def _clear(self, vc: VerificationCondition) -> list[Term]:
-        most = self._largest_safe.get(vc.place)
-        return [_clear(vc, most)] if most and _safe_sizes(vc) else []
 
     def _near_example(self, breach: Breach) -> Breach:
         """Keep the sizes that the fault does not depend on, which is the likeliest valid input."""
@@ -293,7 +235,7 @@ class CounterexampleSearch:
             if breach.is_stray and found and not _has_error(found):
                 # The smallest sizes may be too small to show the harm that the examples' do.
                 same = [equal(it, space.examples[name]) for name, it in space.variables.items()]
-                if usual := self._breach(case, vc, same, self.paths.deadline):
+                if usual := self._questions.breach(case, vc, same, self.paths.deadline):
                     _, found, example = self._reproduce(case, usual)
                 if not _has_error(found):
                     self._allow_stray(case, vc)
@@ -309,6 +251,7 @@ class CounterexampleSearch:
             self._replays[reason] -= 1
             raise
         self.findings, self.counterexample = found, example
+        self._questions.may_add_ties = False
         elements = breach.model[space.elements]
         self._smaller.append(less(space.elements, elements // 2 if elements > _LARGE else elements))
         self.paths.deadline = min(self.paths.deadline, clock() + _SHRINK_SECONDS)
@@ -336,19 +279,6 @@ class CounterexampleSearch:
             " purpose: it stays in the storage, and showed no harm at the sizes that were run"
         )
         self._postponed.append(_Question(case, vc.beyond_storage()))
-
-
-def _safe_sizes(vc: VerificationCondition) -> tuple[int, ...]:
-    """A loop's counter, or the sum in `tl.cdiv`, overflows at sizes just below 2**31.
-
-    That is true of nearly every kernel that has one, so the proof excludes those sizes.
-    """
-    return {"wrap": _SAFE_SIZES, "grid": _SAFE_SIZES[:1]}.get(vc.kind, ())
-
-
-def _clear(vc: VerificationCondition, most: int) -> Term:
-    sizes = (view.elements for view in vc.execution.views)
-    return all_of(any_of([at_most(size, most), at_most(_INT32, size)]) for size in sizes)
 
 
 def _has_error(findings: list[Finding]) -> bool:

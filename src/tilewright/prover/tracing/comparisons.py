@@ -2,15 +2,33 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright.compat import arguments, jit
 from tilewright.compat.tensors import unwatched
 from tilewright.prover.tracing.trace import Expression
 
-_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+
+
+def _method(compute: Callable[[int, int], Any], symbol: str, *, reflected: bool = False) -> Any:
+    def apply(own: "_Watched", other: Any) -> Any:
+        if not isinstance(other, int):
+            return NotImplemented
+        operands = (other, own) if reflected else (own, other)
+        result = compute(*map(int, operands))
+        expression = (symbol, *(getattr(each, "expression", int(each)) for each in operands))
+        if symbol not in _COMPARISONS:
+            return _watched(result, expression, own.seen)
+        own.seen[expression if result else ("not", expression)] = None
+        return result
+
+    return apply
+
+
+def _both_ways(compute: Callable[[int, int], int], symbol: str) -> tuple[Any, Any]:
+    return _method(compute, symbol), _method(compute, symbol, reflected=True)
 
 
 class _Watched(int):
@@ -19,41 +37,24 @@ class _Watched(int):
     expression: Expression
     seen: dict[Expression, None]
 
-    def __bool__(self) -> bool:
-        return self != 0
+    __add__, __radd__ = _both_ways(operator.add, "+")
+    __sub__, __rsub__ = _both_ways(operator.sub, "-")
+    __mul__, __rmul__ = _both_ways(operator.mul, "*")
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv, "//")
+    __mod__, __rmod__ = _both_ways(operator.mod, "%")
+    __eq__, __ne__ = _method(operator.eq, "=="), _method(operator.ne, "!=")
+    __lt__, __le__ = _method(operator.lt, "<"), _method(operator.le, "<=")
+    __gt__, __ge__ = _method(operator.gt, ">"), _method(operator.ge, ">=")
+    __hash__ = int.__hash__
 
-    def __hash__(self) -> int:
-        return int.__hash__(self)
+    def __bool__(self) -> bool:
+        return bool(self != 0)
 
 
 def _watched(value: int, expression: Expression, seen: dict[Expression, None]) -> _Watched:
     made = _Watched(value)
     made.expression, made.seen = expression, seen
     return made
-
-
-def _method(name: str, symbol: str, *, reflected: bool = False) -> Callable[[_Watched, Any], Any]:
-    def apply(own: _Watched, other: Any) -> Any:
-        if not isinstance(other, int):
-            return NotImplemented
-        operands = (other, own) if reflected else (own, other)
-        result = getattr(operator, name)(*map(int, operands))
-        expression = (symbol, *(getattr(each, "expression", int(each)) for each in operands))
-        if name in _ARITHMETIC:
-            return _watched(result, expression, own.seen)
-        own.seen[expression if result else ("not", expression)] = None
-        return result
-
-    return apply
-
-
-def _methods() -> Iterator[tuple[str, Callable[[_Watched, Any], Any]]]:
-    yield from ((f"__{it}__", _method(it, by)) for it, by in (_ARITHMETIC | _COMPARISONS).items())
-    yield from ((f"__r{it}__", _method(it, by, reflected=True)) for it, by in _ARITHMETIC.items())
-
-
-for _name, _function in _methods():
-    setattr(_Watched, _name, _function)
 
 
 def made_by(
