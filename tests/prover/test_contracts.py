@@ -186,6 +186,20 @@ def test_requires_may_count_a_set():
     assert tilewright.prove(paged, *examples, requires=requires).complete
 
 
+@triton.jit
+def compact(flags_ptr, out_ptr):
+    if tl.load(flags_ptr + tl.program_id(0)) != 0:
+        tl.store(out_ptr + tl.arange(0, 1024), 1.0)
+
+
+def test_a_computed_tensor_is_not_assumed_to_be_all_zeros():
+    def function(x):
+        compact[(len(x),)]((x > 0).int(), x.new_empty(len(x) // 2 + 1))
+
+    proof = tilewright.prove(function, empty(2))
+    assert (proof.verdict, proof.held) == ("unknown", ())
+
+
 def test_the_functions_own_checks_of_indices_count():
     def function(x, starts):
         assert starts[0] == 0 and starts[-1] == len(x)

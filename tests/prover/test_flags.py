@@ -88,6 +88,7 @@ def test_a_flag_that_is_refused_only_at_the_examples_sizes_is_proved_at_the_othe
         (lambda x, mode: launch(x, mode == "exact"), ("exact",), ["mode is 'exact'"]),
         (lambda x, y=None: launch(x, y=y), (), ["y is None"]),
         (lambda x, axis=0: launch(x, axis=axis), (), ["axis == 0"]),
+        (lambda x, **more: launch(x, **more), (), ["**more has nothing more"]),
         (lambda x, p: launch(x, p < 0.5), (0.1,), ["p is 0.1"]),
         (lambda x, y: launch(x, y=y), (X,), ["y is the same tensor as x"]),
         (lambda x, y: launch(x, y=y), (torch.empty(128),), ["y.shape[0] == x.shape[0]"]),

@@ -75,6 +75,10 @@ class Flags:
             )
             if _is_opaque(value) and not is_covered:
                 self.held.append(f"{name} is {' or '.join(map(_shown, (value, *others)))}")
+        for parameter in call.parameters.values():
+            is_open = parameter.kind is parameter.VAR_KEYWORD
+            if is_open and len(re.findall(rf"\b{parameter.name}\b", _source(call.function))) != 1:
+                self.held.append(f"**{parameter.name} has nothing more")
 
     def unchecked_in(self, tracer: Tracer, space: ShapeSpace, example: Trace) -> Iterator[str]:
         """Name the `checked` arguments that a variant's checks let have further values."""

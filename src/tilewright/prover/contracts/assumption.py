@@ -30,7 +30,9 @@ def described(assumptions: Iterable[Assumption]) -> Iterator[str]:
             by_tensor.setdefault(each.tensor, []).append(each.words)
     for tensor, said in by_tensor.items():
         ranges = [words.removeprefix("are ") for words in said if words.startswith("are ")]
-        ranges = [it for it in ranges if it != "at least 0" or "at least 1" not in ranges]
+        implied = {it.replace("below ", "at most ") for it in ranges if it.startswith("below ")}
+        implied |= {"at least 0"} if "at least 1" in ranges else set()
+        ranges = sorted(set(ranges) - implied, key=lambda it: (not it.startswith("at least"), it))
         said = [words for words in said if not words.startswith("are ")]
         said = [f"are {listed(ranges)}", *said] if ranges else said
         yield f"the values in {tensor}, when a kernel reads them, {', and '.join(said)}"

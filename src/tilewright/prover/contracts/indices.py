@@ -85,6 +85,7 @@ class IndexTensor:
         """Yield the loosest first. A lone larger value may be padding, which a mask leaves out."""
         highest, value = int(self._sorted[-1]), self._space.example.__getitem__
         highs = dict.fromkeys(high for size in sizes for high in (size, size - 1))
+        highest = highest if self.values is not None else 1  # Or all its values might have to be 0.
         for high in sorted(highs, key=value, reverse=True):
             inside: Expression = ("<=", self._item, high)
             words = f"are {wording.upper(high)}"
