@@ -6,13 +6,13 @@ from typing import Literal
 
 from tilewright.finding import Frame, ProgramId, user_frames
 from tilewright.prover.facts import Facts
-from tilewright.prover.rules.values import SymbolicExecution
+from tilewright.prover.rules.values import Scope, SymbolicExecution
 from tilewright.prover.solver import Model, solve
 from tilewright.prover.symbolic_launch import SymbolicTensor
-from tilewright.prover.terms import Term
+from tilewright.prover.terms import Term, atoms
 
 KINDS = ("out-of-bounds", "index-overflow", "race")
-Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap"]
+Kind = Literal["out-of-bounds", "index-overflow", "race", "wrap", "grid"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +34,16 @@ class VerificationCondition:
     other_ids: tuple[Term, ...] = ()
     values_differ: Callable[[], Term] | None = None
     leaves_storage: Term | None = None
+    offset_bytes: Term | None = None
 
     @property
     def conditions(self) -> tuple[Term, ...]:
         return (*self.facts.conditions, self.fault)
+
+    @property
+    def has_unknowns(self) -> bool:
+        """Whether it depends on a value that the prover could not follow, such as a counter."""
+        return any(isinstance(it.label, Scope) and it.low < 0 for it in atoms(self.conditions))
 
     def beyond_storage(self) -> "VerificationCondition":
         """Ask only whether the access leaves its storage."""
@@ -61,6 +67,7 @@ class VerificationCondition:
             "index-overflow": "an index overflow",
             "race": "a race",
             "wrap": "arithmetic that wraps",
+            "grid": "too large a grid",
         }
         return f"{what[self.kind]} on {self.place}"
 
