@@ -57,6 +57,7 @@ class _Referee:
         self._is_operator = submission.problem.text is None
         self._proof: str | None = None
         self._assumptions: list[str] = []
+        self._held: list[str] = []
         self._small: tuple[Hashable, Hashable] | None = None
         self._speed: Speed | str = "the candidate was not accepted"
 
@@ -158,6 +159,8 @@ class _Referee:
             tf32=self._accuracy.tf32,
             proof=self._proof,
             assumptions=self._assumptions,
+            held=self._held,
+            complete=self._proof == "proved" and not self._held,
             shrunk=tally.shrunk,
             real_size=tally.real_size,
             kernelbench=harness.compared(precision, passes, verdict),
@@ -245,8 +248,10 @@ class _Referee:
         tally.reasons += self._accuracy.build()
         reasons, answer = self._accuracy.ask("prove", inputs)
         self._proof, self._assumptions = answer["proof"], answer.get("assumptions", [])
+        self._held = answer.get("held", [])
         any_shape = self._is_operator or self._options.general
-        (tally.reasons if any_shape else tally.notes).extend(reasons)
+        for reason in reasons:  # A grid's limit is far off, and the driver refuses it out loud.
+            (tally.reasons if any_shape and reason.kind != "grid" else tally.notes).append(reason)
         if answer["proof"] == "unknown":
             tally.note(f"the prover neither proves nor refutes it: {answer['why']}", "not-refuted")
 

@@ -96,7 +96,8 @@ class Harness:
 class Verdict:
     """The judge's verdict: the `reasons` against a candidate, and `notes` that do not count.
 
-    `proof` is the prover's verdict, which rests on `assumptions`. `shrunk` maps each size that was
+    `proof` is the prover's verdict, which rests on `assumptions`. It is `complete` if it is proved
+    and none of those is `held`. `shrunk` maps each size that was
     reduced to its real value and the value used. `real_size` says how values were compared at the
     real sizes, if they were.
     """
@@ -116,6 +117,8 @@ class Verdict:
     speed_not_measured: str | None = None
     real_size: RealSize | None = None
     kernelbench: Harness | None = None
+    held: list[str] = field(default_factory=list)
+    complete: bool = False
 
     @property
     def exit_status(self) -> int:
@@ -145,7 +148,7 @@ class Verdict:
         lines.append(f"  accuracy: {self.tests_passed} of {self.tests} tests passed{tf32}")
         if self.proof:
             given = f", given that {'; '.join(self.assumptions)}" if self.assumptions else ""
-            lines.append(f"  prover: {self.proof}{given}")
+            lines.append(f"  prover: {self.proof}{', but not complete' * bool(self.held)}{given}")
         if self.shrunk:
             sizes = (f"{name} {full} -> {used}" for name, (full, used) in self.shrunk.items())
             lines.append(f"  shrunk for the CPU: {', '.join(sizes)}")

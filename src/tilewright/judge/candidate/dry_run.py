@@ -16,7 +16,7 @@ from tilewright.judge.lazy import Budget, OutOfReach, Recording
 from tilewright.launch import Launch
 from tilewright.prover.single import Decider
 
-_DECIDING_SECONDS, _LEAST_SECONDS = 8.0, 0.25
+_DECIDING_SECONDS, _LEAST_SECONDS = 10.0, 0.25
 """Each launch gets half of the time that is left for the call, or the least."""
 
 
@@ -44,6 +44,12 @@ class RecordOnly:
         if not launch.trial and min(launch.grid) > 0:
             self._recording.launch(launch, self._options)
         if not self._decides:
+            return
+        if self._seconds_left <= 0:
+            reason = "the prover had no time left for it"
+            self._checker.add(
+                Outcome(unchecked=(Unchecked(kernel=launch.kernel.name, reason=reason),))
+            )
             return
         seconds, started = max(self._seconds_left / 2, _LEAST_SECONDS), time.process_time()
         try:

@@ -186,6 +186,7 @@ class EmulatedCandidate:
         return {
             "proof": proof.verdict,
             "assumptions": proof.assumptions,
+            "held": proof.held,
             "why": "; ".join(proof.reasons[:1]),
             "reasons": [replace(it, rule="not-refuted", case=case) for it in reasons],
         }

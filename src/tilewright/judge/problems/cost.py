@@ -1,7 +1,7 @@
 """Measures what a call costs. It works on meta tensors too."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,10 +13,12 @@ from tilewright.compat.tensors import tensors_in
 
 @dataclass(frozen=True, slots=True)
 class CallCost:
-    """The `elements` of a call's largest tensor, and the `flops` of its matrix products."""
+    """The `elements` of a call's largest tensor, the `flops` of its matrix products, and how many
+    `operators` it runs."""
 
     elements: int
     flops: int
+    operators: int = field(compare=False)
 
 
 def measure(function: Callable[..., Any], inputs: Sequence[Any]) -> CallCost:
@@ -24,15 +26,16 @@ def measure(function: Callable[..., Any], inputs: Sequence[Any]) -> CallCost:
     with torch.no_grad(), counter:
         function(*inputs)
     sizes = (tensor.numel() for tensor in tensors_in(inputs))
-    return CallCost(max(counter.elements, *sizes, 0), counter.flops)
+    return CallCost(max(counter.elements, *sizes, 0), counter.flops, counter.operators)
 
 
 class _CountingMode(DispatchMode):
-    elements = flops = 0
+    elements = flops = operators = 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = op(*args, **kwargs)
+        self.operators += 1
         for tensor in tensors_in([args, result]):
             self.elements = max(self.elements, tensor.numel())
         if count := flop_registry.get(op.overloadpacket):

@@ -54,7 +54,7 @@ class KernelBenchProblem:
         return {name: [full, used] for name, full, used in sizes if full != used}
 
     def small(self, kept: Kept = ()) -> Sizes | None:
-        sizes = self._resizer.shrunk(kept, _SMALL_SHARE)
+        sizes = self._resizer.shrunk(kept, 1.0 if self._resizer.is_slow else _SMALL_SHARE)
         return None if sizes == self._resizer.shrunk(kept) else sizes
 
     def nearer_sizes(self, kept: Kept = ()) -> dict[str, tuple[Kept, Setup]]:
@@ -62,7 +62,8 @@ class KernelBenchProblem:
         before, full = resizer.shrunk(kept), self._file.original
         reduced = tuple(at for at in range(len(full)) if before[at] != full[at])
         but_batch = tuple(at for at in reduced if at not in resizer.leading)
-        for more in (reduced, but_batch, *((at,) for at in reduced)):
+        each_alone = () if resizer.is_slow else ((at,) for at in reduced)
+        for more in (reduced, but_batch, *each_alone):
             sizes = resizer.shrunk(kept + more)
             is_new = any(all(each[at] != full[at] for each in (before, *found)) for at in more)
             if is_new and resizer.excess(sizes) <= _MOST_NEARER_EXCESS:

@@ -16,6 +16,7 @@ _FLOPS_PER_ELEMENT = 512
 _TILE = 128
 """Sizes stay multiples of a common tile size if possible, since a kernel may rely on that."""
 _SMALL = 70
+_MANY_OPERATORS = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +32,14 @@ class Resizer:
     """A search for other sizes.
 
     `_shaping` indexes the sizes that affect an input's shape, and `leading` those of the batch.
+    It `is_slow` if each try takes seconds, as for a recurrent network.
     """
 
     def __init__(self, file: ResizableFile, max_elements: int) -> None:
         self._file, self._max_elements = file, max_elements
         self._meta_run = cache(self._try)
         self._first = self._meta_run(file.original)
+        self.is_slow = bool(self._first and self._first.cost.operators > _MANY_OPERATORS)
         self._shaping: list[int] = []
         self.leading: list[int] = []
         for at in range(len(file.original)) if self._first else ():
