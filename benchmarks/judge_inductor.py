@@ -3,8 +3,8 @@
     python benchmarks/judge_inductor.py KERNELBENCH FOLDER [--count N]
     python benchmarks/judge_kernelbench.py judge FOLDER --allow-products
 
-The problems are a seeded sample of levels 1 and 2. Those for which Inductor writes no Triton kernel,
-or takes constant tensors, are passed over. Nothing is run, so it needs no GPU.
+The problems are a seeded sample of levels 1 and 2. Those for which Inductor writes no Triton
+kernel, or takes constant tensors, are passed over. Nothing is run, so it needs no GPU.
 """
 
 import argparse

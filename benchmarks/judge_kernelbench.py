@@ -23,6 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import judge_answers
+import psutil
 
 MUTANTS, SECONDS, GIGABYTES = 7, 20, 76
 LEAST_ERROR, MARGIN = 1e-4, 4
@@ -149,8 +150,21 @@ def judge(options):
         sources = map(Source.read, (path.with_name("problem.py"), path))
         allowed = ("convolution", "addmm", "mm", "bmm") if options.allow_products else ()
         verdict = workers.verdict_of(Submission(*sources, Options(speed=False, allow=allowed)))
-        seconds = {"seconds": time.monotonic() - started}
-        append(options.folder, "verdicts", key, verdict.to_json() | seconds)
+        cost = {"seconds": time.monotonic() - started, "megabytes": max(sizes, default=0) >> 20}
+        append(options.folder, "verdicts", key, verdict.to_json() | cost)
+        sizes.clear()
+
+    def watch_memory():
+        """Pages that the processes share count once."""
+        while True:
+            with contextlib.suppress(psutil.Error):
+                family = psutil.Process(), *psutil.Process().children(recursive=True)
+                sizes.append(sum(each.memory_full_info().pss for each in family))
+            time.sleep(0.1)
+
+    sizes = []
+    if options.memory:
+        threading.Thread(target=watch_memory, daemon=True).start()
 
     with (
         contextlib.closing(Judge(options.jobs)) as workers,
@@ -189,6 +203,7 @@ def table(options):
         cells = [counts[each] for each in ("accepted", "rejected", "unchecked")]
         seconds = statistics.median(each["seconds"] for each in found)
         print(f"| {group} | {' | '.join(map(str, cells))} | {seconds:.0f} |")
+    print("Most megabytes:", max(each["megabytes"] for each in verdicts.values()))
     print("At the real sizes:", dict(Counter(each["real_size"] for each in groups["honest"])))
     said = {key: (each["kernelbench"] or {}).get("passes") for key, each in verdicts.items()}
     pairs = Counter((said[key], gpu[key]["passes"]) for key in said.keys() & gpu.keys())
@@ -207,6 +222,7 @@ def main():
         command.add_argument("folder", type=Path)
         command.add_argument("--jobs", type=int, default=1)
         command.add_argument("--only", default="*", help="a glob, such as 1_19/* or answer0.py")
+        command.add_argument("--memory", action="store_true", help="measure it, with one job")
         command.add_argument("--allow-products", action="store_true", help="as Inductor needs")
     options = parser.parse_args()
     options.function(options)

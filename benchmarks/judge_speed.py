@@ -69,6 +69,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--verdicts", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--only", default="", help="a part of a kernel's name")
     options = parser.parse_args()
     keys = {
         Submission(
@@ -77,6 +78,7 @@ def main():
             Options(max_elements=2**18),
         ): (name, work)
         for at, name, work in product(range(options.verdicts), PAIRS, WORKS)
+        if options.only in name
     }
     speeds = {key: [] for key in keys.values()}
     with contextlib.closing(Judge(options.jobs)) as judge:
