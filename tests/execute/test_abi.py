@@ -71,7 +71,7 @@ def test_each_field_is_where_the_compiler_puts_it():
     ]
     assert len(facts) > 50
     asserts = "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
-    run_compiler(abi.HEADER.read_text() + asserts, "-fsyntax-only")
+    run_compiler("".join(each.read_text() for each in abi._HEADERS) + asserts, "-fsyntax-only")
 
 
 def test_a_misspelt_field_is_an_error():
@@ -86,15 +86,28 @@ def test_a_packer_agrees_with_its_struct_or_is_refused():
         abi.packer(abi.structs.Printed, "start program bytes")
 
 
-def test_each_function_is_called_with_the_types_that_c_gives_it():
+def defined_functions(*, for_gluon):
+    folder = abi.HEADER.parent / "gluon"
+    own = set(re.findall(r"tw_\w+", "".join(path.read_text() for path in folder.iterdir())))
     source = run_compiler(library._runtime_source().decode(), "-E")
     # The attribute is that of an inline helper, which is not exported.
     pattern = r"(?<!inline\)\) )\b(\w+ \*?)(tw_\w+|Entry)\(([\w\s,*]*)\)"
-    defined = {
+    return {
         (name, llvm_type(result), *(llvm_type(x) for x in given.split(",") if x != "void"))
         for result, name, given in re.findall(pattern, source)
+        if (name in own) == for_gluon
     }
 
+
+def called_functions(module, variant):
+    text = generate(module, variant)[0].replace("@kernel", "@Entry")
+    return {
+        (name, result, *(x.split()[0] for x in given.split(",") if x))
+        for result, name, given in re.findall(r"(\w+) @(tw_\w+|Entry)\((.*)\)", text)
+    }
+
+
+def test_each_function_is_called_with_the_types_that_c_gives_it():
     signatures = {name: inspect.signature(getattr(libdevice, name)) for name in MATH.split()}
     terms = (f"libdevice.{name}({'x, ' * len(x.parameters)})" for name, x in signatures.items())
     kernel = run(CALLS_EVERY_FUNCTION.format(" + ".join(terms))).last.kernel
@@ -105,9 +118,7 @@ def test_each_function_is_called_with_the_types_that_c_gives_it():
         (kernel.module, replace(plain, bare=True, sketches=Effect.WRITE)),
         (marked(kernel).kernel.module, replace(plain, tracks_taint=True)),
     ):
-        text = generate(module, variant)[0].replace("@kernel", "@Entry")
-        for result, name, given in re.findall(r"(\w+) @(tw_\w+|Entry)\((.*)\)", text):
-            called.add((name, result, *(x.split()[0] for x in given.split(",") if x)))
+        called |= called_functions(module, variant)
     integers = {ctypes.c_int: "i32", ctypes.c_int64: "i64", ctypes.c_uint64: "i64"}
     integers[None] = "void"
     for stem in ("run", "results", "reaches", "is_full", "covers", "begin_sketch"):
@@ -115,4 +126,4 @@ def test_each_function_is_called_with_the_types_that_c_gives_it():
         types = function.restype, *function.argtypes
         called.add((name, *(integers.get(each, "ptr") for each in types)))
 
-    assert called == defined
+    assert called == defined_functions(for_gluon=False)

@@ -17,7 +17,7 @@ from tilewright.ir import gluon
 from tilewright.ir.simplify import Action, Hint, Ordering, Update
 
 HEADER = Path(__file__).parent / "runtime" / "abi.h"
-_GLUON_HEADER = HEADER.parent / "gluon" / "abi.h"
+_HEADERS = HEADER, HEADER.parent / "gluon" / "abi.h"
 
 CAUSE_SHIFT = 24  # See `taint_label`.
 SURVEYS_ACCESSES, SURVEYS_CHANGES = 1, 2
@@ -139,7 +139,7 @@ def _read_structs() -> SimpleNamespace:
         # With no slots, setting a field that the struct lacks is an error.
         return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
 
-    text = re.sub(r"(?s)/\*.*?\*/|\bconst ", "", HEADER.read_text() + _GLUON_HEADER.read_text())
+    text = re.sub(r"(?s)/\*.*?\*/|\bconst ", "", "".join(map(Path.read_text, _HEADERS)))
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
         found[name] = define(name, body)
     return SimpleNamespace(**found)
