@@ -76,6 +76,15 @@ def test_an_input_that_is_read_to_its_end_only_at_smaller_sizes_is_rejected(deci
     assert "never reads the end of input 0" in reason.message
 
 
+def test_a_mean_of_half_the_input_is_rejected_though_its_value_is_near_enough(decide):
+    reference = problem("x.mean()", "torch.rand(batch, width) + 100", batch=2**13, width=2**13)
+    kernels = SUMS.replace("tl.program_id(0).to(", "(tl.program_id(0) % 32768).to(")
+    forward = "return means(means(x.view(-1, 1024), x.numel() // 1024, 1024, x.numel())[None], 1, "
+    text = candidate(f"{forward}x.numel() // 1024, 1)[0]", kernels)
+    (reason,) = decide(reference, text, max_elements=2**18).reasons
+    assert "never reads the end" in reason.message
+
+
 @pytest.mark.parametrize(
     ("forward", "shrunk"),
     [(ALL_LITERAL.format(32768), []), ("return means(x, len(x), 32768, 32768)", ["batch"])],

@@ -63,6 +63,7 @@ class RealSizes:
                 hint = self._accuracy.mismatch
                 break
             tally.count(passed=True)
+        smaller = [first.setup, *(setup for _, setup in nearer.values())]
         trial = self._enter(self._sample(self._own, hint=hint))
         if trial.is_right and not trial.is_slow:
             self._enter(self._sample(self._signed, hint=hint))
@@ -71,9 +72,11 @@ class RealSizes:
             tally.reasons[:0] = () if kept or self._has_literal_sizes() else alike
         elif trial.compared:
             tally.notes += failures
+            # The mean of a part of a random input is too near that of the whole to tell by.
+            if not self._sampler.has_windows:
+                self._enter(self._sampler.coverage(self._own, smaller, temporaries=False))
         else:
-            smaller = [first.setup, *(setup for _, setup in nearer.values())]
-            tally.reasons += self._sampler.coverage(self._own, smaller)
+            self._enter(self._sampler.coverage(self._own, smaller))
             tally.real_size = "each size" if nearer else None
             if failures or tally.reasons:
                 self._accuracy.passes_harness = None
@@ -111,7 +114,8 @@ class RealSizes:
             tally.notes += failures
             self.sample_only("it needs the real sizes", trial)
         elif not tally.reasons:
-            tally.reasons += [] if trial.compared else self._sampler.coverage(self._own, ())
+            if not trial.compared:
+                self._enter(self._sampler.coverage(self._own, ()))
             self._settle_unsampled(
                 failures, "one could miss such a fault" if trial.compared else trial.why_not
             )

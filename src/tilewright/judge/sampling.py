@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -104,31 +104,39 @@ class Sampler:
         trial.reasons[:] = (replace(each, case=case.name) for each in trial.reasons)
         return trial
 
-    def coverage(self, case: Case, smaller: Iterable[Setup]) -> list[Reason]:
-        """Where no values can be had, see that the latest call goes to the end of its tensors.
+    def coverage(self, case: Case, smaller: Sequence[Setup], *, temporaries: bool = True) -> Trial:
+        """See that the latest call goes to the ends of its inputs, outputs and `temporaries`.
 
         An end that it does not read counts only if it reads that end at all the `smaller` sizes.
         """
-        answer = self._ends()
+        answer = self._ends(temporaries)
         if answer["unwritten"]:
             message = "the last element of the output is never written"
-            return [Reason(rule="writes-every-output", message=message, case=case.name)]
-        unread = [name for name, is_read in answer["read"].items() if not is_read]
-        count = 0
-        for count, setup in enumerate(smaller if unread else (), 1):  # noqa: B007
+            return Trial([Reason(rule="writes-every-output", message=message, case=case.name)])
+        unknown = [name for name, is_read in answer["read"].items() if is_read is None]
+        unread = [name for name, is_read in answer["read"].items() if smaller and is_read is False]
+        for setup in smaller if unread else ():
             self._built, self._spec = None, self._reference.spec_for(setup)
             self._dry_run(replace(case, setup=setup), 0)
-            read = self._ends()["read"]
+            read = self._ends(temporaries)["read"]
             unread = [name for name in unread if read.get(name)]
-        messages = (
-            f"it never reads the end of {name}, as it does at smaller sizes" for name in unread
-        )
-        return [
-            Reason(rule="matches-reference", message=it, case=case.name) for it in messages if count
-        ]
+        trial = Trial()
+        for name in unread:
+            message = f"it never reads the end of {name}, as it does at smaller sizes"
+            trial.reasons.append(Reason(rule="matches-reference", message=message, case=case.name))
+        for name in unknown[:1]:
+            message = f"whether it reads the end of {name} could not be found out"
+            trial.notes.append(Reason(rule="checkable", message=message, case=case.name))
+        return trial
 
-    def _ends(self) -> Answer:
-        return self._accuracy.ask("coverage", self._accuracy.affordable(self._seconds) / 2)[1]
+    @property
+    def has_windows(self) -> bool:
+        """Whether the reference convolves or pools, and so may itself leave an end unread."""
+        return self._recording.has_windows
+
+    def _ends(self, temporaries: bool) -> Answer:
+        seconds = self._accuracy.affordable(self._seconds * _SAMPLES[-1].time)
+        return self._accuracy.ask("coverage", seconds / 2, temporaries)[1]
 
     @property
     def _seconds(self) -> float:

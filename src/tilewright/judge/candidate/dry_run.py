@@ -93,18 +93,20 @@ class RecordedCall:
                     found.append(at)
         return found
 
-    def read_ends(self, budget: Budget) -> dict[str, bool]:
-        """Say whether the last element is read, of each input and of each tensor that one step
-        makes for another. What cannot be found out is left out."""
-        recording, found = self.recording, {}
+    def read_ends(self, budget: Budget, *, temporaries: bool) -> dict[str, bool | None]:
+        """Say whether the last element is read, of each input and of the `temporaries` that one
+        step makes for another. It is None where that cannot be found out."""
+        recording, found = self.recording, dict[str, bool | None]()
         tensors = {f"input {at}": each for at, each in enumerate(self.inputs) if each.numel()}
         given = {recording.region_of(x) for x in (*self.inputs, *self.outputs) if x.numel()}
         steps = recording.steps[self.first :]
         made = (x for step in steps for x in sorted(step.writes, key=lambda x: x.number))
-        between = dict.fromkeys(region for region in made if region not in given)
+        between = dict.fromkeys(region for region in made if temporaries and region not in given)
         tensors |= {f"its temporary tensor {at + 1}": x.bytes() for at, x in enumerate(between)}
         for name, tensor in tensors.items():
-            with contextlib.suppress(OutOfReach):
+            try:
                 if recording.is_end_touched(tensor, 0, budget, writes=True):
                     found[name] = recording.is_end_touched(tensor, self.first, budget, writes=False)
+            except OutOfReach:
+                found[name] = None
         return found

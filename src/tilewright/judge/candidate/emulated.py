@@ -168,10 +168,10 @@ class EmulatedCandidate:
         seconds = time.process_time() - started
         return {"reasons": reasons, "outputs": outputs, "why_not": why_not, "seconds": seconds}
 
-    def coverage(self, seconds: float) -> Answer:
+    def coverage(self, seconds: float, temporaries: bool) -> Answer:
         with self._checker_time():
             unwritten = self._call.unwritten_ends(self._budget(seconds))
-            read = self._call.read_ends(self._budget(seconds))
+            read = self._call.read_ends(self._budget(seconds), temporaries=temporaries)
         return {"reasons": [], "unwritten": unwritten, "read": read}
 
     def prove(self, inputs: list[Any]) -> Answer:

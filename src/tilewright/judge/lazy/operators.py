@@ -54,9 +54,9 @@ class OperatorStep:
         targets += [Target(x.name, each) for x in written for each in tensors_in([passed[x.name]])]
         self._op, self._given, self._passed, self._unread = op, given, list(passed), unread
         self._region_of, self._flops, self._seed = region_of, flops, seed
-        self._axes = axes_of(op, given, results)
-        self._labels: dict[int | str, Labels] = dict(enumerate(self._axes.results))
-        self._labels.update(self._axes.operands.items())
+        self.axes = axes_of(op, given, results)
+        self._labels: dict[int | str, Labels] = dict(enumerate(self.axes.results))
+        self._labels.update(self.axes.operands.items())
         for name, value in given.items():  # As `out` is.
             for at, result in enumerate(results):
                 if value is result and at in self._labels:
@@ -139,7 +139,7 @@ class OperatorStep:
         """The indices of a tensor that belong to a box, along each axis."""
         found = [range(length) for length in tensor.shape]
         for axis, label in enumerate(self._labels.get(key, ())[: tensor.dim()]):
-            if isinstance(key, str) and (window := self._axes.windows.get(label)):
+            if isinstance(key, str) and (window := self.axes.windows.get(label)):
                 if len(box[label]) < self._extents[label]:
                     found[axis] = window.source(box[label], tensor.shape[axis])[0]
             elif tensor.shape[axis] == self._extents.get(label):
@@ -152,7 +152,7 @@ class OperatorStep:
     def _elements(self, box: Box, *, unfolded: bool = True) -> int:
         tensors = (*self._operands, *self._targets)
         sizes = [math.prod(map(len, self._ranges(key, tensor, box))) for key, tensor in tensors]
-        return sum(sizes) + unfolded * self._axes.unfolds * max(sizes[0], sizes[-1])
+        return sum(sizes) + unfolded * self.axes.unfolds * max(sizes[0], sizes[-1])
 
     def _pieces(self, box: Box, labels: Collection[Hashable]) -> Iterator[Box]:
         """Halve a box for as long as that makes its tensors much smaller, and they are large."""
@@ -181,7 +181,7 @@ class OperatorStep:
                 for name in self._passed
             }
             with seeded(self._seed), way.mode():
-                results = tensors_in([self._op(**arguments | {**self._axes.adjust(box)})])
+                results = tensors_in([self._op(**arguments | {**self.axes.adjust(box)})])
             for key, tensor in targets:
                 if isinstance(key, int):
                     made = results[key][self._wanted_of_result(key, box)]
@@ -204,7 +204,7 @@ class OperatorStep:
         """A window's result has a margin around the box."""
         index = [slice(None)] * len(labels := self._labels.get(position, ()))
         for axis, label in enumerate(labels):
-            if window := self._axes.windows.get(label):
+            if window := self.axes.windows.get(label):
                 first = window.source(box[label], self._operands[0][1].shape[axis])[1]
                 index[axis] = slice(box[label].start - first, box[label].stop - first)
         return tuple(index)

@@ -100,6 +100,10 @@ class Recording(modes.DispatchMode):
             finally:
                 self._replays.reset()
 
+    @property
+    def has_windows(self) -> bool:
+        return any(isinstance(step, OperatorStep) and step.axes.windows for step in self.steps)
+
     def region_of(self, tensor: Tensor) -> Region:
         with unwatched():
             return self._adopted(tensor.untyped_storage())
