@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 import re
-import tempfile
 import threading
 import warnings
 from collections.abc import Callable
@@ -27,6 +26,7 @@ from tilewright.launch import LITERALS, PYTHON_CALLS
 from tilewright.support import cache
 from tilewright.support.frames import user_stack
 from tilewright.support.patches import Patches
+from tilewright.support.streams import captured_stderr
 
 _HINTS = {
     "multiple_of": "tw.divisibility_at",
@@ -85,13 +85,13 @@ class _WatchedOptions:
     """The compiler's options, with device assertions on. Records which of them are read."""
 
     def __init__(self, options: Any) -> None:
-        self._options = options
+        self.given = options
         self.values = vars(options) | {"debug": True, "sanitize_overflow": False}
         self.read: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
         self.read.add(name)
-        return self.values[name] if name in self.values else getattr(self._options, name)
+        return self.values[name] if name in self.values else getattr(self.given, name)
 
 
 def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: Any = None) -> str:
@@ -105,7 +105,7 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: An
         literals: dict[float, None] = {}
         patches.wrap(TritonSemantic, "scalar_constant", functools.partial(_note_literal, literals))
         try:
-            text = _inlined(source, backend, options)
+            text = _inlined(source, backend, options, is_marked=generator is not None)
             text += f"{PYTHON_CALLS} {' '.join(sorted(_left_out))}" if _left_out else ""
             return f"{text}{LITERALS} {' '.join(map(str, literals))}\n"
         except Exception as error:
@@ -118,13 +118,24 @@ def _generate(source: Any, backend: Any, options: _WatchedOptions, generator: An
             raise
 
 
-def _inlined(source: Any, backend: Any, options: _WatchedOptions) -> str:
-    module = jit.front_end(source, backend, options)
+def _inlined(
+    source: Any, backend: Any, options: _WatchedOptions, *, is_marked: bool = False
+) -> str:
+    """Markers would keep values alive whose layouts Gluon cannot infer. A run needs none."""
+    module, is_gluon = jit.front_end(source, backend, options), source.fn.is_gluon()
     context = module.context
     manager = ir.pass_manager(context)
-    passes.common.add_inliner(manager)
+    (passes.gluon if is_gluon else passes.common).add_inliner(manager)
+    if is_gluon and not is_marked:
+        passes.gluon.add_infer_coalesced_encodings(manager)
+        passes.gluon.add_resolve_auto_encodings(manager)
+        passes.gluon.add_canonicalizer(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "inline")
+    if is_gluon:
+        from tilewright.targets import gluon
+
+        return gluon.described(module, backend, options.given, compiles=not is_marked)
     # No option asks for the generic form, but a module that fails verification prints in it.
     module.set_attr("generic", ir.builder(context).get_unit_attr())
     return str(module.str())
@@ -132,15 +143,9 @@ def _inlined(source: Any, backend: Any, options: _WatchedOptions) -> str:
 
 def _diagnostics(source: Any, backend: Any, options: _WatchedOptions) -> str:
     """Compile again to capture the message of MLIR's verifier, which only goes to stderr."""
-    with tempfile.TemporaryFile("w+", errors="replace") as printed:
-        real = os.dup(2)
-        os.dup2(printed.fileno(), 2)
-        try:
-            with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
-                _inlined(source, backend, options)
-        finally:
-            os.dup2(real, 2)
-            os.close(real)
+    with captured_stderr() as printed:
+        with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
+            _inlined(source, backend, options)
         printed.seek(0)
         return printed.read()
 
