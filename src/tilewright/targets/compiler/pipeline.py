@@ -17,7 +17,6 @@ from triton.compiler import CompilationError, make_backend
 from triton.runtime import driver
 
 from tilewright.compat import jit
-from tilewright.ir import gluon
 from tilewright.targets import resources
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, layouts, llir, ptx
@@ -162,7 +161,8 @@ class Compiler:
 
 
 def _language(text: str) -> Any:
-    return Language.GLUON if gluon.is_gluon(text) else Language.TRITON
+    """Only Gluon's front end gives a module its warps."""
+    return Language.GLUON if '"ttg.num-warps" = ' in text else Language.TRITON
 
 
 def _sizes(metadata: dict[str, Any]) -> Build:
