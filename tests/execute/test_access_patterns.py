@@ -212,6 +212,7 @@ def test_an_index_that_is_split_by_division_reaches_its_elements(
         "(flat % d + 5) // e",
         "(flat + 2147483600) % d",  # It wraps, as a hash may.
         "((flat + 2147483600).to(tl.int64) + 2**32) % d",
+        "tl.where(d > 24, flat, flat * 2) // e",
         "row * 7 + (first + row * e + column) // d",
     ],
 )

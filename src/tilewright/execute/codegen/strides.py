@@ -48,8 +48,10 @@ def step_after(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
     return None
 
 
-def after(op: Op, operands: list[Lowered]) -> Steps:
+def after(op: Op, operands: list[Lowered]) -> Steps | None:
     """The steps of an operation's result."""
+    if op.name == "arith.select":  # Its condition may be a scalar.
+        return None
     each_bit = zip(*map(steps_of, operands), strict=True)
     return tuple(step_after(op, operands, steps) for steps in each_bit)
 

@@ -11,7 +11,7 @@ import torch
 
 from tilewright import execute, host
 from tilewright.checker import Checker
-from tilewright.finding import Outcome, Unchecked
+from tilewright.finding import Finding, Outcome, Unchecked
 from tilewright.judge.lazy import Budget, OutOfReach, Recording
 from tilewright.launch import Launch
 from tilewright.prover.single import Decider
@@ -43,23 +43,23 @@ class RecordOnly:
     def run(self, launch: Launch) -> None:
         if not launch.trial and min(launch.grid) > 0:
             self._recording.launch(launch, self._options)
-        if not self._decides:
-            return
+        if self._decides:
+            findings, reason = self._decide(launch)
+            unchecked = (Unchecked(kernel=launch.kernel.name, reason=reason),) if reason else ()
+            self._checker.add(Outcome(findings=findings, unchecked=unchecked))
+
+    def _decide(self, launch: Launch) -> tuple[tuple[Finding, ...], str | None]:
+        """Return the findings, and why the launch is not decided if it is not."""
         if self._seconds_left <= 0:
-            reason = "the prover had no time left for it"
-            self._checker.add(
-                Outcome(unchecked=(Unchecked(kernel=launch.kernel.name, reason=reason),))
-            )
-            return
+            return (), "the prover had no time left for it"
         seconds, started = max(self._seconds_left / 2, _LEAST_SECONDS), time.process_time()
         try:
             decision = Decider(seconds, "storage").decide(launch, _no_contents)
-            findings, reason = decision.findings, decision.undecided_reason
         except _NeedsContents:
-            findings, reason = (), "its addresses depend on the contents of a tensor"
-        self._seconds_left -= time.process_time() - started
-        unchecked = (Unchecked(kernel=launch.kernel.name, reason=reason),) if reason else ()
-        self._checker.add(Outcome(findings=findings, unchecked=unchecked))
+            return (), "its addresses depend on the contents of a tensor"
+        finally:
+            self._seconds_left -= time.process_time() - started
+        return decision.findings, decision.undecided_reason
 
 
 class _NeedsContents(Exception):
