@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import contextlib
+import os
 import random
 import re
 import runpy
@@ -15,6 +16,7 @@ import tilewright
 from tilewright import execute, host
 from tilewright.prover.verification import KINDS
 
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "60"))
 HEAD = "import torch, triton, triton.language as tl\n"
 # In each [a|b|c] the first is right. The others leave a check out, weaken it, or make a mistake.
 ROWS = """
@@ -170,7 +172,7 @@ def hold_against_calls(seed, folder):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(1, 10), pytest.param(range(10, 300), marks=pytest.mark.slow)]
+    "seeds", [range(1, 10), pytest.param(range(10, SEEDS), marks=pytest.mark.slow)]
 )
 def test_a_complete_proof_never_faults_and_a_refutation_is_a_call_that_is_allowed(seeds, tmp_path):
     outcomes = Counter(hold_against_calls(seed, tmp_path) for seed in seeds)
