@@ -49,7 +49,7 @@ def add_tiles(tile, filled, taken, FACTOR: gl.constexpr):
     total = gl.zeros([64, 64], gl.float16, ROWS)
     for step in range(4):
         mbarrier.wait(filled, step % 2)
-        total += tile.load(ROWS) * FACTOR
+        total += tile.load(ROWS) * FACTOR  # factor
         gl.nvidia.hopper.fence_async_shared()
         mbarrier.arrive(taken, count=1)
     return total
@@ -83,7 +83,7 @@ def test_float64_tells_rounding_from_a_wrong_formula():
     right = checked(lambda: compare_sum(0.3), float64=True)
     assert right.findings == [] and right.comparisons == 1
     wrong = checked(lambda: compare_sum(0.302), float64=True)
-    assert_finds(wrong, "wrong-result", "store", "1.006667 times", severity="warning")
+    assert_finds(wrong, "wrong-result", "factor", "1.006667 times", severity="warning")
 
 
 def test_record_has_the_values_of_each_partition():
