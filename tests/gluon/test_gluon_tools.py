@@ -64,7 +64,7 @@ def scaled_sum(x, out_ptr, FACTOR: gl.constexpr):
         [1],
         [24],
     )
-    gl.store(out_ptr + offsets(64, 64), total)  # store
+    gl.store(out_ptr + offsets(64, 64), total)
 
 
 @gluon.jit
