@@ -76,9 +76,11 @@ class Replays:
 
     def _turns_for(self, part: Part, at: int, budget: Budget) -> int:
         """A reduction may need more than can be held, though each part of its result does not."""
+        if not budget.has_turns:
+            return 1
         read, written = dict[Region, Ranges](), dict[Region, Ranges]()
         _extend(read, part.reads)
-        if not budget.has_turns or _page_bytes(read) <= budget.size_bytes // 2:
+        if _page_bytes(read) <= budget.size_bytes // 2:
             return 1
         _extend(written, part.writes)
         for region in list(read):
