@@ -154,6 +154,8 @@ class Kernel:
     bare: bool = False
     sketches: ir.Effect | None = None
     """If set, only the addresses of such accesses are computed: see `execute.Sketch`."""
+    counts: bool = False
+    """Whether it counts its accesses and basic blocks: see `execute.counting`."""
     has_own_signature: bool = False
     """Whether its arguments' types and hints were declared, and not taken from a call."""
 

@@ -10,11 +10,12 @@ from tilewright.checker.deferral import DeferredLaunches
 from tilewright.checker.execution import Execute
 from tilewright.checker.failure import error_text
 from tilewright.checker.pipeline import Checker
+from tilewright.execute.scratch import Fetch
 from tilewright.finding import Finding, Outcome, Unchecked
 from tilewright.host import real_gpu
 from tilewright.launch import Kernel, Launch
 from tilewright.prover import TIMEOUT_SECONDS
-from tilewright.prover.single import Decider, Decision, Fetch
+from tilewright.prover.single import Decider, Decision
 from tilewright.report import counted, visible
 
 _KINDS = "out-of-bounds, index-overflow and race"

@@ -15,9 +15,11 @@ __all__ = [
     "Trace",
     "Writer",
     "compute",
+    "counting",
     "prepare",
     "rehearse",
     "run",
+    "scratch",
     "supported_operations",
     "trace",
 ]

@@ -22,6 +22,7 @@ _HEADERS = HEADER, HEADER.parent / "gluon" / "abi.h"
 CAUSE_SHIFT = 24  # See `taint_label`.
 SURVEYS_ACCESSES, SURVEYS_CHANGES = 1, 2
 SKETCH_HITS, SKETCH_STRAYS = 1, 2  # A program touches a wanted range, or leaves its storage.
+LINE_LOGS, LOG_VISITS, HEAT_SLOTS = 16, 1 << 14, 1 << 10  # The sizes in a struct Counting.
 WIDEST_LOAD = 64  # Generated code may read this many elements at once, even past a tile.
 LEAST_STREAMED = 512  # Generated code prefetches what follows a row of this many elements.
 NULL_BYTES = 1 << 16  # No allocation lies below this address.
@@ -134,7 +135,7 @@ def _read_structs() -> SimpleNamespace:
                 types[base] = define(base, f"{base[5:-1]} *items; i64 count, capacity;")
             for stars, field, length in re.findall(r"(\**)(\w+)(?:\[(\d+)\])?", declarators):
                 pointer = ctypes.POINTER(found[base]) if base in found else ctypes.c_void_p
-                kind = pointer if stars else types[base]
+                kind = pointer if stars else (types | found)[base]
                 fields.append((field, kind * int(length) if length else kind))
         # With no slots, setting a field that the struct lacks is an error.
         return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})

@@ -68,7 +68,8 @@ class Variant:
     A kernel that `tracks_taint` carries a label beside each element, to follow a fault from its
     source to a sink. Any other only has deoptimization guards, which ask for a rerun with taint.
     `fuses` allows fused multiply-adds, and `flushes` has libdevice take subnormals for zero.
-    A `bare` kernel has neither taint nor guards. For one that `sketches`, see sketch.py.
+    A `bare` kernel has neither taint nor guards. For one that `sketches`, see sketch.py, and for
+    one that `counts`, counting.py.
 
     Where GPUs differ, the defaults are NVIDIA's. AMD's `wraps_shifts`, using only the low bits of
     an amount, has an `exact_remainder` of floats, and never `guards_shared` memory with a fault.
@@ -87,6 +88,7 @@ class Variant:
     has_tf32: bool = True
     bare: bool = False
     sketches: Effect | None = None
+    counts: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any], *, tracks_taint: bool, finds_nans: bool) -> "Variant":

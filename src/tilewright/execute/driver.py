@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -202,7 +202,9 @@ def trace(launch: Launch, marked: Kernel, request: Trace, options: Options) -> N
             raise KeyboardInterrupt
 
 
-def compute(launch: Launch, options: Options) -> Computed:
+def compute(
+    launch: Launch, options: Options, before_attempt: Callable[[], None] = lambda: None
+) -> Computed:
     """Run a launch of a `bare` kernel, with no checks but those that keep this process safe.
 
     Raises Unsupported if the kernel cannot be run, or does not end.
@@ -214,6 +216,7 @@ def compute(launch: Launch, options: Options) -> Computed:
         arguments = ArgumentPack(launch, code.compiled, whole_storages=True)
         ordered = code.compiled.synchronizes
         while True:
+            before_attempt()
             answer = _attempt(code, _pack(launch, options, code, arguments, ordered))
             if answer & _STATUS == Status.NEEDS_ORDER:
                 ordered = True

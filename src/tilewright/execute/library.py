@@ -18,7 +18,8 @@ _SOURCES = (
     "abi.h gluon/abi.h runtime.h trace.c records.c order.c turns.c copies.c undo.c queues.c "
     "atomics.c gluon/clocks.c gluon/partitions.c gluon/pieces.c gluon/mbarriers.c gluon/moves.c "
     "gluon/chip.c conflicts.c claims.c overlap.c races.c bounds.c survey.c rows.c written.c "
-    "routes.c sketch.c schedule.c memory.c assertions.c print.c math.c tiles.c team.c launch.c"
+    "routes.c sketch.c counters.c schedule.c memory.c assertions.c print.c math.c tiles.c team.c "
+    "launch.c"
 )
 _X86_FLAGS = "-march=native -mtune=native -mprefer-vector-width=512"
 _FLAGS = (
@@ -59,6 +60,7 @@ def load() -> ctypes.CDLL:
     library.tw_covers.argtypes = [ctypes.POINTER(abi.structs.BufferBounds), ctypes.c_uint64]
     library.tw_begin_sketch.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2
     library.tw_begin_sketch.restype = None
+    library.tw_begin_counting.restype = None
     library.tw_is_full.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     library.tw_reaches.argtypes = [ctypes.POINTER(abi.structs.Results), ctypes.c_void_p]
     library.tw_reaches.restype = ctypes.c_int64

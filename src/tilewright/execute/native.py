@@ -75,7 +75,7 @@ def load(launch: Launch, *, tracks_taint: bool, finds_nans: bool) -> LoadedKerne
     if found and quickly:
         return found
     variant = Variant.of(kernel.options, tracks_taint=tracks_taint, finds_nans=finds_nans)
-    variant = replace(variant, bare=kernel.bare, sketches=kernel.sketches)
+    variant = replace(variant, bare=kernel.bare, sketches=kernel.sketches, counts=kernel.counts)
     try:
         fresh = variants[key] = _link(*_build(kernel, variant, quickly=quickly))
     except Unsupported as error:

@@ -5,39 +5,30 @@ Only the executor's findings are reported, so the two cannot disagree about what
 
 import contextlib
 import io
-import mmap
 from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright import execute
+from tilewright.errors import Unsupported
+from tilewright.execute import scratch
 from tilewright.finding import Finding, ProgramId
-from tilewright.launch import Bounds, Launch, Storage, Tensor, WriteMap
+from tilewright.launch import Bounds, Launch, Storage, Tensor
 from tilewright.prover.defaults import TIMEOUT_SECONDS
 from tilewright.prover.terms import Undecidable
 from tilewright.prover.verification import KINDS
 
 Bytes = NDArray[np.uint8]
-_MAP_NORESERVE = 0x4000
 _HANG_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 2**28
 
 
-class ScratchMemory:
-    """Zeroed storages that cost memory only where they are touched."""
-
-    def __init__(self) -> None:
-        self._blocks: list[Bytes] = []
-
-    def allocate(self, size_bytes: int) -> tuple[Storage, Bytes]:
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        try:
-            block = np.frombuffer(mmap.mmap(-1, size_bytes + 1, flags), np.uint8)[:size_bytes]
-        except (OSError, OverflowError):
-            raise Undecidable(f"{size_bytes:,} bytes could not be mapped for a replay") from None
-        self._blocks.append(block)
-        return Storage(block.ctypes.data, size_bytes, WriteMap(1)), block
+def allocate(size_bytes: int) -> Storage:
+    try:
+        return scratch.allocate(size_bytes)
+    except Unsupported as error:
+        raise Undecidable(f"a replay needs {error}") from None
 
 
 def faults(

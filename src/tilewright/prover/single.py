@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tilewright.errors import Unsupported
+from tilewright.execute import scratch
+from tilewright.execute.scratch import Fetch
 from tilewright.finding import Finding, ProgramId
-from tilewright.launch import Bounds, Descriptor, Kernel, Launch, Storage, Tensor
+from tilewright.launch import Bounds, Kernel, Launch
 from tilewright.prover import contents, obligations, replay
 from tilewright.prover.contents import ValueSummary
 from tilewright.prover.rules.interpreter import interpret
@@ -18,9 +20,6 @@ from tilewright.prover.solver import SolverTimeout, clock
 from tilewright.prover.symbolic_launch import SymbolicLaunch, SymbolicTensor, of_launch
 from tilewright.prover.terms import Term, Undecidable, atoms, variable
 from tilewright.prover.verification import VerificationCondition, Witness
-
-Fetch = Callable[[int, int], replay.Bytes]
-"""Gives the current bytes at an address of the launch's memory, wherever that is."""
 
 _Summaries = dict[SymbolicTensor, ValueSummary | None]
 
@@ -222,24 +221,9 @@ class _Memory:
     def replay(
         self, programs: list[ProgramId] | None, needed: set[int] | None = None
     ) -> list[Finding]:
-        scratch, copies = replay.ScratchMemory(), {}
-        for address, storage in self._storages.items():
-            copies[address], data = scratch.allocate(storage.size_bytes)
-            if storage.size_bytes and (needed is None or address in needed):
-                data[:] = self._fetch(address, storage.size_bytes)
-        launch = replace(
-            self._launch,
-            arguments=tuple(_moved(each, copies) for each in self._launch.arguments),
-            allocations=lambda: list(copies.values()),
-        )
-        return replay.faults(launch, programs, self._bounds, {it.address for it in copies.values()})
-
-
-def _moved(argument: Any, copies: dict[int, Storage]) -> Any:
-    if isinstance(argument, Descriptor):
-        return replace(argument, base=_moved(argument.base, copies))
-    if not isinstance(argument, Tensor):
-        return argument
-    copy = copies[argument.storage.address]
-    address = copy.address + argument.address - argument.storage.address
-    return replace(argument, address=address, storage=copy)
+        try:
+            launch = scratch.on_copies(self._launch, self._fetch, needed)
+        except Unsupported as error:
+            raise Undecidable(f"a replay needs {error}") from None
+        copies = {each.address for each in launch.allocations()}
+        return replay.faults(launch, programs, self._bounds, copies)

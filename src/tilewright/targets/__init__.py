@@ -26,6 +26,7 @@ __all__ = [
     "deserialization",
     "gluon",
     "intrinsics",
+    "listings",
     "lowering",
     "real_target",
     "refusal_in",

@@ -15,6 +15,7 @@ from tilewright.finding import Frame
 from tilewright.support import cache, environment
 from tilewright.support.workers import Pool, Reply
 from tilewright.targets.builds import Architecture, Build, Depth, Failure
+from tilewright.targets.listings import Listing
 from tilewright.targets.serialized import SerializedKernel
 from tilewright.targets.threads import ThreadMap
 from tilewright.targets.toolchain import Toolchain, settings
@@ -68,9 +69,14 @@ class Builder:
 
         The worker uses this process's Triton, since the TTIR is in that release's dialect.
         """
-        names = sorted(options.keys() - _SET_BY_TARGET)
-        plain = {name: options[name] for name in names if isinstance(options[name], int | str)}
-        return self._submit(self._own, target, {"ttir": ttir, "options": plain}, _thread_map)
+        return self._submit(self._own, target, _from_ir(ttir, options), _result_or_reason)
+
+    def listing(
+        self, ttir: str, options: Mapping[str, Any], target: Architecture
+    ) -> "Future[Listing | str]":
+        """Start compiling TTIR for its Listing, in the same way."""
+        request = _from_ir(ttir, options) | {"lists": True}
+        return self._submit(self._own, target, request, _result_or_reason)
 
     def key(self, target: Architecture, subject: object) -> str:
         """Return a cache key for something that is derived from this compiler's output."""
@@ -123,7 +129,13 @@ def _unpickled(reply: Reply) -> Any:
     return pickle.loads(base64.b64decode(reply.value))
 
 
-def _thread_map(reply: Reply) -> ThreadMap | str:
+def _from_ir(ttir: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    names = sorted(options.keys() - _SET_BY_TARGET)
+    plain = {name: options[name] for name in names if isinstance(options[name], int | str)}
+    return {"ttir": ttir, "options": plain}
+
+
+def _result_or_reason(reply: Reply) -> Any:
     return _unpickled(reply) if reply.status == "answered" else str(reply.value)
 
 

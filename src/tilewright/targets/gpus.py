@@ -17,6 +17,8 @@ Sources of a product's sizes and rates:
 - MI455X: ServeTheHome's report of AMD's talk at Hot Chips 2026. It gives no clock, 16-bit rate or
   bus width: they are worked out from its rates in FP32 and FP8, and its twelve stacks of HBM4.
 - The others' clocks and buses: TechPowerUp's database. Rates: data sheets, and IREE's target list.
+- Lanes for floats and doubles, and sizes of L1: worked out from the data sheets' peak rates, and
+  from the vendors' tuning guides. Only the H100's have been measured (`benchmarks/perf`).
 - Not checked against a document: the matrix rates of sm_75, sm_87 and sm_121; the Radeon 840M;
   the memory clocks of the MI300X and MI325X, which are set to give the rated bandwidth; and the
   memory of AMD's integrated GPUs, which is the host's and so depends on the machine. Memory is a
@@ -46,6 +48,8 @@ class Target:
     `matrix_flops_per_cycle` is one multiprocessor's peak on dense 16-bit floats. `warpgroup_rows`
     is the M of the matrix instruction that four warps issue together, or 0 if there is none.
     `clock_hertz` is the clock at that peak, and `max_clock_hertz` the one that a driver reports.
+    It does `float_lanes` fp32 multiply-adds in a cycle, and `double_lanes` in fp64. `l1_bytes`
+    is its first cache and its shared memory together.
     `oldest_cuda` is the first CUDA to know the architecture, if a supported Triton has an older.
     """
 
@@ -77,6 +81,9 @@ class Target:
     matrix_flops_per_cycle: int
     dram_bytes_per_second: float
     warpgroup_rows: int = 0
+    float_lanes: int
+    double_lanes: int
+    l1_bytes: int
     max_clock_hertz: float
     memory_bus_bits: int
     oldest_cuda: tuple[int, int] | None = None
@@ -115,6 +122,9 @@ _SM_80 = partial(
     max_grid=(2**31 - 1, 65535, 65535),
     reserved_shared_bytes_per_block=KIB,
     matrix_flops_per_cycle=2048,
+    float_lanes=64,
+    double_lanes=32,
+    l1_bytes=192 * KIB,
 )
 _GFX90A = partial(
     Target,
@@ -131,6 +141,9 @@ _GFX90A = partial(
     max_grid=(2**31 - 1, 2**31 - 1, 2**31 - 1),
     max_threads_per_grid_axis=2**32 - 1,
     matrix_flops_per_cycle=1024,
+    float_lanes=64,
+    double_lanes=64,
+    l1_bytes=80 * KIB,
 )
 
 
@@ -150,6 +163,10 @@ def _shared(kib_per_block: int, kib_per_multiprocessor: int) -> dict[str, int]:
     }
 
 
+def _pipes(float_lanes: int, double_lanes: int, l1_kib: int) -> dict[str, int]:
+    return {"float_lanes": float_lanes, "double_lanes": double_lanes, "l1_bytes": l1_kib * KIB}
+
+
 def _resident(threads: int, blocks: int) -> dict[str, int]:
     return {"max_threads_per_multiprocessor": threads, "max_blocks_per_multiprocessor": blocks}
 
@@ -159,16 +176,25 @@ _SM_75 = _sm(
     _SM_80,
     **_shared(64, 64),
     **_resident(1024, 16),
+    **_pipes(64, 2, 96),
     reserved_shared_bytes_per_block=0,
     matrix_flops_per_cycle=1024,
 )
-_SM_86 = _sm(86, _SM_80, **_shared(99, 100), **_resident(1536, 16), matrix_flops_per_cycle=1024)
-_SM_87 = _sm(87, _SM_80, **_resident(1536, 16))
+_SM_86 = _sm(
+    86,
+    _SM_80,
+    **_shared(99, 100),
+    **_resident(1536, 16),
+    **_pipes(128, 2, 128),
+    matrix_flops_per_cycle=1024,
+)
+_SM_87 = _sm(87, _SM_80, **_resident(1536, 16), **_pipes(128, 2, 192))
 _SM_89 = _sm(89, _SM_86, **_resident(1536, 24))
 _SM_90 = _sm(
     90,
     _SM_80,
     **_shared(227, 228),
+    **_pipes(128, 64, 256),
     max_cluster_size=16,
     max_clustered_blocks_per_multiprocessor=8,
     has_tma=True,
@@ -182,13 +208,15 @@ _SM_100 = _sm(
     tensor_memory_columns=512,
     matrix_flops_per_cycle=8192,
 )
-_SM_103 = _sm(103, _SM_100)
-_SM_110 = _sm(110, _SM_100, **_resident(1536, 24), oldest_cuda=(13, 0))
+_SM_103 = _sm(103, _SM_100, double_lanes=2)
+_SM_110 = _sm(110, _SM_100, **_resident(1536, 24), double_lanes=2, oldest_cuda=(13, 0))
 _SM_120 = _sm(120, _SM_89, max_cluster_size=16, has_tma=True)
 _SM_121 = _sm(121, _SM_120)
-_GFX942 = _gfx(942, _GFX90A, has_fnuz_fp8=True, matrix_flops_per_cycle=2048)
-_GFX950 = _gfx(950, _GFX90A, **_shared(160, 160), matrix_flops_per_cycle=4096)
-_GFX1150 = _gfx(1150, _GFX90A, **_shared(64, 128), warp_size=32, register_granule=16)
+_GFX942 = _gfx(942, _GFX90A, has_fnuz_fp8=True, l1_bytes=96 * KIB, matrix_flops_per_cycle=2048)
+_GFX950 = _gfx(950, _GFX90A, **_shared(160, 160), l1_bytes=192 * KIB, matrix_flops_per_cycle=4096)
+_GFX1150 = _gfx(
+    1150, _GFX90A, **_shared(64, 128), **_pipes(128, 2, 192), warp_size=32, register_granule=16
+)
 _GFX1152 = _gfx(1152, _GFX1150)
 _GFX1153 = _gfx(1153, _GFX1150)
 _GFX1100 = _gfx(1100, _GFX1150, registers_per_multiprocessor=192 * KIB, register_granule=24)
@@ -197,7 +225,12 @@ _GFX1151 = _gfx(1151, _GFX1100)
 _GFX1200 = _gfx(1200, _GFX1100, matrix_flops_per_cycle=2048)
 _GFX1201 = _gfx(1201, _GFX1200)
 _GFX1250 = _gfx(
-    1250, _GFX1150, **_shared(320, 320), max_cluster_size=16, matrix_flops_per_cycle=8192
+    1250,
+    _GFX1150,
+    **_shared(320, 320),
+    l1_bytes=384 * KIB,
+    max_cluster_size=16,
+    matrix_flops_per_cycle=8192,
 )
 
 

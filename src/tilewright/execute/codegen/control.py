@@ -147,6 +147,8 @@ def _executed(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered
     b = context.b
     stamps = b.load(context.field("stamps"), "ptr")
     b.store(b.at(stamps, "i64", len(context.basic_blocks)), _state(context, "clock"))
+    if context.variant.counts:
+        b.call("tw_count_block", PROGRAM, len(context.basic_blocks))
     context.basic_blocks.append(op.block)
     return []
 

@@ -46,7 +46,7 @@ def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     """Return the LLVM IR of a function `kernel` that runs one program, and what it needs."""
     kernel = simplify(module)
     if variant.sketches:
-        kernel = sketch_of(kernel, variant.sketches)
+        kernel = sketch_of(kernel, variant.sketches, whole_flow=variant.counts)
     facts = KernelFacts(kernel)
     # Such a kernel would deoptimize at its first partial tile.
     if not variant.bare and any(map(facts.padding_may_escape, facts.accesses)):

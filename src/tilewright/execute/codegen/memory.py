@@ -150,15 +150,17 @@ def _access_item(context: Context, op: Op, operands: list[Lowered]) -> list[Lowe
 
 def _sketch(context: Context, op: Op, pointer: Lowered, mask: Lowered) -> list[Lowered]:
     """Only tell the runtime where an access goes. Nothing uses its result."""
-    b, kind = context.b, op.ptr.type
-    item_bytes = kind.pointee.item_bytes
-    site = context.site(op, shape=kind.shape, action=op.access.action, item_bytes=item_bytes)
+    b, kind, counts = context.b, op.ptr.type, context.variant.counts
+    item_bytes, details = kind.pointee.item_bytes, {"op_id": op.id, "counted": counts}
+    site = context.site(
+        op, shape=kind.shape, action=op.access.action, item_bytes=item_bytes, details=details
+    )
     access = b.fill(
         structs.Access,
         **_addresses(b, pointer, item_bytes, FALSE),
         mask=_mask(b, mask.data, b.invert(intervals.all_true(mask)), NULL, None),
     )
-    b.call("tw_sketch", PROGRAM, site, access)
+    b.call("tw_count" if counts else "tw_sketch", PROGRAM, site, access)
     return [Lowered(tiles.zeros(floats.held_as(it.type), mask.data.bits)) for it in op.results]
 
 
@@ -169,6 +171,8 @@ def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     context.emit_guard()
     if op.attributes.get("sketched"):
         return _sketch(context, op, pointer, mask)
+    if context.variant.counts and not context.variant.sketches:
+        _sketch(context, op, pointer, mask)
     is_plain = op.access.action in (Action.LOAD, Action.STORE) and not op.access.flags
     if is_plain and not (bits or given.cmp or context.variant.tracks_taint or op in context.fenced):
         return _access_item(context, op, operands)

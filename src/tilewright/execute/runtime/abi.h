@@ -98,6 +98,38 @@ typedef struct {
     i64 count, max_count, bytes, max_bytes;
 } Trace;
 
+/* The next five are for counting.py, which says what the figures mean. */
+typedef struct {
+    i64 requests, lanes, sectors, lines, fewest_sectors;
+} RequestCounts;
+
+typedef struct {
+    const i32 *elements; /* NULL if no thread makes the access. */
+    i64 request_count, lane_bytes;
+    i64 *heat; /* For an atomic: the sectors that it touches, by a hash of their place. */
+    RequestCounts counts;
+    i64 runs, bytes, touched_sectors, touched_lines, alignments;
+} SiteCounts;
+
+typedef struct {
+    u64 line;
+    u32 program, step, site, sectors;
+} LineVisit;
+
+typedef struct {
+    LineVisit *visits;
+    i64 count;
+    u64 limit;
+} LineLog;
+
+typedef struct {
+    SiteCounts *sites;
+    i64 *steps; /* By program: its accesses so far. */
+    i64 *block_runs; /* NULL, or by program and then by basic block. */
+    i64 warp_size, work;
+    LineLog logs[16];
+} Counting;
+
 /* The arguments, the buffers and the storages follow this header in memory. Buffer 0 is empty;
  * those from `first_allocation` on are whole storages, by address. */
 typedef struct {

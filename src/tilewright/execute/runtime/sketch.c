@@ -29,13 +29,17 @@ static bool is_wanted(u64 start, u64 stop, u64 step, u64 item) {
     return false;
 }
 
-void tw_sketch(Program *program, i64 index, Access *access) {
-    const Site *site = access->site = &kernel->sites[index];
-    const i64 item = site->item_bytes, width = access->width;
+static Rows active_rows(Program *program, Access *access) {
+    const i64 width = access->width, step = width > 1 ? access->step : access->site->item_bytes;
     access->program = program;
-    Rows rows = {access->rows, NULL, site->numel / width, width, width > 1 ? access->step : item,
-                 access->stride};
+    Rows rows = {access->rows, NULL, access->site->numel / width, width, step, access->stride};
     if (rows.count > 1 || access->mask) find_rows(access, &rows);
+    return rows;
+}
+
+void tw_sketch(Program *program, i64 index, Access *access) {
+    const i64 item = (access->site = &kernel->sites[index])->item_bytes;
+    const Rows rows = active_rows(program, access);
     u8 mark = 0;
     for (i64 at = 0; at < rows.count; at++) {
         Run row = row_at(&rows, at);

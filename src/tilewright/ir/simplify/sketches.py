@@ -11,18 +11,20 @@ from tilewright.ir.operations import Effect, Trait
 _STEERING = ("lb", "ub", "step", "condition")
 
 
-def sketch_of(kernel: Block, effect: Effect) -> Block:
+def sketch_of(kernel: Block, effect: Effect, *, whole_flow: bool = False) -> Block:
     """Mark the accesses with an `effect` as `sketched`, and keep only what they need.
 
-    Every other value becomes poison. A load that steers is still made.
+    Every other value becomes poison. A load that steers is still made. With `whole_flow`, every
+    branch and loop is kept, and the `tw.executed` that note the way through them.
     """
     chains = DefUse(kernel)
-    sketched = {op for op in kernel.walk() if effect in op.effect}
+    sketched = {op for op in kernel.walk() if effect & op.effect}
     if any(op.name in ("tw.allocate", "tw.partition") for op in kernel.walk()):
         raise Unsupported("a sketch of a Gluon kernel with buffers or partitions")
     if other := next((op for op in sketched if op.name != "tw.access"), None):
         raise Unsupported(f"a sketch of {other.name}")
-    needed = _needed(chains, sketched)
+    steps = [op for op in kernel.walk() if whole_flow and op.name == "tw.executed"]
+    needed = _needed(chains, sketched, [op for op in steps if _is_control_flow(chains, op)])
 
     def rewritten(op: Op) -> Iterator[Op]:
         if op in sketched:
@@ -41,12 +43,19 @@ def sketch_of(kernel: Block, effect: Effect) -> Block:
     return cut(kernel)
 
 
-def _needed(chains: DefUse, accesses: set[Op]) -> set[Op]:
-    """The operations that decide whether some accesses run, and where they go."""
+def _is_control_flow(chains: DefUse, op: Op) -> bool:
+    """Whether only loops and branches enclose an operation, and no reduction."""
+    parent = chains.parents.get(op)
+    return not parent or (parent.has(Trait.CONTROL_FLOW) and _is_control_flow(chains, parent))
+
+
+def _needed(chains: DefUse, accesses: set[Op], kept: list[Op]) -> set[Op]:
+    """The operations that decide whether some others run, and where the accesses go."""
     ops, values = set[Op](), set[Value]()
     pending: list[Op | Value | None] = [
         each for op in accesses for each in (op.ptr, op.mask, chains.parents.get(op))
     ]
+    pending += kept
     while pending:
         item = pending.pop()
         if isinstance(item, Value) and item not in values:

@@ -143,9 +143,9 @@ def _unwritten(
         symbolic = symbolic.rewritten(lambda it: term(model[it]))
         if any(view.elements.low > most for view in symbolic.views()):
             return None
-        scratch, storages = replay.ScratchMemory(), {}
+        storages = {}
         for view in sorted(symbolic.views(), key=lambda view: view.name in outputs):
-            storage, _ = scratch.allocate(view.storage_bytes.low)
+            storage = replay.allocate(view.storage_bytes.low)
             if (output := outputs.get(view.name)) is not None:
                 flags = np.zeros(-(-storage.size_bytes // view.item_bytes), np.uint8)
                 shadow = written.setdefault(output, WriteMap(view.item_bytes, flags))

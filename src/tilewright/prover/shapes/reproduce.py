@@ -48,13 +48,14 @@ def reproduce(
         return grids.findings(symbolic), counterexample(tracer, space, model, chosen)
 
     indexes = {view.name for view in steering_views(witness.vc.execution)}
-    scratch, views = replay.ScratchMemory(), list(symbolic.views())
+    views = list(symbolic.views())
     storages: dict[int, Storage] = {}
     random = set()
     for view in sorted(views, key=lambda view: view.name not in indexes):
         if view.storage in storages:
             continue
-        storages[view.storage], block = scratch.allocate(view.storage_bytes.low)
+        storages[view.storage] = replay.allocate(view.storage_bytes.low)
+        block = storages[view.storage].bytes()
         if view.source in chosen:
             block.view(f"i{view.item_bytes}")[:] = chosen[view.source]
         elif view.name not in indexes and ("float" in view.dtype or witness.vc.kind == "race"):

@@ -34,11 +34,14 @@ def registers(assembly: str) -> tuple[int, int]:
 
 def instructions(assembly: str, target: Target) -> Iterator[tuple[Line, Intrinsic]]:
     for line, text in located(assembly):
-        if found := _MATRIX.match(text):
-            yield line, _intrinsic(found, target)
+        if found := intrinsic(text, target):
+            yield line, found
 
 
-def _intrinsic(found: re.Match[str], target: Target) -> Intrinsic:
+def intrinsic(text: str, target: Target) -> Intrinsic | None:
+    """Describe a line of assembly, if it is a matrix instruction."""
+    if not (found := _MATRIX.match(text)):
+        return None
     if found["inputs"] == "f8f6f4":
         inputs = [_format(found["operands"], *names) for names in (("a", "cbsz"), ("b", "blgp"))]
     else:

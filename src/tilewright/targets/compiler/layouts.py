@@ -5,6 +5,7 @@ the output can be traced to one operation, even where a helper is inlined many t
 """
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from tilewright.targets.threads import LinearLayout, ThreadMap
@@ -19,6 +20,7 @@ _READS = re.compile("load|global_to_local|gather")
 _TMA_LOAD = re.compile(
     r"async_tma_(?:copy_global_to_local|gather) .* loc\((#loc\d*)\)\n(\s*ttng\.wait_barrier )?"
 )
+_PARTITION = re.compile(r"(\s*)partition(\d+)\(.*\) num_warps\((\d+)\)")
 _SHAPE = re.compile(r"tensor<((?:\d+x)+)")
 
 
@@ -35,7 +37,7 @@ def with_op_ids(ttir: str, *, debug: bool) -> str:
 def read(module: Any, threads: int, cluster_size: int, *, is_gluon: bool) -> ThreadMap:
     """Return a map with no `blocks`, which only the LLVM IR has."""
     text = module.str()
-    op_ids = {alias: int(op_id) for alias, op_id in _ALIAS.findall(text)}
+    op_ids = _op_ids(text)
     # With specialized warps, a layout's threads are not the program's. In Gluon that does no harm:
     # only accesses by one partition are compared.
     plain = is_gluon or "ttg.warp_specialize" not in text
@@ -44,6 +46,31 @@ def read(module: Any, threads: int, cluster_size: int, *, is_gluon: bool) -> Thr
     accesses = _ACCESS.findall(text)
     by_tma = {op_ids[alias] for name, alias in accesses if "tma_" in name and alias in op_ids}
     return ThreadMap(layouts, (), writers, awaited, by_tma & layouts.keys())
+
+
+def of_accesses(module: Any, threads: int) -> dict[int, LinearLayout | None]:
+    """Return the layout of each global access, over the threads of its own partition."""
+    text = module.str()
+    return _layouts(module, text, _op_ids(text), threads)[0]
+
+
+def partitions(text: str) -> dict[int, tuple[int, int]]:
+    """Return the number and the warps of the partition of each operation that is in just one."""
+    op_ids = _op_ids(text)
+    owners: defaultdict[int, set[tuple[int, int] | None]] = defaultdict(set)
+    current, closing = None, ""
+    for line in text.split("\n"):
+        if start := _PARTITION.match(line):
+            current, closing = (int(start[2]) + 1, int(start[3])), f"{start[1]}}}"
+        elif current and line.startswith(closing):
+            current = None
+        elif (location := _LOCATION.search(line)) and location[1] in op_ids:
+            owners[op_ids[location[1]]].add(current)
+    return {at: only for at, (only, *others) in owners.items() if only and not others}
+
+
+def _op_ids(text: str) -> dict[str, int]:
+    return {alias: int(op_id) for alias, op_id in _ALIAS.findall(text)}
 
 
 def _awaited(text: str, op_ids: dict[str, int]) -> list[int]:

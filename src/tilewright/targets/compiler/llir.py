@@ -1,6 +1,7 @@
 """Reads the global accesses, the barriers and the branches out of a kernel's LLVM IR."""
 
 import re
+from collections.abc import Iterator
 
 from tilewright.targets.threads import Event, LlvmBlock, Step
 
@@ -25,11 +26,17 @@ _PATTERNS = {step: re.compile(pattern) for step, pattern in _STEPS.items()}
 _VOLATILE = re.compile(r"\bload volatile |ld\.volatile\.|\.buffer\.load\..* i32 -?[1-9]\d*\)")
 
 
+def op_ids(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each instruction that has a location, after the id of its operation."""
+    lines = dict(_LINE.findall(text))
+    for line in text.split("\n"):
+        if mark := _DEBUG.search(line):
+            yield int(lines.get(mark[1], 0)), line
+
+
 def volatile_loads(text: str) -> set[int]:
     """Return the ids of the operations that became volatile loads."""
-    lines = dict(_LINE.findall(text))
-    marks = (_DEBUG.search(line) for line in text.split("\n") if _VOLATILE.search(line))
-    return {int(lines.get(mark[1], 0)) for mark in marks if mark}
+    return {op_id for op_id, line in op_ids(text) if _VOLATILE.search(line)}
 
 
 def blocks(text: str) -> list[LlvmBlock]:

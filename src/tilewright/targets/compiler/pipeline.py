@@ -6,6 +6,7 @@ import io
 import json
 import pickle
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -19,9 +20,22 @@ from triton.runtime import driver
 from tilewright.compat import jit
 from tilewright.targets import resources
 from tilewright.targets.builds import Build, Depth, Failure
-from tilewright.targets.compiler import amdgcn, dots, early_stop, failures, layouts, llir, ptx
+from tilewright.targets.compiler import (
+    amdgcn,
+    banks,
+    branches,
+    dots,
+    early_stop,
+    failures,
+    gcn,
+    layouts,
+    llir,
+    ptx,
+    sass,
+)
 from tilewright.targets.deserialization import NotSerialized, deserialized
 from tilewright.targets.gpus import Target
+from tilewright.targets.listings import Listing
 from tilewright.targets.serialized import Lowered, SerializedKernel
 from tilewright.targets.threads import ThreadMap
 
@@ -96,13 +110,49 @@ class Compiler:
         text = stages["llir"](module, metadata)
         return replace(found, blocks=llir.blocks(text), volatile=llir.volatile_loads(text))
 
+    def listing(self, ttir: str, settings: dict[str, Any]) -> Listing:
+        """Compile TTIR to machine code in which each instruction names its operation."""
+        options = self._backend.parse_options(settings)
+        module = jit.parse_ir(layouts.with_op_ids(ttir, debug=bool(options.debug)), self._backend)
+        outputs: dict[str, Any] = {}
+
+        def keep(stage: str, output: Any) -> None:
+            if stage == "ttgir":  # The next stage changes the module in place.
+                threads = options.num_warps * options.num_ctas * self._gpu.warp_size
+                outputs["layouts"] = layouts.of_accesses(output, threads)
+            outputs[stage] = output.str() if stage == "ttgir" else output
+
+        build = self._back_end(module, _language(ttir), options, "binary", keep)
+        if build.registers is None:
+            return Listing(build=build)
+        if self._target.backend == "cuda":
+            products = [(op_id, each) for (_, op_id), each in ptx.instructions(outputs["ptx"])]
+            runs = sass.runs(sass.disassemble(outputs["cubin"]), products)
+        else:
+            runs = gcn.runs(outputs["amdgcn"], self._target)
+        blocks = branches.blocks(runs)
+        return Listing(
+            build=build,
+            blocks=blocks,
+            layouts=outputs["layouts"],
+            conflicts=banks.conflicts(outputs["llir"], blocks, self._gpu.warp_size),
+            partitions=layouts.partitions(outputs["ttgir"]),
+        )
+
     def _stages(self, options: Any, language: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the backend's stages by name, and the metadata that they fill in."""
         stages: dict[str, Any] = {}
         self._backend.add_stages(stages, options, language)
         return stages, {"target": self._gpu, **vars(options)}
 
-    def _back_end(self, module: Any, language: Any, options: Any, depth: Depth) -> Build:
+    def _back_end(
+        self,
+        module: Any,
+        language: Any,
+        options: Any,
+        depth: Depth,
+        after_stage: Callable[[str, Any], None] = lambda stage, output: None,
+    ) -> Build:
         stages, metadata = self._stages(options, language)
         products: list[dots.Product] = []
         outputs: dict[str, Any] = {}
@@ -125,6 +175,7 @@ class Compiler:
                     if name in _PASSES and self._compiles_unspecialized(ttir, options):
                         failure = replace(failure, from_specializing=True)
                     return Build(failure=failure)
+                after_stage(name, module)
                 if name == "ptx" and not self.names_lines:
                     module = _LINE_COMMENT.sub(r"\1", module)
                 if name == ("ttir" if "ttir" in stages else "ttgir"):

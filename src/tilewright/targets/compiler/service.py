@@ -28,11 +28,12 @@ def start(name: str) -> Callable[[dict[str, Any]], str]:
 
     def answer(request: dict[str, Any]) -> str:
         compiler.names_lines = request.get("names_lines", True)
-        result = (
-            compiler.thread_map(request["ttir"], request["options"])
-            if "ttir" in request
-            else compiler.build(SerializedKernel.from_json(request["kernel"]), request["depth"])
-        )
+        result: object
+        if "ttir" in request:
+            read = compiler.listing if request.get("lists") else compiler.thread_map
+            result = read(request["ttir"], request["options"])
+        else:
+            result = compiler.build(SerializedKernel.from_json(request["kernel"]), request["depth"])
         return base64.b64encode(pickle.dumps(result, PROTOCOL)).decode()
 
     return answer
