@@ -58,7 +58,7 @@ def _strided(n):
 @triton.jit
 def reread(x, y, span, steps, STRIDE: tl.constexpr, PROGRAMS: tl.constexpr):
     total = tl.zeros([2048], tl.float32)
-    for step in range(0, steps):
+    for step in range(steps):
         start = (tl.program_id(0) * 37 + step) * 2048 * STRIDE % span
         total += tl.load(x + tl.multiple_of(start, 2048) + tl.arange(0, 2048) * STRIDE)
     tl.store(y + tl.program_id(0), tl.sum(total))
@@ -138,7 +138,7 @@ def products(x, y, steps, BM: tl.constexpr, BN: tl.constexpr, PROGRAMS: tl.const
     "matrix units",
     products,
     (200,),
-    where=lambda BM, BN, num_warps, **_: BM * BN <= 4096 * num_warps,
+    where=lambda BM, BN, num_warps, **_: 4096 * num_warps >= BM * BN,
     BM=[32, 64, 128],
     BN=[32, 128, 256],
     PROGRAMS=[132, 528],

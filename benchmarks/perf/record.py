@@ -3,38 +3,32 @@
 python benchmarks/perf/record.py OUTPUT.jsonl GROUP... [--only PREFIX]
 
 A group is a file of cases here. A row of the output has a config, its microseconds as
-`triton.testing.do_bench` measures them, and the METRICS.
+`triton.testing.do_bench` measures them, and the METRICS if there was time to read them.
 """
 
 import argparse
+import contextlib
 import csv
 import importlib
 import io
 import json
 import multiprocessing
 import os
-import statistics
+import random
 import subprocess
 import sys
 import time
+from functools import partial
 
 import torch
 import triton
 from cases import CASES
 
-from tilewright.perf.timer import GpuTimer
-
 METRICS = {
     f"{action}_{what}": f"l1tex__t_{what}_pipe_lsu_mem_global_op_{op}.sum"
     for action, op in (("load", "ld"), ("store", "st"))
     for what in ("requests", "sectors")
-} | {
-    "instructions": "smsp__inst_executed.sum",
-    "shared_passes": "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum",
-    "dram_read_bytes": "dram__bytes_read.sum",
-    "dram_write_bytes": "dram__bytes_write.sum",
-    "l2_read_sectors": "lts__t_sectors_srcunit_tex_op_read.sum",
-}
+} | {"instructions": "smsp__inst_executed.sum"}
 _PARTS = 8
 
 
@@ -59,36 +53,52 @@ def compile_part(task):
 
 
 def launchers(case):
-    """Yield each config that fits the GPU, after launching it once."""
+    """Return a function for each config."""
     grid, given = case.make()
-    for config in case.configs:
+    return [partial(case.kernel[grid], *given, **config) for config in case.configs]
 
-        def launch(config=config):
-            case.kernel[grid](*given, **config)
 
-        try:
+def timed(case):
+    rows = []
+    for config, launch in zip(case.configs, launchers(case), strict=True):
+        with contextlib.suppress(triton.OutOfResources):
+            milliseconds = triton.testing.do_bench(launch, 0.1, 2.5, return_mode="median")
+            rows.append([config, round(1e3 * milliseconds, 2)])
+    return rows
+
+
+def launch_in_turns(cases, seconds):
+    """Profiling is slow, so the cases take turns, each with its configs in a random order."""
+    random.seed(0)
+    turns = [
+        (turn, case.name, at, launch)
+        for case in cases
+        for turn, (at, launch) in enumerate(
+            random.sample([*enumerate(launchers(case))], len(case.configs))
+        )
+    ]
+    deadline = time.monotonic() + seconds
+    for _, name, at, launch in sorted(turns, key=lambda each: each[0]):
+        with contextlib.suppress(triton.OutOfResources):
             launch()
-        except triton.OutOfResources:
-            continue
-        yield config, launch
+            print(json.dumps([name, at]), file=sys.stderr)
+        if time.monotonic() > deadline:
+            break
+    torch.cuda.synchronize()
 
 
-def microseconds(timer, launch):
-    """The host stays ahead of the GPU, as it does in `do_bench` unless it is busy."""
-    (first,), _ = timer.time_queued(launch, 1, lambda: None, 3e-4)
-    times, _ = timer.time_queued(launch, 3 if first > 1e-3 else 9, lambda: None, 2e-4)
-    return round(1e6 * statistics.median(times), 2)
-
-
-def under_profiler(cases):
-    """Run this file again under ncu, and return the counters of each launch."""
+def profiled(cases):
+    """Run this file again under ncu. Yield the case, the config and the counters of each launch."""
     names = "|".join({each.kernel.__name__ for each in cases})
     command = ["ncu", "--csv", "--page", "raw", "--print-units", "base", "--clock-control", "none"]
-    command += ["--metrics", ",".join(METRICS.values()), "-k", f"regex:^({names})$"]
-    command += [sys.executable, *sys.argv, "--launch-only"]
-    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    _, *rows = csv.DictReader(io.StringIO(text[text.index('"ID"') :]))
-    return [[round(float(row[it].replace(",", ""))) for it in METRICS.values()] for row in rows]
+    command += ["--cache-control", "none", "--metrics", ",".join(METRICS.values())]
+    command += ["-k", f"regex:^({names})$", sys.executable, *sys.argv, "--launch-only"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    _, *rows = csv.DictReader(io.StringIO(done.stdout[done.stdout.index('"ID"') :]))
+    launches = (json.loads(line) for line in done.stderr.splitlines() if line.startswith('["'))
+    for (name, at), row in zip(launches, rows, strict=True):
+        counters = [round(float(row[each].replace(",", ""))) for each in METRICS.values()]
+        yield name, CASES[name].configs[at], counters
 
 
 def main():
@@ -96,34 +106,28 @@ def main():
     parser.add_argument("output")
     parser.add_argument("groups", nargs="+")
     parser.add_argument("--only", action="append", help="take the cases that start with this")
+    parser.add_argument("--ncu-seconds", type=float, default=60, help="how long to read counters")
     parser.add_argument("--launch-only", action="store_true", help=argparse.SUPPRESS)
     arguments, started = parser.parse_args(), time.perf_counter()
     cases = chosen(arguments)
     if arguments.launch_only:
-        for case in cases:
-            list(launchers(case))
-        return torch.cuda.synchronize()
+        launch_in_turns(cases, arguments.ncu_seconds)
+        return
 
     def save(step):
         with open(arguments.output, "w") as output:
             for case in cases:
-                record = {"name": case.name, "rows": rows[case.name]}
+                record = {"name": case.name, "group": case.group, "rows": rows[case.name]}
                 print(json.dumps(record, separators=",:"), file=output)
         print(f"{step} after {time.perf_counter() - started:.0f} s", flush=True)
 
     tasks = [(each.group, each.name, part) for each in cases for part in range(_PARTS)]
     with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         pool.map(compile_part, tasks, chunksize=1)
-    print(f"compiled after {time.perf_counter() - started:.0f} s", flush=True)
-    timer = GpuTimer(256 * 2**20)
-    rows = {
-        case.name: [[config, microseconds(timer, launch)] for config, launch in launchers(case)]
-        for case in cases
-    }
+    rows = {case.name: timed(case) for case in cases}
     save("timed")
-    every = (row for each in rows.values() for row in each)
-    for row, counters in zip(every, under_profiler(cases), strict=True):
-        row += counters
+    for name, config, counters in profiled(cases) if arguments.ncu_seconds else ():
+        next(row for row in rows[name] if row[0] == config).extend(counters)
     save("profiled")
 
 

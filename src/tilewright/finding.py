@@ -162,13 +162,19 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Profile:
-    """The work of one launch."""
+    """The work of one launch, with these `settings` of its constants and `shapes` of its tensors."""
 
     kernel: str
     definition: Frame
+    settings: str
     grid: ProgramId
+    shapes: tuple[tuple[int, ...], ...]
     lines: tuple[LineCost, ...]
     footprints: tuple[Footprint, ...]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.definition, self.settings, self.grid, self.shapes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -33,6 +33,7 @@ __all__ = [
     "execution",
     "make_checker",
     "parse_targets",
+    "profiling",
     "proving",
     "record_failure",
     "reruns",

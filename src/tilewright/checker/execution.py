@@ -1,7 +1,8 @@
 """The default runner: each launch runs on the CPU executor."""
 
 import contextlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from tilewright.launch import Launch, Storage, Tensor
 if TYPE_CHECKING:
     from tilewright.replay import Replay
 
+_MOST_PROFILES = 16
+"""Of one kernel, on the HTML page."""
 _NO_STOP = "a check does not stop at the breakpoint in `{}`; `tilewright debug` does"
 
 
@@ -26,7 +29,7 @@ class Execute:
     @contextlib.contextmanager
     def open(self, checker: Checker) -> Iterator[host.Session]:
         self._checker, settings = checker, checker.settings
-        self._profiled: set[Frame] = set()
+        self._profiled: defaultdict[Frame, set[Hashable]] = defaultdict(set)
         self._options = execute.Options(
             threads=settings.threads,
             bounds=settings.bounds,
@@ -84,11 +87,12 @@ class Execute:
         self._checker.executed(launch, outcome)
 
     def _is_first(self, launch: Launch) -> bool:
-        """The HTML page shows each kernel's first launch, so only that one pays for a profile."""
-        kernel = launch.kernel
-        if launch.trial or min(launch.grid) <= 0 or kernel.definition in self._profiled:
+        """The HTML page shows each distinct launch once, so only that one pays for a profile."""
+        kernel, seen = launch.kernel, self._profiled[launch.kernel.definition]
+        key = kernel, launch.grid, *(each.shape for each in launch.tensors)
+        if launch.trial or min(launch.grid) <= 0 or key in seen or len(seen) >= _MOST_PROFILES:
             return False
-        self._profiled.add(kernel.definition)
+        seen.add(key)
         return self._checker.reports_on(kernel.name)
 
 

@@ -273,7 +273,7 @@ class Checker:
         if outcome.findings or self._poisoned:
             outcome = self._poisoned.filter(launch, outcome)
         if outcome.profile:
-            self.report.profiles[launch.kernel.definition] = outcome.profile
+            self.report.profiles[outcome.profile.identity] = outcome.profile
         if not launch.trial:
             self._recent.record(launch)
         if outcome is not NOTHING:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from tilewright import ir
 from tilewright.checker.pipeline import Check
 from tilewright.checks import recompiles
 from tilewright.finding import NOTHING, Finding, Frame, Outcome
@@ -63,8 +62,8 @@ def _are_needless(values: dict[Hashable, Kernel]) -> bool:
 def _sizes_a_tile(launch: Launch, name: str) -> bool:
     """Ask the front end what a value of another magnitude does. If none compiles, it may."""
     value, shapes = launch.kernel.constants[name], recompiles.tile_shapes(launch.kernel.module)
-    texts = (runtime.ttir_with(launch, name, _scaled(value, factor)) for factor in (0.5, 2))
-    others = [recompiles.tile_shapes(ir.parse(text)) for text in texts if text is not None]
+    twins = (runtime.with_constants(launch.kernel, {name: _scaled(value, by)}) for by in (0.5, 2))
+    others = [recompiles.tile_shapes(each.module) for each in twins if each]
     return not others or any(other != shapes for other in others)
 
 

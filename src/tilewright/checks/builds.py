@@ -75,6 +75,13 @@ def check_build(
         yield _finding(replace(violation, notes=notes), kernel, frames)
 
 
+def shortages(launch: Launch, build: Build, target: Target) -> Iterator[Finding]:
+    """Report the limits that a launch's build exceeds."""
+    for violation in limits.of_build(build, target):
+        if violation.kind == "resources" and violation.severity == "error":
+            yield _finding(violation, launch.kernel, launch.frames)
+
+
 def not_yet_reported(found: Iterable[Finding], reported: Iterable[Finding]) -> tuple[Finding, ...]:
     """Drop each finding whose line already has one that is at least as severe."""
     seen = {(each.frames[:1], level) for each in reported for level in (each.severity, "warning")}

@@ -18,6 +18,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "compare": {**_RUNS_A_SCRIPT, "hidden": True},
     "record": {**_RUNS_A_SCRIPT, "hidden": True},
     "compile": _RUNS_A_SCRIPT,
+    "profile": _RUNS_A_SCRIPT,
     "prove": _RUNS_A_SCRIPT,
     "targets": {},
     "tune": _RUNS_A_SCRIPT,
@@ -57,7 +58,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Run, check, prove and compile Triton GPU kernels on a CPU."""
+    """Run, check, profile, prove and compile Triton GPU kernels on a CPU."""
 
 
 def run(arguments: Sequence[str] | None) -> None:

@@ -2,7 +2,7 @@
 the requests and sectors of each access, and a sample of the cache lines that they visit.
 
 Where it can, this runs a sketch, which computes only addresses, masks and control flow. Otherwise
-it runs the whole kernel, so the launch should be on copies of its tensors.
+it runs the whole kernel on scratch memory. Either way, the launch's tensors stay as they are.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import Unsupported
-from tilewright.execute import abi, driver, library, native
+from tilewright.execute import abi, driver, library, native, scratch
 from tilewright.execute.compiled import Compiled
 from tilewright.execute.options import Options
 from tilewright.ir import Effect
@@ -41,11 +41,12 @@ class Requests(NamedTuple):
 class Traffic:
     """What the `runs` of one access added up to. `bytes` are those of its active elements.
 
-    A request is one instruction of one warp with some active `lanes`. It has distinct 32-byte
-    `sectors` and 128-byte `lines`, and would have the `fewest_sectors` if its bytes were adjacent.
+    A request is one instruction of one warp with some active `lanes`. It has distinct
+    `addresses`, 32-byte `sectors` and 128-byte `lines`, and would have the `fewest_sectors` if its bytes were adjacent.
     The `touched` figures count for each row of the tile instead, whatever threads move it.
 
-    Each row's address and length is a multiple of `alignment`. For an atomic, `hottest` counts the
+    Each row's address and length is a multiple of `alignment`, and the elements of the last were
+    `step` bytes apart. For an atomic, `hottest` counts the
     touched sectors of the 512 bytes that have most.
     """
 
@@ -53,6 +54,7 @@ class Traffic:
     bytes: float = 0
     requests: float = 0
     lanes: float = 0
+    addresses: float = 0
     sectors: float = 0
     lines: float = 0
     fewest_sectors: float = 0
@@ -60,6 +62,7 @@ class Traffic:
     touched_lines: float = 0
     hottest: float = 0
     alignment: int = 0
+    step: int = 0
 
 
 class Visits(NamedTuple):
@@ -126,7 +129,7 @@ def _instrumented(launch: Launch) -> tuple[Launch, Compiled]:
             pass
     if effects.writes.other_memory:
         raise Unsupported("a part of a kernel that writes through a table of pointers")
-    whole = replace(launch, kernel=_counting(kernel, None))
+    whole = replace(scratch.for_addresses(launch), kernel=_counting(kernel, None))
     return whole, native.load(whole, tracks_taint=False, finds_nans=False).compiled
 
 
@@ -201,7 +204,8 @@ class _Buffers:
             heat = sum((self._heats.get(at, 0) for at in indices), np.zeros(abi.HEAT_SLOTS))
             bits = math.gcd(*(each.alignments for each in sites))
             hottest = float(heat.max() - np.median(heat))  # Places share the slots.
-            traffic[op_id] = Traffic(**sums, hottest=hottest, alignment=bits & -bits)
+            shape = {"alignment": bits & -bits, "step": sites[-1].step}
+            traffic[op_id] = Traffic(**sums, **shape, hottest=hottest)
         return traffic
 
     def _logged(self) -> Visits:

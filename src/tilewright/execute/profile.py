@@ -43,7 +43,9 @@ def profile(context: DiagnosticContext, records: list[results.Record]) -> Profil
     return Profile(
         kernel=kernel.name,
         definition=kernel.definition,
+        settings=kernel.describe(),
         grid=context.launch.grid,
+        shapes=tuple(each.shape for each in context.launch.tensors),
         lines=tuple(LineCost(frame=frame, **totals[frame]) for frame in frames),
         footprints=tuple(footprints),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import Unsupported
-from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor, WriteMap
+from tilewright.launch import Argument, Descriptor, Launch, Storage, Tensor, WriteMap, memory
 
 Fetch = Callable[[int, int], NDArray[np.uint8]]
 """Gives the current bytes at an address of a launch's memory, wherever that is."""
@@ -45,3 +45,15 @@ def on_copies(launch: Launch, fetch: Fetch, needed: Collection[int] | None = Non
 
     arguments = tuple(map(argument, launch.arguments))
     return replace(launch, arguments=arguments, allocations=lambda: list(copies.values()))
+
+
+def for_addresses(launch: Launch, fetch: Fetch = memory) -> Launch:
+    """Move a launch to copies that hold only what steers it, so that it goes to the same places.
+
+    A table of pointers still leads to the original memory.
+    """
+    moved = on_copies(launch, fetch, {each.address for each in launch.steered_by})
+    if not launch.uses_addresses:
+        return replace(moved, call=None, survey=None)
+    reachable = [*moved.allocations(), *launch.allocations()]
+    return replace(moved, survey=None, allocations=lambda: reachable)

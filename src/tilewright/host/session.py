@@ -109,6 +109,9 @@ class Session:
         self.mode: Any = self.outer.mode if self.outer else None
         self.follows_writes = True
         """Whether memory from `torch.empty` gets a write map."""
+        self.time_config: Callable[[Launch], Callable[[], float]] | None = None
+        """If set, Triton's autotuner runs no trials. This starts predicting the launch of a config,
+        and returns a function that waits for its milliseconds."""
         self._tunings: dict[Kernel, Hashable] = {}
         self._thread = _Thread()
         self._lock = threading.RLock()

@@ -10,6 +10,7 @@ from tilewright.ir.effects import (
     memory_effects,
     overwritten_first,
     steering_loads,
+    steering_numbers,
 )
 from tilewright.ir.nodes import Block, Function, Module, Op, Region, Type, Value
 from tilewright.ir.operations import OPERATIONS, Effect, Trait, by_name, names_with
@@ -55,5 +56,6 @@ __all__ = [
     "simplify",
     "steering",
     "steering_loads",
+    "steering_numbers",
     "volatile_spins",
 ]

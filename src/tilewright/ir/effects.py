@@ -41,9 +41,19 @@ def memory_effects(module: Module) -> MemoryEffects:
 def steering_loads(module: Module) -> PointsTo:
     """Where the loads go whose values reach an address, a mask, a branch or a loop's bounds."""
     chains = DefUse(module)
-    deciding = chains.backward_slice(value for op in module.walk() for value in _deciding(op))
+    deciding = _steering(module, chains)
     loads = [op for op in module.walk() if op.effect and deciding.intersection(op.results)]
     return _points_to(module, chains, loads)
+
+
+def steering_numbers(module: Module) -> frozenset[int]:
+    """The positions of the other parameters whose values reach one of those."""
+    deciding, parameters = _steering(module, DefUse(module)), enumerate(module.entry.parameters)
+    return frozenset(at for at, each in parameters if each in deciding and not _is_pointer(each))
+
+
+def _steering(module: Module, chains: DefUse) -> set[Value]:
+    return chains.backward_slice(value for op in module.walk() for value in _deciding(op))
 
 
 def overwritten_first(module: Module) -> frozenset[int]:

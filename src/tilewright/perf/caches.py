@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.execute.counting import Integers, Visits
+from tilewright.targets import Build, Target, resources
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -20,6 +21,7 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 _SECTORS = (1, 2, 4, 8)
 _HALVES = (3, 12)
 """DRAM is read in bursts of two sectors."""
+_LEAST_L1_BYTES, _USEFUL_L2 = 16 << 10, 0.8
 _CLUSTERS = 8
 """The multiprocessors of a GPC merge their reads of a line, if they come at about the same time."""
 _SAME_TIME = 0.05
@@ -29,7 +31,8 @@ _SAME_TIME = 0.05
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Misses:
     """For each sector that an access touches: the sectors that it fetches into L1, that DRAM reads
-    and that DRAM writes, and the lines that are new to L2.
+    and that DRAM writes, the lines that are new to L2, and the sectors that are read or
+    written for the `first` time.
 
     The rest are shares of its sectors: those that wait for L2 or for DRAM, if only because another
     program is fetching them, and those whose read is `merged` with another multiprocessor's.
@@ -39,6 +42,7 @@ class Misses:
     dram_reads: float = 0.0
     dram_writes: float = 0.0
     new_lines: float = 0.0
+    first: float = 0.0
     wait_for_l2: float = 0.0
     wait_for_dram: float = 0.0
     merged: float = 0.0
@@ -52,6 +56,22 @@ class Caches:
     multiprocessors: int
     l1_bytes: float
     l2_bytes: float
+
+    @classmethod
+    def of(cls, build: Build, target: Target) -> "Caches":
+        return cls(
+            wave=resources.resident_on_device(build, target) or 1,
+            multiprocessors=target.multiprocessors,
+            l1_bytes=l1_bytes(build, target),
+            l2_bytes=_USEFUL_L2 * target.l2_bytes,
+        )
+
+
+def l1_bytes(build: Build, target: Target) -> int:
+    """What is left of L1 beside the shared memory of the resident programs."""
+    each = (build.shared_bytes or 0) + target.reserved_shared_bytes_per_block
+    left = target.l1_bytes - each * (resources.resident_programs(build, target) or 1)
+    return max(left, _LEAST_L1_BYTES)
 
 
 def misses(
@@ -86,6 +106,11 @@ def misses(
         "dram_reads": 2 * past_l2,
         "dram_writes": sum(l2.misses(each, is_write) for each in _SECTORS),
         "new_lines": l2.misses(sum(_SECTORS), is_any),
+        "first": sum(
+            wanted & (l2.lines.latest(wanted) < 0)
+            for kind in (is_read, is_write)
+            for wanted in (kind & (visits.sectors & each > 0) for each in _SECTORS)
+        ),
         "wait_for_l2": sectors * ((past_l1 > 0) | joins(l1.lines.latest(past_l1 > 0))),
         "wait_for_dram": sectors * ((past_l2 > 0) | joins(l2.lines.latest(past_l2 > 0))),
         "merged": sum(

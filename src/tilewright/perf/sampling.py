@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tilewright.perf import caches
 from tilewright.perf.caches import Caches, Misses
 from tilewright.perf.operations import Operations
 from tilewright.perf.requests import ThreadAccess
+from tilewright.targets import Build, Target
 
 _WORK = 60_000_000
 """What one run may cost, which is about a tenth of a second."""
@@ -38,14 +39,13 @@ def sample(
     launch: Launch,
     operations: Operations,
     accesses: Mapping[int, ThreadAccess],
-    warp_size: int,
-    cached: Caches,
-    options: execute.Options,
+    build: Build,
+    target: Target,
 ) -> Sample:
     """Counters come from programs that are spread over the grid, and misses from a run of
     consecutive ones, which share what they fetch. Raises Unsupported."""
-    total = math.prod(launch.grid)
-    requests = {op_id: each.requests(warp_size) for op_id, each in accesses.items()}
+    total, cached, options = math.prod(launch.grid), Caches.of(build, target), execute.Options()
+    requests = {op_id: each.requests(target.warp_size) for op_id, each in accesses.items()}
     spread = count(launch, _spread(total, _PILOT), requests, options)
     affordable = int(_WORK / (spread.work / len(spread.programs) + _PROGRAM_WORK))
     if len(spread.programs) < total:
@@ -76,8 +76,8 @@ def _spread(total: int, count: int) -> Integers:
 
 
 def _scaled(traffic: Traffic, scale: float) -> Traffic:
-    sums = {name: each * scale for name, each in asdict(traffic).items() if name != "alignment"}
-    return replace(traffic, **sums)
+    sums = {name: each * scale for name, each in asdict(traffic).items()}
+    return Traffic(**sums | {"alignment": traffic.alignment, "step": traffic.step})
 
 
 def _misses(

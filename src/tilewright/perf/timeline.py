@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tilewright.perf import resources
-from tilewright.perf.caches import LINE_BYTES, Misses
+from tilewright.perf.caches import Misses
 from tilewright.perf.calibration import Calibration
 from tilewright.perf.demand import Demand
 from tilewright.perf.flow import Loop, Straight
@@ -20,7 +20,9 @@ from tilewright.perf.resources import SCHEDULERS
 from tilewright.perf.usage import Usage, partition_of
 from tilewright.targets.listings import BY_THREADS, Instruction, Unit
 
-Pipe = IntEnum("Pipe", "ISSUE FLOAT INTEGER SPECIAL DOUBLE MATRIX SHARED GROUP_MATRIX LINK", start=0)
+Pipe = IntEnum(
+    "Pipe", "ISSUE FLOAT INTEGER SPECIAL DOUBLE MATRIX SHARED GROUP_MATRIX LINK", start=0
+)
 _IN_ORDER = Pipe.GROUP_MATRIX
 """A warp cannot end before the pipes below this one have done its work."""
 _PIPES = {
@@ -31,8 +33,25 @@ _PIPES = {
 }
 _PLAIN = {Unit.CONTROL, Unit.SCALAR, Unit.FLOAT, Unit.MULTIPLY, Unit.INTEGER, Unit.SPECIAL}
 _PLAIN |= {Unit.DOUBLE, Unit.MATRIX, Unit.SHARED, Unit.LOCAL, Unit.CONSTANT}
-_BULK = (Unit.BULK_LOAD, Unit.BULK_STORE)
+_GLOBAL = BY_THREADS | {Unit.BULK_LOAD, Unit.BULK_STORE}
+_FOR_ALL_WARPS = (Unit.COPY, Unit.BLOCK_MATRIX, Unit.BULK_LOAD, Unit.BULK_STORE)
+"""No warp can use the result of one of these before the whole of it is there."""
+_TRAFFIC = ("requests", "global_passes", "read_sectors", "read_lines")
+_TRAFFIC += ("written_sectors", "written_lines", "atomic_sectors")
+_LATENCIES = {
+    Unit.CONSTANT: "constant_latency",
+    Unit.SHARED: "shared_latency",
+    Unit.SHUFFLE: "shuffle_latency",
+    Unit.LOCAL: "l1_latency",
+    Unit.GROUP_MATRIX: "matrix_latency",
+    Unit.BLOCK_MATRIX: "matrix_latency",
+    Unit.BULK_STORE: "bulk_latency",
+    Unit.BARRIER: "barrier_latency",
+    Unit.FENCE: "fence_latency",
+}
 _DEEPEST_PIPELINE = 6
+_Booking = tuple[Pipe, float, float, float, float]
+"""The fields of a `_Step` from `pipe` to `latency`."""
 
 
 class Path(NamedTuple):
@@ -81,9 +100,9 @@ class _Costs:
         self._issued: defaultdict[int, float] = defaultdict(float)
         for block in demand.kernel.walk():
             for each in block.instructions:
-                if each.unit in BY_THREADS or each.unit in _BULK:
+                if each.unit in _GLOBAL:
                     self._issued[each.op_id] += block.runs * demand.blocks
-        self._known: dict[tuple[object, ...], tuple[Pipe, float, float, float, float]] = {}
+        self._known: dict[tuple[object, ...], _Booking] = {}
 
     def steps(self, block: Straight) -> Iterator[_Step]:
         groups: list[list[Instruction]] = []
@@ -104,51 +123,49 @@ class _Costs:
     def _sharers(self, pipe: Pipe) -> float:
         return self._warps if pipe == Pipe.SHARED else self._turns
 
-    def _of(self, instruction: Instruction) -> tuple[Pipe, float, float, float, float]:
-        unit, op_id = instruction.unit, instruction.op_id
-        key = unit, op_id * (unit >= Unit.SHARED), instruction.size_bytes, instruction.flops
+    def _of(self, instruction: Instruction) -> _Booking:
+        unit = instruction.unit
+        key = (
+            unit,
+            instruction.op_id * (unit >= Unit.SHARED),
+            instruction.size_bytes,
+            instruction.flops,
+        )
         if key not in self._known:
             pipe, c = _PIPES.get(unit, Pipe.ISSUE), self._calibration
             busy = resources.on_multiprocessor(self._usage(instruction), self._demand.target, c)
-            link = busy.pop("link")
-            cycles = max(busy.values()) * (1 if pipe == Pipe.SHARED else max(SCHEDULERS / self._warps, 1))
-            own = 1.0 if unit in (Unit.COPY, Unit.BLOCK_MATRIX, *_BULK) else 1 / self._sharers(pipe)
-            share = own + c.lockstep * (1 - own)
-            self._known[key] = pipe, cycles * (pipe != Pipe.ISSUE), link, share, self._latency(instruction)
+            link_cycles, _ = busy.pop("link"), busy.pop("instructions")
+            cycles = max(busy.values()) * (pipe != Pipe.ISSUE)
+            if pipe != Pipe.SHARED:  # Each scheduler has its own, and few warps leave some idle.
+                cycles *= max(SCHEDULERS / self._warps, 1)
+            own = 1.0 if unit in _FOR_ALL_WARPS else 1 / self._sharers(pipe)
+            share, latency = own + c.lockstep * (1 - own), self._latency(instruction)
+            self._known[key] = pipe, cycles, link_cycles, share, latency
         return self._known[key]
 
     def _usage(self, instruction: Instruction) -> Usage:
         """What all the warps use, when each issues this instruction."""
-        demand, (unit, op_id, *_) = self._demand, instruction
-        usage = Usage()
-        usage.add(instruction, self._warps, self._warps, demand.listing, demand.target.warp_size)
-        if (issued := self._issued[op_id]) and (unit in BY_THREADS or unit in _BULK):
-            whole = demand.usages[op_id]
-            for name in ("requests", "global_passes", "read_sectors", "read_lines", "written_sectors", "written_lines", "atomic_sectors"):
-                setattr(usage, name, getattr(whole, name) / issued)
-        usage.instructions = 0
+        demand, usage, warps = self._demand, Usage(), self._warps
+        usage.add(instruction, warps, warps, demand.listing, demand.target.warp_size)
+        if instruction.unit in _GLOBAL and (issued := self._issued[instruction.op_id]):
+            for name in _TRAFFIC:
+                setattr(usage, name, getattr(demand.usages[instruction.op_id], name) / issued)
         return usage
 
     def _latency(self, instruction: Instruction) -> float:
         c, unit = self._calibration, instruction.unit
-        if unit in (Unit.LOAD, Unit.COPY, Unit.ATOMIC, Unit.BULK_LOAD):
-            misses = self._demand.sample.misses.get(instruction.op_id, Misses())
-            is_cached = unit in (Unit.LOAD, Unit.COPY) and not instruction.skips_l1
-            past_l1 = misses.wait_for_l2**c.miss_exponent if is_cached else 1
-            latency = c.l1_latency + past_l1 * (c.l2_latency - c.l1_latency)
-            latency += min(misses.wait_for_dram**c.miss_exponent, past_l1) * (c.dram_latency - c.l2_latency)
-            return latency + c.bulk_latency * (unit == Unit.BULK_LOAD)
-        return {
-            Unit.CONSTANT: c.constant_latency,
-            Unit.SHARED: c.shared_latency,
-            Unit.SHUFFLE: c.shuffle_latency,
-            Unit.LOCAL: c.l1_latency,
-            Unit.GROUP_MATRIX: c.matrix_latency,
-            Unit.BLOCK_MATRIX: c.matrix_latency,
-            Unit.BULK_STORE: c.bulk_latency,
-            Unit.BARRIER: c.barrier_latency,
-            Unit.FENCE: c.fence_latency,
-        }.get(unit, c.special_latency)
+        if unit not in (Unit.LOAD, Unit.COPY, Unit.ATOMIC, Unit.BULK_LOAD):
+            return float(getattr(c, _LATENCIES.get(unit, "special_latency")))
+        misses = self._demand.sample.misses.get(instruction.op_id, Misses())
+        is_cached = unit in (Unit.LOAD, Unit.COPY) and not instruction.skips_l1
+        past_l1: float = misses.wait_for_l2**c.miss_power if is_cached else 1
+        past_l2: float = min(misses.wait_for_dram**c.miss_power, past_l1)
+        return (
+            (1 - past_l1) * c.l1_latency
+            + (past_l1 - past_l2) * c.l2_latency
+            + past_l2 * c.dram_latency
+            + (unit == Unit.BULK_LOAD) * c.bulk_latency
+        )
 
 
 class _Clock:

@@ -116,14 +116,14 @@ def by_operation(
             issued = count * block.runs * crew * blocks
             usages[instruction.op_id].add(instruction, issued, crew, listing, warp_size)
     # The compiler has dropped the accesses that it gave neither to threads nor to TMA.
-    for op_id in sample.traffic.keys() & (accesses.keys() | bulk_accesses(listing, operations)):
+    for op_id in sample.traffic.keys() & (accesses.keys() | bulk_accesses(listing)):
         effect, misses = operations.accesses[op_id].effect, sample.misses.get(op_id, Misses())
         _add_traffic(usages[op_id], effect, accesses.get(op_id), sample.traffic[op_id], misses)
     _add_fills(usages, sample, operations)
     return dict(usages)
 
 
-def partition_of(instructions: Iterable, listing: Listing) -> tuple[int, int]:
+def partition_of(instructions: Iterable[Instruction], listing: Listing) -> tuple[int, int]:
     """Return the number and the warps of the partition that runs a block, or zeros by default."""
     if not listing.partitions:
         return 0, 0
@@ -133,7 +133,7 @@ def partition_of(instructions: Iterable, listing: Listing) -> tuple[int, int]:
     return next((it for it, count in votes.most_common(1) if 8 * count > default), (0, 0))
 
 
-def bulk_accesses(listing: Listing, operations: Operations) -> set[int]:
+def bulk_accesses(listing: Listing) -> set[int]:
     """The accesses that were compiled, and for which no thread has an address."""
     return {op_id for op_id, layout in listing.layouts.items() if layout is None}
 
@@ -142,7 +142,9 @@ def _add_traffic(
     usage: Usage, effect: ir.Effect, access: ThreadAccess | None, traffic: Traffic, misses: Misses
 ) -> None:
     touched = traffic.touched_sectors
-    sectors, lines = (traffic.sectors, traffic.lines) if access else (touched, traffic.touched_lines)
+    sectors, lines = (
+        (traffic.sectors, traffic.lines) if access else (touched, traffic.touched_lines)
+    )
     usage.requests = traffic.requests
     if access:
         usage.global_passes = max(lines, traffic.lanes * access.lane_bytes / LINE_BYTES)
@@ -150,7 +152,7 @@ def _add_traffic(
         usage.operand_passes += traffic.bytes / LINE_BYTES
     if ir.Effect.ATOMIC in effect and ir.Effect.WRITE in effect:
         # Lanes that update one word take turns.
-        usage.atomic_sectors = max(sectors, traffic.bytes / SECTOR_BYTES)
+        usage.atomic_sectors = sectors * max(traffic.lanes / max(traffic.addresses, 1), 1)
         usage.written_lines, hottest = lines, traffic.hottest / max(touched, 1)
         usage.hottest_sectors, usage.hottest_lines = hottest * usage.atomic_sectors, hottest * lines
     elif ir.Effect.WRITE in effect:

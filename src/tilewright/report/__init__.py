@@ -1,6 +1,7 @@
 """Findings, gathered into a report and rendered as terminal text, JSON, SARIF or HTML.
 
-The submodules `text` and `page` import rich and Jinja, so they load only where they are asked for.
+The submodules `text`, `timing_text` and `page` import rich and Jinja, so they load only where they
+are asked for.
 """
 
 from tilewright.report.baseline import Baseline
@@ -10,7 +11,7 @@ from tilewright.report.model import Report, Status
 from tilewright.report.source import shorten
 from tilewright.report.terminal import Terminal
 from tilewright.report.unwritten import Unwritten
-from tilewright.report.words import counted, describe_unchecked, listed, visible
+from tilewright.report.words import counted, describe_unchecked, duration, listed, visible
 
 __all__ = [
     "Baseline",
@@ -22,10 +23,13 @@ __all__ = [
     "as_json",
     "counted",
     "describe_unchecked",
+    "duration",
     "listed",
     "page",
     "shorten",
     "text",
+    "timing_text",
+    "timings",
     "visible",
     "write_file",
 ]

@@ -1,17 +1,19 @@
 """All that one check found, and the verdict that follows from it."""
 
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.finding import Finding, Frame, Profile, Unchecked
+from tilewright.finding import Finding, Profile, Unchecked
 from tilewright.report.baseline import Baseline
 from tilewright.report.faults import FindingGroup, Key, in_order, keys, sites
 from tilewright.report.source import source
 from tilewright.report.unwritten import Unwritten
 from tilewright.report.words import counted, listed
+from tilewright.timing import LaunchTiming
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -54,7 +56,8 @@ class Report:
     interrupted: bool = False
     not_run: set[str] = field(default_factory=set)
     unwritten: list[Unwritten] = field(default_factory=list)
-    profiles: dict[Frame, Profile] = field(default_factory=dict)
+    profiles: dict[Hashable, Profile] = field(default_factory=dict)
+    timings: list[LaunchTiming] = field(default_factory=list)
     terminated: bool = False
     """Whether it was SIGTERM that `interrupted` the run."""
     is_partial: bool = False
@@ -239,6 +242,9 @@ class Report:
             parts.append("no kernel was launched")
         elif idle := [name for name, launches in self.runs.items() if not launches]:
             parts.append(f"nothing checked for {listed(idle)}")
+        if self.timings:
+            timed = counted(sum(each.launches for each in self.timings), "launch")
+            return ", ".join([f"times predicted for {timed}", *parts])
         new = "new " if self.known or self.ignored else ""
         found = ", ".join(parts) or f"no {new}findings{' so far' if self.interrupted else ''}"
         return f"{found} in {counted(self.launches, 'launch')}" if self.launches else found
@@ -308,6 +314,7 @@ class Report:
         self.activity, self.provisional = other.activity, other.provisional[:]
         self.asides |= other.asides
         self.profiles = other.profiles | self.profiles
+        self.timings = self.timings + other.timings
         self._ignored |= other._ignored
         for group in other._groups.values():
             found_on = ((target, group.first.severity),) if target else group.targets

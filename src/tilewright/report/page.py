@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from tilewright.finding import Finding, Footprint, Frame, LineCost, Profile, user_frames
-from tilewright.report import words
+from tilewright.report import roofline, timings, words
 from tilewright.report.element_grid import ElementGrid
 from tilewright.report.model import Report
 from tilewright.report.pictures import Picture, Plane
@@ -44,12 +44,15 @@ def templates(package: str) -> jinja2.Environment:
 def render(report: Report) -> str:
     environment = templates(__package__)
     environment.filters.update(
-        prose=_prose, amount=_amount, path=partial(shorten, root=report.root)
+        prose=_prose, amount=words.amount, path=partial(shorten, root=report.root)
     )
     return environment.get_template("page.html").render(
         report=report,
         findings=sorted(report.findings, key=lambda found: found.severity != "error"),
         words=words,
+        timings=timings,
+        roofline=roofline,
+        source_line=lambda file, number: visible(source(file).line(number)),
         user_frames=user_frames,
         excerpt=_excerpt,
         listings=_listings,
@@ -79,11 +82,8 @@ def _listings(profile: Profile) -> Iterator[tuple[str, list[tuple[Line, LineCost
     costs: defaultdict[tuple[str, int], list[LineCost]] = defaultdict(list)
     for cost in profile.lines:
         costs[cost.frame.file, cost.frame.line].append(cost)
-    functions: dict[tuple[str, range], None] = {}
-    for frame in (profile.definition, *(cost.frame for cost in profile.lines)):
-        name, lines = source(frame.file).function(frame.line)
-        functions[frame.file, lines if name else range(frame.line, frame.line + 1)] = None
-    for file, lines in functions:
+    frames = profile.definition, *(cost.frame for cost in profile.lines)
+    for file, lines in timings.functions(frames):
         text = source(file)
         rows = [
             (Line(n, visible(text.line(n))), _total(costs[file, n]) if costs[file, n] else None)
@@ -125,12 +125,3 @@ def _prose(text: str) -> Markup:
         return Markup("`").join(parts)
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(part) if i % 2 else part for i, part in enumerate(parts))
-
-
-def _amount(number: float, unit: str = "") -> str:
-    """Write a number with three digits and an SI prefix."""
-    for prefix in ("", "k", "M", "G", "T", "P"):
-        if number < 999.5 or prefix == "P":
-            break
-        number /= 1000
-    return f"{number:.3g} {prefix}{unit}".strip()

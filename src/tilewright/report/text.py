@@ -14,9 +14,11 @@ from tilewright.report import words
 from tilewright.report.source import shorten, source
 from tilewright.report.unwritten import Unwritten
 from tilewright.report.words import visible
+from tilewright.timing import Advice
 
 _CONTEXT = "bold blue"
 _COLORS = {"error": "bold red", "warning": "bold yellow", "unchecked": "bold magenta"}
+_COLORS["advice"] = "bold cyan"
 _MAX_CALLERS = 6
 
 
@@ -79,6 +81,15 @@ def unchecked(item: Unchecked, root: Path) -> Text:
     page.headline("unchecked", _COLORS["unchecked"], words.describe_unchecked(item))
     if frames:
         page.excerpt(frames[0], "^", _COLORS["unchecked"], "")
+    return page.text()
+
+
+def advice(item: Advice, gain: str, root: Path) -> Text:
+    page = _Paragraph(root, [item.frame])
+    page.headline(f"advice[{item.kind}]", _COLORS["advice"], item.cause)
+    page.excerpt(item.frame, "^", _COLORS["advice"], "")
+    page.footer("help", item.help)
+    page.footer("gain", gain)
     return page.text()
 
 

@@ -45,6 +45,22 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def amount(number: float, unit: str = "") -> str:
+    """Write a number with three digits and an SI prefix."""
+    for prefix in ("", "k", "M", "G", "T", "P"):
+        if number < 999.5 or prefix == "P":
+            break
+        number /= 1000
+    return f"{number:.3g} {prefix}{unit}".strip()
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.4g} {unit}"
+    return f"{seconds * 1e6:.4g} us"
+
+
 def describe(tensor: TensorView) -> str:
     return (
         f"`{tensor.name}` is {tensor.dtype} of shape {list(tensor.shape)} "

@@ -81,9 +81,9 @@ class Target:
     matrix_flops_per_cycle: int
     dram_bytes_per_second: float
     warpgroup_rows: int = 0
-    float_lanes: int
-    double_lanes: int
-    l1_bytes: int
+    float_lanes: int = 64
+    double_lanes: int = 32
+    l1_bytes: int = 192 * KIB
     max_clock_hertz: float
     memory_bus_bits: int
     oldest_cuda: tuple[int, int] | None = None
@@ -122,9 +122,6 @@ _SM_80 = partial(
     max_grid=(2**31 - 1, 65535, 65535),
     reserved_shared_bytes_per_block=KIB,
     matrix_flops_per_cycle=2048,
-    float_lanes=64,
-    double_lanes=32,
-    l1_bytes=192 * KIB,
 )
 _GFX90A = partial(
     Target,
@@ -141,7 +138,6 @@ _GFX90A = partial(
     max_grid=(2**31 - 1, 2**31 - 1, 2**31 - 1),
     max_threads_per_grid_axis=2**32 - 1,
     matrix_flops_per_cycle=1024,
-    float_lanes=64,
     double_lanes=64,
     l1_bytes=80 * KIB,
 )

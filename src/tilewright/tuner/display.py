@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.checks import limits
+from tilewright.report import duration
 from tilewright.report.page import templates
 from tilewright.targets import resources
 from tilewright.tuner.trials import trusted
-from tilewright.tuner.tuning import Tuning, duration
+from tilewright.tuner.tuning import Tuning
 
 HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")
 _WIDTH, _HEIGHT = 440, 220

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import triton.language as tl
 
 from tilewright.errors import UsageError
+from tilewright.report import duration
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import OPTIONS
-from tilewright.tuner.tuning import Tuning, duration
+from tilewright.tuner.tuning import Tuning
 
 _HEAD = '"""Configs for `triton.autotune`, written by `tilewright tune`."""\n'
 

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from tilewright.tuner.tuning import Tuning, duration
+from tilewright.report import duration
+from tilewright.tuner.tuning import Tuning
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.checks import descriptors
 from tilewright.compat.arguments import is_descriptor
 from tilewright.finding import ProgramId
+from tilewright.report import duration
 from tilewright.targets import Build, Depth, Failure, Target
 from tilewright.tuner import constraints, context, space, trials
 from tilewright.tuner.call_site import CallSite
@@ -207,13 +208,6 @@ class Tuning:
             return self.site.grid(self.site.arguments(config))
         except Exception as error:
             return _raised("grid: its callable, or a hook,", error)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{seconds / size:.4g} {unit}"
-    return f"{seconds * 1e6:.4g} us"
 
 
 def _raised(what: str, error: Exception) -> str:

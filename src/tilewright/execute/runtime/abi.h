@@ -100,7 +100,7 @@ typedef struct {
 
 /* The next five are for counting.py, which says what the figures mean. */
 typedef struct {
-    i64 requests, lanes, sectors, lines, fewest_sectors;
+    i64 requests, lanes, addresses, sectors, lines, fewest_sectors;
 } RequestCounts;
 
 typedef struct {
@@ -108,7 +108,7 @@ typedef struct {
     i64 request_count, lane_bytes;
     i64 *heat; /* For an atomic: the sectors that it touches, by a hash of their place. */
     RequestCounts counts;
-    i64 runs, bytes, touched_sectors, touched_lines, alignments;
+    i64 runs, bytes, touched_sectors, touched_lines, alignments, step;
 } SiteCounts;
 
 typedef struct {

@@ -65,7 +65,7 @@ static void count_request(u64 *lanes, i64 count, i64 bytes, RequestCounts *count
         counts->lines += changed >> GPU_LINE_SHIFT != 0;
     }
     counts->requests += count > 0;
-    counts->lanes += count;
+    counts->lanes += count, counts->addresses += distinct;
     counts->fewest_sectors += (distinct * bytes + (1 << SECTOR_SHIFT) - 1) >> SECTOR_SHIFT;
 }
 
@@ -134,6 +134,7 @@ void tw_count(Program *program, i64 index, Access *access) {
         key += mixed(address - origin, (u64)row.element << 32 | row.count);
         site->bytes += row.count * item;
         site->alignments |= rows.step == item ? address | row.count * item : item;
+        if (row.count > 1) site->step = rows.step;
         if (step <= 1 << SECTOR_SHIFT) visit_lines(start, stop, visit, site);
         else
             for (i64 done = 0; done < row.count; done++)

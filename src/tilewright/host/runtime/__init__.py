@@ -10,7 +10,7 @@ from tilewright.host.runtime.specialization import (
     describe,
     excuse_gaps,
     specialize,
-    ttir_with,
+    with_constants,
 )
 from tilewright.host.session import Session
 from tilewright.support import frames
@@ -27,7 +27,7 @@ __all__ = [
     "marked",
     "markers",
     "specialize",
-    "ttir_with",
+    "with_constants",
 ]
 
 frames.mark_as_wrapper(__name__)

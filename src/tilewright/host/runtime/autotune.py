@@ -4,6 +4,7 @@ Only the measuring is replaced. Triton's autotuner still prunes, picks the "fast
 the hooks and makes the final launch.
 """
 
+import contextlib
 import json
 import math
 from collections.abc import Callable, Hashable
@@ -56,6 +57,8 @@ class _Arguments(dict[str, Any]):
         super().__init__(nargs)
         # In a graph, the chosen config runs at a replay, perhaps on other inputs.
         self.search = Search(is_settled=streams.capturing())
+        self.candidates: list[Any] = []
+        self.times: dict[int, Callable[[], float]] = {}
 
 
 class _Trial:
@@ -190,6 +193,28 @@ def _state_finding(launch: Launch, tensors: list[Tensor], slight: bool) -> Findi
     )
 
 
+def _predicted(
+    session: Session, tuner: Any, config: Any, args: tuple[Any, ...], meta: dict[str, Any]
+) -> float:
+    """The first config that is asked about starts the compiles of them all."""
+    named, timer = tuner.nargs, session.time_config
+    assert timer is not None
+    for each in (each for each in (*named.candidates, config) if id(each) not in named.times):
+        started: list[Callable[[], float]] = []
+        settings = {**meta, **each.all_kwargs()}
+        if each.pre_hook:
+            each.pre_hook({**named, **settings})
+        with (
+            session.trying_config(
+                named.search, lambda launch, add=started.append: add(timer(launch))
+            ),
+            contextlib.suppress(CompileTimeAssertionFailure),
+        ):
+            tuner.fn.run(*args, **settings)
+        named.times[id(each)] = started[0] if started else lambda: _SKIPPED_MS
+    return float(named.times[id(config)]())
+
+
 def _without_disk_cache(tuner: Any, key: Any, configs: Any, search: Callable[[], None]) -> bool:
     search()
     return False
@@ -216,7 +241,9 @@ def install(patches: Patches, session: Session) -> None:
         search = search_of(tuner)
         trial = _Trial(session, search)
         try:
-            if session.all_configs or not search.has_choice:
+            if session.time_config:
+                trial.milliseconds = _predicted(session, tuner, config, args, meta)
+            elif session.all_configs or not search.has_choice:
                 trial.run(tuner, config, args, {**meta, **config.all_kwargs()})
         except CompileTimeAssertionFailure:
             return [_SKIPPED_MS] * 3
@@ -225,5 +252,13 @@ def install(patches: Patches, session: Session) -> None:
             raise
         return [trial.milliseconds] * 3
 
+    def prune(original: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> Any:
+        kept = original(tuner, kwargs)
+        if session.time_config:
+            search_of(tuner)
+            tuner.nargs.candidates = kept
+        return kept
+
     patches.set(Autotuner, "_bench", bench)
+    patches.wrap(Autotuner, "prune_configs", prune)
     patches.set(Autotuner, "check_disk_cache", _without_disk_cache)

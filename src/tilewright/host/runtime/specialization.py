@@ -1,8 +1,10 @@
 """A jit function specialized for a call's arguments, and its launches as plain data."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import triton
@@ -215,23 +217,24 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid
     return Launch(found.checked, sizes, flat, user_stack(), call=call)
 
 
-def ttir_with(launch: Launch, name: str, value: object) -> str | None:
-    """Return the IR that a launch would have with another value for one of its constants.
+def with_constants(
+    kernel: Kernel, constants: Mapping[str, object], options: Mapping[str, object] | None = None
+) -> Kernel | None:
+    """Return a kernel with other values for some constants and options of the compiler.
 
     Return None if that does not compile.
     """
-    function, call = launch.kernel.function, launch.call
-    if call is None:
+    if kernel.source is None:
         return None
-    with unwatched():
-        binding = jit.bind(function, call.args, call.kwargs)
-    source, options = binding.specialize()
-    for path in source.constants:
-        if arguments.name_at(function, path) == name:
-            source.constants[path] = value
+    source, backend, chosen = kernel.source
+    source = copy.copy(source)
+    source.constants = {
+        path: constants.get(arguments.name_at(source.fn, path), value)
+        for path, value in source.constants.items()
+    }
     try:
         with contextlib.redirect_stdout(None):
-            return frontend.ttir(source, binding.backend, options)
+            return Specialization(source, backend, replace(chosen, **options or {})).checked
     except (jit.CompilationError, RuntimeError):
         return None
 

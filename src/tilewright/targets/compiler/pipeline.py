@@ -22,16 +22,13 @@ from tilewright.targets import resources
 from tilewright.targets.builds import Build, Depth, Failure
 from tilewright.targets.compiler import (
     amdgcn,
-    banks,
-    branches,
     dots,
     early_stop,
     failures,
-    gcn,
     layouts,
     llir,
+    machine_code,
     ptx,
-    sass,
 )
 from tilewright.targets.deserialization import NotSerialized, deserialized
 from tilewright.targets.gpus import Target
@@ -114,29 +111,10 @@ class Compiler:
         """Compile TTIR to machine code in which each instruction names its operation."""
         options = self._backend.parse_options(settings)
         module = jit.parse_ir(layouts.with_op_ids(ttir, debug=bool(options.debug)), self._backend)
-        outputs: dict[str, Any] = {}
-
-        def keep(stage: str, output: Any) -> None:
-            if stage == "ttgir":  # The next stage changes the module in place.
-                threads = options.num_warps * options.num_ctas * self._gpu.warp_size
-                outputs["layouts"] = layouts.of_accesses(output, threads)
-            outputs[stage] = output.str() if stage == "ttgir" else output
-
-        build = self._back_end(module, _language(ttir), options, "binary", keep)
-        if build.registers is None:
-            return Listing(build=build)
-        if self._target.backend == "cuda":
-            products = [(op_id, each) for (_, op_id), each in ptx.instructions(outputs["ptx"])]
-            runs = sass.runs(sass.disassemble(outputs["cubin"]), products)
-        else:
-            runs = gcn.runs(outputs["amdgcn"], self._target)
-        blocks = branches.blocks(runs)
-        return Listing(
-            build=build,
-            blocks=blocks,
-            layouts=outputs["layouts"],
-            conflicts=banks.conflicts(outputs["llir"], blocks, self._gpu.warp_size),
-            partitions=layouts.partitions(outputs["ttgir"]),
+        threads = options.num_warps * options.num_ctas * self._gpu.warp_size
+        reader = machine_code.Reader(self._target, threads)
+        return reader.listing(
+            self._back_end(module, _language(ttir), options, "binary", reader.take)
         )
 
     def _stages(self, options: Any, language: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -151,7 +129,7 @@ class Compiler:
         language: Any,
         options: Any,
         depth: Depth,
-        after_stage: Callable[[str, Any], None] = lambda stage, output: None,
+        after_stage: Callable[[str, Any], Any] = lambda stage, output: output,
     ) -> Build:
         stages, metadata = self._stages(options, language)
         products: list[dots.Product] = []
@@ -167,7 +145,7 @@ class Compiler:
                     if sized and (depth == "memory" or not resources.fits(sized, self._target)):
                         return sized
                 try:
-                    module = outputs[name] = stage(module, metadata)
+                    module = stage(module, metadata)
                 except (OSError, MemoryError):
                     raise
                 except Exception as error:
@@ -175,7 +153,7 @@ class Compiler:
                     if name in _PASSES and self._compiles_unspecialized(ttir, options):
                         failure = replace(failure, from_specializing=True)
                     return Build(failure=failure)
-                after_stage(name, module)
+                module = outputs[name] = after_stage(name, module)
                 if name == "ptx" and not self.names_lines:
                     module = _LINE_COMMENT.sub(r"\1", module)
                 if name == ("ttir" if "ttir" in stages else "ttgir"):
