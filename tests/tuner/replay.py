@@ -36,7 +36,7 @@ class Recorded(ConfigTimer):
 
         def analyze(*args, grid, warmup):
             site = CallSite(kernel.fn, args, {}, grid)
-            self.tuning = TuningJob(kernel, kernel._request, site, TARGET)._analyze()
+            self.tuning = TuningJob(kernel, kernel.request, site, TARGET)._analyze()
             self.model = self.tuning.model
 
         with mock.patch.object(kernel, "run", analyze):

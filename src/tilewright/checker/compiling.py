@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, product
 
+from tilewright.checker.nearest import nearest_fit
 from tilewright.checker.outcomes import outcome_of
 from tilewright.checker.pipeline import Check, Checker
 from tilewright.checks import builds, descriptors, limits, waits
@@ -161,7 +162,9 @@ class Compiling(Check):
         needs = {seen: seen.needs for seen, _ in pending}
         for seen in needs:
             seen.needs, seen.plain_grid = LaunchNeeds(), None
-        outcome = outcome_of(chain(self._check_builds(pending, needs), self._check_stalls(stalls)))
+        outcome = outcome_of(
+            chain(self._check_builds(pending, needs, searches=True), self._check_stalls(stalls))
+        )
         self._unpeeked = {}
         return outcome
 
@@ -205,8 +208,20 @@ class Compiling(Check):
                 yield finding
 
     def _check_builds(
-        self, pending: _Pending, needs: Mapping[KernelBuilds, LaunchNeeds]
+        self,
+        pending: _Pending,
+        needs: Mapping[KernelBuilds, LaunchNeeds],
+        *,
+        searches: bool = False,
     ) -> Iterator[Finding | Unchecked]:
+        """If it `searches` for configs that fit, it runs Triton's front end and waits for compiles."""
+
+        @cache
+        def nearest(seen: KernelBuilds, target: Target) -> str | None:
+            if not (searches and self._builder and self._builder.has_own_triton):
+                return None
+            return nearest_fit(seen.kernel, self.build(seen, target), target, self._builder)
+
         @cache
         def configs(tuning: Hashable, target: Target) -> list[Build]:
             return [self.build(each, target) for each in self._tunings.get(tuning, ())]
@@ -221,6 +236,7 @@ class Compiling(Check):
                     needs=needs[seen],
                     configs=configs(tuning, target),
                     emulated=self.targets[0],
+                    nearest=partial(nearest, seen, target),
                 )
 
     def _serialize(self, launch: Launch) -> SerializedKernel | None:

@@ -1,10 +1,9 @@
 """The runner of `tilewright profile`, which predicts the time of each distinct launch."""
 
 import contextlib
-import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -68,7 +67,7 @@ class Profile:
             self._deferred.watching(session),
         ):
             if checker.settings.configs == "all":
-                session.time_config = self._time_config
+                session.time_config = lambda launch: self._start(launch).milliseconds
             yield session
 
     def run(self, launch: Launch) -> None:
@@ -124,22 +123,9 @@ class Profile:
         checksum = 0
         for storage in _steering(launch):
             checksum = zlib.crc32(
-                self._deferred.fetch(storage.address, storage.size_bytes), checksum
+                self._deferred.fetch(storage.address, storage.size_bytes).data, checksum
             )
         return checksum
-
-    def _time_config(self, launch: Launch) -> Callable[[], float]:
-        """A config that cannot be predicted loses, as one that does not fit does on a GPU."""
-        pending = self._start(launch)
-
-        def milliseconds() -> float:
-            self._checker.report.activity = f"choosing a config for {launch.kernel.name}"
-            try:
-                return 1e3 * pending.result().seconds
-            except Unsupported:
-                return math.inf
-
-        return milliseconds
 
     def _settle(self) -> None:
         for entry in self._entries:
@@ -147,7 +133,7 @@ class Profile:
             if pending and not self._checker.report.interrupted:
                 self._checker.report.activity = f"predicting {pending.launch.kernel.name}"
                 entry.prediction = self._predict(pending)
-                entry.timing = entry.prediction and lines.timing_of(entry.prediction)
+                entry.timing = lines.timing_of(entry.prediction) if entry.prediction else None
 
     def _predict(self, pending: Pending) -> Prediction | None:
         launch = pending.launch

@@ -1,6 +1,6 @@
 """Turns a launch's grid, and its kernel's build for a target, into findings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.checks import limits
@@ -47,10 +47,12 @@ def check_build(
     needs: LaunchNeeds,
     configs: Sequence[Build],
     emulated: Target,
+    nearest: Callable[[], str | None] = lambda: None,
 ) -> Iterator[Finding | Unchecked]:
     """Check the build of a kernel that was launched at `frames`, on the `emulated` GPU.
 
-    Under an autotuner, `configs` are the builds of all its configs for the target.
+    Under an autotuner, `configs` are the builds of all its configs for the target. `nearest` looks
+    for settings with which a kernel that is too large would fit.
     """
     if build.failure and build.failure.inconclusive:
         reason = f"it was not compiled for {target.name}: {build.failure.message}"
@@ -70,6 +72,8 @@ def check_build(
                 continue
             if violation.skippable:
                 notes += ("the autotuner has no config that works on this target",)
+        if violation.kind == "resources" and violation.severity == "error" and (fit := nearest()):
+            notes += (f"the nearest config that fits {target.name} has {fit}",)
         if violation.kind == "compile" and target.backend != emulated.backend:
             notes += (f"the script chose its kernels and their options for {emulated.name}",)
         yield _finding(replace(violation, notes=notes), kernel, frames)

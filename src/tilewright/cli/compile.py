@@ -20,6 +20,8 @@ from tilewright.report import Files, visible
 from tilewright.targets import Build, Dot, Target, resources
 
 _KINDS: tuple[Kind, ...] = ("compile", "resources", "grid", "descriptor")
+_TROUBLES = ("fails", "too big", "unchecked")
+_MISSES = "none (misses the matrix units)"
 _HEADS = ("target", "verdict", "shared / limit", "registers", "spills", "occupancy", "matrix")
 
 
@@ -68,6 +70,7 @@ def command(
     with Runs(request.settings, Files.checked(json=json)) as runs:
         for found in runs.each_target(partial(_compile, script)):
             compiled += found
+        _print_summary(compiled)
         _print_tables(compiled)
     runs.finish(builds=[each.json for table in _tables(compiled) for each in table])
 
@@ -96,6 +99,29 @@ def _tables(compiled: list[_Compiled]) -> list[list[_Compiled]]:
         tables.setdefault((*key, earlier[(*key, each.target)]), []).append(each)
         earlier[(*key, each.target)] += 1
     return list(tables.values())
+
+
+def _print_summary(compiled: list[_Compiled]) -> None:
+    """Give each target a line, with the kernels that need attention there."""
+    rows = []
+    for target in dict.fromkeys(each.target for each in compiled):
+        own = [each.json for each in compiled if each.target == target]
+        troubles = {
+            **{verdict: [it for it in own if it["verdict"] == verdict] for verdict in _TROUBLES},
+            "spills": [each for each in own if each["spill_bytes"]],
+            "misses the matrix units": [
+                it for it in own if any(_MISSES in dot for dot in it["matrix"])
+            ],
+        }
+        names = {
+            what: dict.fromkeys(it["kernel"] for it in some) for what, some in troubles.items()
+        }
+        listed = (f"{what}: {', '.join(some)}" for what, some in names.items() if some)
+        fitting = sum(each["verdict"] == "fits" for each in own)
+        rows.append([target.name, f"{fitting} of {len(own)}", visible("; ".join(listed) or "-")])
+    if rows:
+        print_table(("target", "builds that fit", "to look at"), rows)
+        print(flush=True)
 
 
 def _print_tables(compiled: list[_Compiled]) -> None:
@@ -159,5 +185,5 @@ def _dot(dot: Dot) -> str:
         for each in dot.instructions
     ]
     line = "".join(f"line {frame.line}: " for frame in user_frames(dot.frames)[:1])
-    used = ", ".join(names) or "none (misses the matrix units)"
+    used = ", ".join(names) or _MISSES
     return line + used + (" (emulated)" if dot.emulated else "")

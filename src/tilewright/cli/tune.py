@@ -47,20 +47,29 @@ def command(
         bool, Option("--again", help="Measure again, ignoring stored results.")
     ] = False,
     export: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the configs as a Python module.")
+        Path | None,
+        Option(metavar="FILE", help="Write the configs as a Python module, or as a .json table."),
+    ] = None,
+    kernel: Annotated[
+        str | None,
+        Option(
+            metavar="GLOB", help="Of the kernels with no autotuner, tune only those that match."
+        ),
     ] = None,
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Plot the space and the search.")
     ] = None,
     json: options.Json = None,
 ) -> None:
-    """Run a script, and tune its kernels under tilewright.autotune or triton.autotune.
+    """Run a script, and tune its kernels: under an autotuner, or with a config in their keywords.
 
-    With no GPU the script runs on the CPU, and configs are compiled and ranked, but not timed.
+    With no GPU the script runs on the CPU, and the times of the configs are predicted.
     """
     script, wanted = Script.find(words, module), _settings(why) if why else {}
     gpus = parse_targets(targets or "sm_90")
     Files.checked(html=html, json=json)
+    if export and export.suffix == ".json" and len(gpus) > 1:
+        raise UsageError("a .json table is for one GPU, so give --export one target at a time")
     export, html = export and export.absolute(), html and html.absolute()
     import torch
 
@@ -79,15 +88,20 @@ def command(
         top=top,
         again=again,
         why=wanted,
+        kernel=kernel,
         exports=export is not None,
         plots=html is not None,
     )
     results: list[_Result] = []
+    tables: dict[str, str] = {}
     with Runs(Settings.parse(target=gpus, compile=False), files := Files.of(json=json)) as runs:
-        results += (each for run in runs.each_target(job) for each in run)
+        for found, tables in runs.each_target(job):  # noqa: B007
+            results += found
         for result in results:
             _print(result)
-        if export and results:  # A run that tuned nothing leaves an earlier file alone.
+        if export and results and export.suffix == ".json":
+            _write_tables(export, tables)
+        elif export and results:  # A run that tuned nothing leaves an earlier file alone.
             write_file(export, exporter.render(each for it in results for each in it.exported))
         if html and results:
             write_file(html, display.page([(it.shown, *it.plots) for it in results]))
@@ -120,15 +134,17 @@ class _Job:
     top: int
     again: bool
     why: dict[str, Any]
+    kernel: str | None
     exports: bool
     plots: bool
 
-    def __call__(self, settings: Settings, watch: Watch) -> list[_Result]:
+    def __call__(self, settings: Settings, watch: Watch) -> tuple[list[_Result], dict[str, str]]:
+        """Also return the JSON table of each kernel that was tuned by its keywords."""
         import triton
 
         from tilewright.support.cluster import Cluster, Requirement
         from tilewright.targets import toolchain
-        from tilewright.tuner import context
+        from tilewright.tuner import context, keywords
         from tilewright.tuner.decorator import autotune
 
         checker = watch(make_checker(replace(settings, eager=True)))
@@ -145,9 +161,11 @@ class _Job:
                 else:
                     checker.on_start()
                 patches.set(triton, "autotune", autotune)
+                (by_keywords := keywords.KeywordTuner(self.kernel)).install(patches)
                 self.script.run(checker.report)
             with shared.busy():
-                return list(map(self._result, shared.tunings))
+                tables = dict(keywords.tables(by_keywords.uses))
+                return list(map(self._result, shared.tunings)), tables
 
     def _result(self, tuning: Any) -> _Result:
         from tilewright.tuner import display, export
@@ -159,6 +177,16 @@ class _Job:
             plots=display.plots(tuning) if self.plots else (),
             exported=list(export.chosen(tuning)) if self.exports else [],
         )
+
+
+def _write_tables(path: Path, tables: dict[str, str]) -> None:
+    """With several kernels, each gets a file with its name in it."""
+    if not tables:
+        raise UsageError(f"cannot write {path}: no kernel had its config passed as keywords")
+    for kernel, text in tables.items():
+        own = path.with_suffix(f".{kernel}.json") if len(tables) > 1 else path
+        write_file(own, text)
+        print(visible(f"the configs of {kernel} are in {own}"))
 
 
 def _print(result: _Result) -> None:

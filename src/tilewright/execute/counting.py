@@ -201,7 +201,7 @@ class _Buffers:
             sites = [self._sites[at] for at in indices]
             sums = {name: sum(getattr(each, name) for each in sites) for name in _SUMS}
             sums |= {name: sum(getattr(it.counts, name) for it in sites) for name in _REQUEST_SUMS}
-            heat = sum((self._heats.get(at, 0) for at in indices), np.zeros(abi.HEAT_SLOTS))
+            heat = np.sum([self._heats.get(at, [0]) for at in indices], axis=0)
             bits = math.gcd(*(each.alignments for each in sites))
             hottest = float(heat.max() - np.median(heat))  # Places share the slots.
             shape = {"alignment": bits & -bits, "step": sites[-1].step}

@@ -19,11 +19,12 @@ from tilewright.judge.real_sizes import RealSizes
 from tilewright.judge.reference import Expected, ReferenceModel
 from tilewright.judge.submission import Submission
 from tilewright.judge.tally import Tally
-from tilewright.judge.verdict import Outcome, Speed, Verdict, in_order
+from tilewright.judge.verdict import Outcome, Predicted, Speed, Verdict, in_order
 
 _BEYOND_A_CALL = ("buffers", "eval()", "gradients")
 _RESOLUTION = 1e-5
 """Formulas that agree to this in float64 are the same. A constant may have five digits."""
+_PREDICTING_SECONDS = 10.0
 _CALLS_IN_A_ROW = 16
 _QUICK_ELEMENTS = 2**16
 _ROW_SECONDS = 2.0
@@ -38,6 +39,7 @@ def decide(submission: Submission, progress: Callable[[str], None]) -> Verdict:
         referee = _Referee(submission, emulated, progress)
         try:
             referee.check()
+            referee.predict()
             emulated.close()
             referee.measure(timed)
         except ProcessStopped as stop:
@@ -59,6 +61,8 @@ class _Referee:
         self._assumptions: list[str] = []
         self._held: list[str] = []
         self._small: tuple[Hashable, Hashable] | None = None
+        self._process = process
+        self._predicted: Predicted | None = None
         self._speed: Speed | str = "the candidate was not accepted"
 
     def check(self) -> None:
@@ -122,6 +126,28 @@ class _Referee:
         self._compare_formulas(self._quick(first.variant("float64", values="signed")))
         self._prove(first)
 
+    def predict(self) -> None:
+        """With no GPU, predict the time. Nothing that happens here changes the verdict."""
+        if self.tally.reasons or not self._options.speed or torch.cuda.is_available():
+            return
+        self.tally.progress("predicting its time")
+        setup = self._problem.full
+        case, spec = (
+            Case(name="predicted", setup=setup, values="own"),
+            self._reference.spec_for(setup),
+        )
+        try:
+            answer = self._process.ask(
+                "predict", spec, case, self._accuracy.affordable(_PREDICTING_SECONDS)
+            )
+        except ProcessStopped as stop:
+            answer = {"predicted": None, "why_not": stop.reason.message}
+        if answer.get("predicted"):
+            self._predicted = Predicted(**answer["predicted"])
+        else:
+            why_not = answer.get("why_not") or "the candidate's process did not answer"
+            self.tally.note(f"its time was not predicted, since {why_not}")
+
     def measure(self, process: CandidateProcess) -> None:
         tally = self.tally
         if tally.reasons:
@@ -165,6 +191,7 @@ class _Referee:
             real_size=tally.real_size,
             kernelbench=harness.compared(precision, passes, verdict),
             speed=self._speed if isinstance(self._speed, Speed) else None,
+            predicted=self._predicted,
             speed_not_measured=self._speed if isinstance(self._speed, str) else None,
         )
 

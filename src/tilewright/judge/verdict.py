@@ -76,6 +76,29 @@ class Speed:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Predicted:
+    """The time that `tilewright profile` gives for the `launches` of a call at the real sizes.
+
+    `limit_seconds` is their roofline, and `limited_by` is what bounds the longest.
+    """
+
+    device: str
+    calibrated: bool
+    launches: int
+    seconds: float
+    limit_seconds: float
+    limited_by: str
+
+    def __str__(self) -> str:
+        caveat = "" if self.calibrated else ", from its data sheet"
+        return (
+            f"predicted, not measured: its kernels take {self.seconds * 1e6:.1f} us on the"
+            f" {self.device}{caveat}, limited by {self.limited_by}, at"
+            f" {self.limit_seconds / self.seconds:.0%} of the hardware's limit"
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Harness:
     """Whether a candidate `passes` KernelBench's own test, and that `agrees` with our verdict.
     Both are None if it depends on what a GPU makes of a fault, or on cuDNN's choice of tf32."""
@@ -99,7 +122,7 @@ class Verdict:
     `proof` is the prover's verdict, which rests on `assumptions`. It is `complete` if it is proved
     and none of those is `held`. `shrunk` maps each size that was
     reduced to its real value and the value used. `real_size` says how values were compared at the
-    real sizes, if they were.
+    real sizes, if they were. With no GPU to measure its `speed`, a time is `predicted`.
     """
 
     problem: str
@@ -119,6 +142,7 @@ class Verdict:
     kernelbench: Harness | None = None
     held: list[str] = field(default_factory=list)
     complete: bool = False
+    predicted: Predicted | None = None
 
     @property
     def exit_status(self) -> int:
@@ -134,6 +158,7 @@ class Verdict:
             fields[name] = [Reason(**each) for each in data[name]]
         fields["speed"] = data["speed"] and Speed(**data["speed"])
         fields["kernelbench"] = (given := data.get("kernelbench")) and Harness(**given)
+        fields["predicted"] = (given := data.get("predicted")) and Predicted(**given)
         return cls(**fields)
 
     def __str__(self) -> str:
@@ -167,6 +192,8 @@ class Verdict:
             )
         else:
             lines.append(f"  speed was not measured: {self.speed_not_measured}")
+        if self.predicted:
+            lines.append(f"  {self.predicted}")
         return "\n".join(lines)
 
 

@@ -14,10 +14,10 @@ __all__ = ["main"]
 _INSTRUCTIONS = """\
 Tilewright runs, checks, proves and compiles Triton kernels without a GPU. Write scripts as for a
 GPU, with device="cuda". Use `check` to find faults at their lines, `compare` to learn why numbers
-differ from a reference, and `record` to see the values of a kernel's variables. To solve a
-KernelBench problem or an ATen operator, `submit` a version, repair what its `reasons` name, and
-submit again until it is accepted. The tools run the code that they are given, and are no
-sandbox."""
+differ from a reference, and `record` to see the values of a kernel's variables. `profile` predicts a
+kernel's time, and says what would make it faster. To solve a KernelBench problem or an ATen
+operator, `submit` a version, repair what its `reasons` name, and submit again until it is accepted.
+The tools run the code that they are given, and are no sandbox."""
 
 
 def main(store: Path | None) -> None:
@@ -36,7 +36,7 @@ def main(store: Path | None) -> None:
     with contextlib.closing(Judge()) as judge:
         judged = versions.VersionTools(judge, store)
         debugging = scripts.check, scripts.compare, scripts.record
-        on_scripts = *debugging, scripts.prove, scripts.compile, scripts.tune
+        on_scripts = *debugging, scripts.prove, scripts.compile, scripts.profile, scripts.tune
         for tool in (*on_scripts, judged.submit):
             server.add_tool(tool, annotations=RUNS_CODE)
         server.add_tool(scripts.targets, annotations=READS)

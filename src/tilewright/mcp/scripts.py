@@ -137,6 +137,23 @@ async def compile(
     return await on_script(context, "compile", flags, path, source, args, seconds)
 
 
+async def profile(
+    context: Context,
+    path: Script = None,
+    source: Text = None,
+    args: Args = (),
+    target: Targets = None,
+    kernel: Kernel = None,
+    seconds: Seconds = _SECONDS,
+) -> Result:
+    """Predict how long a script's kernels take on a GPU that need not be present. Each of
+    `profiles` is a distinct launch, with its `microseconds`, what it is `limited_by`, counters for
+    its `lines`, and `advice` that names a line, a change and its `speedup`. Use real sizes.
+    """
+    flags = {"target": target, "kernel": kernel}
+    return await on_script(context, "profile", flags, path, source, args, seconds)
+
+
 async def tune(
     context: Context,
     path: Script = None,
@@ -146,8 +163,8 @@ async def tune(
     top: Annotated[int, Field(gt=0, description="How many configs to list.")] = 8,
     seconds: Seconds = 2 * _SECONDS,
 ) -> Result:
-    """Tune a script's autotuned kernels. With no GPU, or with a `target`, configs are compiled and
-    ranked but not timed. `tunings` lists the best configs of each kernel.
+    """Tune a script's kernels. With no GPU, or with a `target`, the times of the
+    configs are predicted. `tunings` lists the best configs of each kernel.
     """
     flags = {"target": target, "top": top}
     return await on_script(context, "tune", flags, path, source, args, seconds)

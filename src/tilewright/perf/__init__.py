@@ -6,4 +6,6 @@ what that asks of each of the GPU's `resources`. `timeline` follows one program 
 and `model` puts many side by side. `lines` says where the time goes, and `advice` what to change.
 """
 
-__all__ = ["advice", "lines", "prediction", "timer"]
+from tilewright.perf.calibration import is_calibrated
+
+__all__ = ["advice", "is_calibrated", "lines", "prediction", "roofline", "timer"]

@@ -85,7 +85,7 @@ def misses(
     """Return the misses of each access, by id, in the programs from `first_counted` on."""
     times = visits.programs // caches.wave + visits.progress
     order = np.lexsort((visits.programs, times))
-    visits, times = Visits(*(each[order] for each in visits)), times[order]
+    visits, times = Visits._make(each[order] for each in visits), times[order]
     is_read, is_write = (np.isin(visits.op_ids, list(each)) for each in (reads, writes))
     is_any, places = is_read | is_write, visits.programs % caches.multiprocessors
     l1_lines = visits.lines * caches.multiprocessors + places
@@ -96,11 +96,12 @@ def misses(
     def joins(earlier: Integers) -> Flags:
         """Flag the visits that come soon after an earlier one, by another program."""
         is_soon = (earlier >= 0) & (times - times[earlier] < _SAME_TIME)
-        return is_soon & (visits.programs != visits.programs[earlier])
+        joining: Flags = is_soon & (visits.programs != visits.programs[earlier])
+        return joining
 
     sectors = sum(visits.sectors & each > 0 for each in _SECTORS)
-    past_l1 = sum(l1.misses(each, is_read) for each in _SECTORS)
-    past_l2 = is_read * sum(l2.misses(each, is_any) for each in _HALVES)
+    past_l1 = np.sum([l1.misses(each, is_read) for each in _SECTORS], axis=0)
+    past_l2 = is_read * np.sum([l2.misses(each, is_any) for each in _HALVES], axis=0)
     missed = {
         "l1": past_l1,
         "dram_reads": 2 * past_l2,

@@ -1,6 +1,7 @@
 """A prediction by source line, as the plain data that reports show."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.finding import Frame
@@ -50,25 +51,36 @@ def timing_of(prediction: Prediction) -> LaunchTiming:
     )
 
 
-def shares(prediction: Prediction) -> Counter[int]:
+def shares(prediction: Prediction) -> defaultdict[int, float]:
     """Give each operation its part of the resources that bound the launch, and of its latency."""
     demand, cycles, c = prediction.demand, prediction.cycles, prediction.calibration
-    amounts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    amounts = defaultdict[str, dict[int, float]](dict)
     for op_id, usage in demand.usages.items():
         for of in (parts.on_multiprocessor, parts.on_chip):
             for name, amount in of(usage, demand.target, c).items():
-                amounts[name][op_id] = amount
-    issuing = max(prediction.path.cycles - prediction.path.waits.total(), 0)
-    amounts["latency"] = prediction.path.waits + _scaled(amounts["instructions"], issuing)
-    found = Counter[int]()
-    for name, busy in (cycles.busy | {"latency": cycles.latency}).items():
-        found.update(_scaled(amounts[name], float(busy / cycles.total) ** _EMPHASIS))
-    return _scaled(found, 1)
+                amounts[name][op_id] = float(amount)
+    waits = prediction.path.waits
+    waiting = min(sum(waits.values()), prediction.path.cycles)
+    amounts["latency"] = _mixed(
+        [(waits, waiting), (amounts["instructions"], prediction.path.cycles - waiting)]
+    )
+    busy = cycles.busy | {"latency": cycles.latency}
+    return _mixed(
+        [(amounts[name], float(it / cycles.total) ** _EMPHASIS) for name, it in busy.items()]
+    )
 
 
-def _scaled(amounts: Counter[int], total: float) -> Counter[int]:
-    whole = amounts.total() or 1
-    return Counter({op_id: each * total / whole for op_id, each in amounts.items()})  # type: ignore[misc]
+def _mixed(weighted: Sequence[tuple[Mapping[int, float], float]]) -> defaultdict[int, float]:
+    """Average some distributions over the operations, each of which is first made to sum to 1."""
+    mixed, kept = (
+        defaultdict[int, float](float),
+        [it for it in weighted if it[1] and any(it[0].values())],
+    )
+    for amounts, weight in kept:
+        scale = weight / sum(amounts.values()) / sum(each for _, each in kept)
+        for op_id, amount in amounts.items():
+            mixed[op_id] += amount * scale
+    return mixed
 
 
 def _lines(prediction: Prediction, roofline: Roofline) -> tuple[LineTiming, ...]:

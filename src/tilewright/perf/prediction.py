@@ -1,9 +1,10 @@
 """The predicted time of one launch, and what bounds it."""
 
+import math
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 from tilewright.checks import limits
 from tilewright.errors import Unsupported
@@ -80,7 +81,7 @@ class Prediction:
         changed = Demand.of(listing, self.operations, demand.accesses, sample, demand.target)
         return Prediction(self.launch, self.operations, changed)
 
-    def seconds_with(self, **changes: object) -> float:
+    def seconds_with(self, **changes: Any) -> float:
         """The time with other values for some fields of the workload."""
         target, work = self.demand.target, replace(self.workload, **changes)
         return float(model.cycles(work, target, self.calibration).total) / target.max_clock_hertz
@@ -110,6 +111,13 @@ class Pending:
             raise Unsupported(f"the executor cannot run {error}", error.frames) from None
         demand = Demand.of(listing, operations, accesses, sample, target)
         return Prediction(launch, operations, demand)
+
+    def milliseconds(self) -> float:
+        """For an autotuner. A config with no prediction loses, as one that does not fit does."""
+        try:
+            return 1e3 * self.result().seconds
+        except Unsupported:
+            return math.inf
 
 
 def start(

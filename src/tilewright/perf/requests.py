@@ -41,7 +41,7 @@ class ThreadAccess:
 
 def thread_accesses(listing: Listing, operations: Operations) -> dict[int, ThreadAccess]:
     """Describe the accesses by id, leaving out those that the compiler removed or gave to TMA."""
-    emitted = defaultdict(Counter[tuple[Unit, int, bool]])
+    emitted = defaultdict[int, Counter[tuple[Unit, int, bool]]](Counter)
     for block in listing.blocks:
         for each in (each for each in block.instructions if each.unit in BY_THREADS):
             emitted[each.op_id][each.unit, each.size_bytes, each.skips_l1] += 1

@@ -6,7 +6,7 @@ loop is followed until it is in a steady state, and its last iterations stand fo
 """
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
@@ -36,8 +36,15 @@ _PLAIN |= {Unit.DOUBLE, Unit.MATRIX, Unit.SHARED, Unit.LOCAL, Unit.CONSTANT}
 _GLOBAL = BY_THREADS | {Unit.BULK_LOAD, Unit.BULK_STORE}
 _FOR_ALL_WARPS = (Unit.COPY, Unit.BLOCK_MATRIX, Unit.BULK_LOAD, Unit.BULK_STORE)
 """No warp can use the result of one of these before the whole of it is there."""
-_TRAFFIC = ("requests", "global_passes", "read_sectors", "read_lines")
-_TRAFFIC += ("written_sectors", "written_lines", "atomic_sectors")
+_TRAFFIC = (
+    "requests",
+    "global_passes",
+    "read_sectors",
+    "read_lines",
+    "written_sectors",
+    "written_lines",
+    "atomic_sectors",
+)
 _LATENCIES = {
     Unit.CONSTANT: "constant_latency",
     Unit.SHARED: "shared_latency",
@@ -58,7 +65,7 @@ class Path(NamedTuple):
     """The `cycles` from a program's start to its end, and those spent waiting for each operation."""
 
     cycles: float
-    waits: Counter[int]
+    waits: defaultdict[int, float]
 
 
 class _Step(NamedTuple):
@@ -179,7 +186,7 @@ class _Clock:
         self._phases = deque[tuple[float, int]]()
         self._copied = (0.0, 0)
         self.cycles = 0.0
-        self.waits = Counter[int]()
+        self.waits = defaultdict[int, float](float)
 
     def follow(self, loop: Loop, entries: float, weight: float) -> None:
         """Go through a loop once. What is found counts `weight` times."""

@@ -11,8 +11,16 @@ from tilewright.report.source import shorten, source
 from tilewright.report.words import amount, counted, duration
 from tilewright.timing import BOUNDS, Advice, LaunchTiming, LineTiming
 
-_COUNTERS = ("load_requests", "load_sectors", "store_requests", "store_sectors")
-_COUNTERS += ("atomic_requests", "atomic_sectors", "dram_bytes", "l2_bytes")
+_COUNTERS = (
+    "load_requests",
+    "load_sectors",
+    "store_requests",
+    "store_sectors",
+    "atomic_requests",
+    "atomic_sectors",
+    "dram_bytes",
+    "l2_bytes",
+)
 
 
 @dataclass(frozen=True, slots=True)

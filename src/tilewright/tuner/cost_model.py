@@ -1,4 +1,4 @@
-"""Predicts each config's time from its steps, with no knowledge of what the kernel is for.
+"""A first estimate of each config's time, from its steps alone. It chooses the few to compile.
 
 A program uses four resources of its multiprocessor (matrix units, shared memory, issue slots and
 the link to L2), and has a critical path of latencies. Programs that are resident together share the
@@ -53,6 +53,7 @@ _SCHEDULERS = 4
 _MOST_REGISTERS = 255
 _BASE_REGISTERS = 28
 _PLAIN_FLOPS = 256
+_DOUBT = 1.05
 _OVERSIZE_PENALTY = 20.0
 """The factor on a config that probably lacks shared memory. Only a compile can exclude it."""
 
@@ -81,6 +82,7 @@ class CostModel:
         self._dram_bytes = _dram_bytes(steps, len(configs))
         live = np.max([np.zeros(len(configs)), *self._live_bytes.values()], axis=0)
         self._guessed_registers = _BASE_REGISTERS + live / 4 / self._threads
+        self._corrections = np.ones(len(configs))
         self.learn({})
 
     def learn(self, builds: Mapping[int, Build]) -> None:
@@ -99,6 +101,13 @@ class CostModel:
         for at, build in builds.items():
             if build.registers is not None:
                 self._registers[at], self._spill_bytes[at] = build.registers, build.spill_bytes or 0
+
+    def agree_with(self, seconds: Mapping[int, float], others: Column) -> None:
+        """Take better times for some configs, and what those suggest of all `others`, none of which
+        is trusted to be the fastest."""
+        wanted = np.maximum(others, _DOUBT * min(seconds.values()))
+        wanted[list(seconds)] = list(seconds.values())
+        self._corrections *= wanted / self.seconds()
 
     def seconds(self, weights: Weights | None = None) -> Column:
         w, sums, target = weights or Weights(), self._sums, self._target
@@ -136,7 +145,7 @@ class CostModel:
         cycles = cycles * self._imbalance * (1 + w.spill * np.log1p(self._spill_bytes / 64) ** 2)
         dram = w.dram * self._dram_bytes * target.clock_hertz / target.dram_bytes_per_second
         total: Column = (w.launch + _soft_max(power, cycles, dram)) / target.clock_hertz
-        return total
+        return total * self._corrections
 
     def matrix_seconds(self, dot: StepColumns) -> Column:
         """Return what a dot takes with all of the device's matrix units at their full rate."""

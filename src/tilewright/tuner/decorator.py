@@ -19,7 +19,7 @@ from tilewright.tuner.call_site import Call, CallSite
 from tilewright.tuner.choice import Choice
 from tilewright.tuner.constraints import Constraint
 from tilewright.tuner.job import TuningJob
-from tilewright.tuner.request import TuningRequest, named_constraints
+from tilewright.tuner.request import DEFAULT_BUDGET, TuningRequest, named_constraints
 from tilewright.tuner.space import Config, checked_axes
 from tilewright.tuner.tuning import Tuning
 from tilewright.tuner.vetting import Vetting, common_reasons
@@ -45,7 +45,7 @@ def autotune(
     constraints: Constraint | Iterable[Constraint] | Mapping[str, Constraint] = (),
     reference: Callable[[dict[str, Any]], Any] | None = None,
     measure: Callable[[Config], float] | None = None,
-    budget: int = 24,
+    budget: int = DEFAULT_BUDGET,
 ) -> Callable[[Any], "TunedKernel"]:
     """Choose a kernel's config for each `key`, from at most `budget` measurements.
 
@@ -95,7 +95,7 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
 
     def __init__(self, request: TuningRequest, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._request = request
+        self.request = request
         self._latest: Tuning | None = None
         self._chosen: dict[Hashable, Choice] = {}
         self._earlier: dict[Hashable, list[Config]] = {}
@@ -148,13 +148,13 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
 
     def _first_run(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Launch with a new key, or with new values of arguments that a constraint looks at."""
-        call, request = self._call(args, kwargs), self._request
+        call, request = self._call(args, kwargs), self.request
         earlier = self._earlier.setdefault(key, [])
         config = next((each for each in earlier if request.allows(call, each)[0]), None)
         if config is None and len(request.configs) == 1 and not request.axes:
             vetting = Vetting(self, request, call)
             (config,) = vetting.right(vetting.allowed(request.configs))
-        if config is None and isinstance(call, CallSite) and (target := _target()):
+        if config is None and isinstance(call, CallSite) and (target := current_target()):
             config = self._tune(call, target)
         if config is not None:
             return self._launch(self._remember(key, call, config), args, kwargs)
@@ -179,13 +179,13 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
         values = (call.given[name] for name in self.keys if name in call.given)
         dtypes = (str(each.dtype) for each in call.given.values() if hasattr(each, "dtype"))
         self.cache[(*values, *dtypes)] = config  # This is the key that Triton would use.
-        watched = self._request.allows(call, config)[1] - set(self.keys)
+        watched = self.request.allows(call, config)[1] - set(self.keys)
         chosen = self._chosen[key] = Choice(config, watched, call.given)
         return chosen
 
     def _tritons_search(self, call: Call) -> Any:
         """Return a copy of this autotuner that has only the configs which the user's rules pass."""
-        request, vetting = self._request, Vetting(self, self._request, call)
+        request, vetting = self.request, Vetting(self, self.request, call)
         configs = space.product(request.configs or [triton.Config({})], request.axes)
         configs = vetting.right(launching.pruned(self, call, vetting.allowed(configs)))
         if request.measure:
@@ -202,7 +202,7 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
     def _tune(self, site: CallSite, target: Target) -> Config:
         if not self.user_defined_pre_hook:
             self.pre_hook(site.named, reset_only=True)
-        tuning = self._latest = TuningJob(self, self._request, site, target).run()
+        tuning = self._latest = TuningJob(self, self.request, site, target).run()
         assert tuning.winner is not None
         config = tuning.configs[tuning.winner]
         if self.user_defined_pre_hook:
@@ -218,7 +218,7 @@ class TunedKernel(jit.Autotuner):  # type: ignore[misc]
         return config
 
 
-def _target() -> Target | None:
+def current_target() -> Target | None:
     """Return the GPU, or None with a warning if it is not one that we know."""
     if emulated := host.emulated_target():
         return emulated

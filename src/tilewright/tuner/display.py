@@ -13,7 +13,7 @@ from tilewright.targets import resources
 from tilewright.tuner.trials import trusted
 from tilewright.tuner.tuning import Tuning
 
-HEADS = ("rank", "config", "time", "shared", "registers", "spills", "occupancy", "matrix")
+HEADS = ("rank", "config", "time", "bound", "shared", "registers", "spills", "occupancy", "matrix")
 _WIDTH, _HEIGHT = 440, 220
 _CELL = 11
 _MOST_CELLS = 4000
@@ -32,9 +32,12 @@ def describe(tuning: Tuning) -> dict[str, Any]:
 
 
 def _row(tuning: Tuning, rank: int, at: int) -> list[str]:
-    """A time that was not measured is given only relative to the first."""
+    """A tilde marks a prediction. With no forecast, a time is given only relative to the first."""
+    forecast = tuning.forecasts.get(at)
     if at in tuning.timings or tuning.predicted is None:
         time = duration(tuning.timings[at])
+    elif forecast:
+        time = f"~{duration(forecast.seconds)}"
     else:
         time = f"~{tuning.predicted[at] / tuning.predicted[tuning.shortlist[0]]:.2f}x"
     build = tuning.builds[at]
@@ -44,7 +47,15 @@ def _row(tuning: Tuning, rank: int, at: int) -> list[str]:
     if build.failure:
         matrix = f"not compiled: {limits.explained(build.failure).message}"
     share = None if occupancy is None else f"{occupancy:.0%}"
-    cells = [rank, tuning.describe(at), time, *figures, share, matrix or None]
+    cells = [
+        rank,
+        tuning.describe(at),
+        time,
+        forecast and forecast.limited_by,
+        *figures,
+        share,
+        matrix or None,
+    ]
     return ["-" if cell is None else str(cell) for cell in cells]
 
 
@@ -54,6 +65,8 @@ def _remarks(tuning: Tuning) -> list[str]:
     for name, note in tuning.inferred.notes.items():
         values = ", ".join(map(str, tuning.inferred.axes.get(name, ())))
         lines.append(f"{name} takes {values}: {note}" if values else f"{name} stays: {note}")
+    if tuning.no_forecast and not tuning.forecasts:
+        lines.append(f"no time was predicted, since {tuning.no_forecast}")
     failed = tuning.trials.keys() - trusted(tuning.trials).keys()
     tried = sorted(map(tuning.indices.__getitem__, failed))
     outcomes = {at: tuning.outcome(at) for at in (*tuning.excluded, *tried)}

@@ -21,10 +21,21 @@ _HEAD = '"""Configs for `triton.autotune`, written by `tilewright tune`."""\n'
 
 def check_destination(path: Path, html: Path | None) -> None:
     with contextlib.suppress(OSError):
-        if path.is_file() and not _HEAD.encode().startswith(path.read_bytes()[: len(_HEAD)]):
+        if path.is_file() and not _is_earlier_export(path):
             raise UsageError(f"cannot write {path}: it exists, and is not an earlier export")
     if path == html or path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder, lacks its folder, or is --html")
+
+
+def _is_earlier_export(path: Path) -> bool:
+    """A table must be one of configs by numbers of rows."""
+    if path.suffix != ".json":
+        return _HEAD.encode().startswith(path.read_bytes()[: len(_HEAD)])
+    try:
+        table = json.loads(path.read_bytes() or "{}")
+    except ValueError:
+        return False
+    return isinstance(table, dict) and any(map(str.isdigit, table or "0"))
 
 
 class Exported(NamedTuple):
@@ -76,7 +87,9 @@ def _chosen(tuning: Tuning) -> Iterator[tuple[Config, str]]:
         yield tuning.configs[tuning.winner], f"{tuning.title}: {took}, by {tuning.timer}"
         return
     for rank, at in enumerate(tuning.shortlist, 1):
-        yield tuning.configs[at], f"{tuning.title}: not timed, rank {rank} by the cost model"
+        forecast = tuning.forecasts.get(at)
+        how = f"at a predicted {duration(forecast.seconds)}" if forecast else "by the cost model"
+        yield tuning.configs[at], f"{tuning.title}: not timed, rank {rank} {how}"
 
 
 def _arguments(config: Config) -> str:

@@ -1,7 +1,7 @@
 """Infers a space of configs: finds the constants that are tile sizes, and a range for each."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 import triton
@@ -31,10 +31,14 @@ class InferredSpace:
     notes: dict[str, str] = field(default_factory=dict)
 
 
-def infer(sampler: Sampler, target: Target, given: Axes) -> InferredSpace:
-    """Find the axes. If some are `given`, only a constant with no value at all gets a new one."""
+def infer(
+    sampler: Sampler, target: Target, given: Axes, only: Container[str] | None = None
+) -> InferredSpace:
+    """Find the axes, for all open constants or `only` some. If some axes are `given`, only a
+    constant with no value at all gets a new one."""
     site, inferred = sampler.site, InferredSpace()
     names = [name for name in site.open_constants if name not in given]
+    names = [name for name in names if only is None or name in only]
     defaults = {name: getattr(each, "value", each) for name, each in site.defaults.items()}
     missing = [name for name in names if name not in defaults]
     if given and not missing:

@@ -15,11 +15,11 @@ from tilewright.compat.autotuning import custom_do_bench
 from tilewright.errors import UsageError
 from tilewright.launch import Launch
 from tilewright.targets import Target, toolchain
-from tilewright.tuner import constraints, context, launching, space, timers, trials
+from tilewright.tuner import constraints, context, forecasts, launching, space, timers, trials
 from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.harness import ArgumentUse
 from tilewright.tuner.inference import InferredSpace, infer
-from tilewright.tuner.request import TuningRequest, digest
+from tilewright.tuner.request import DEFAULT_BUDGET, TuningRequest, digest
 from tilewright.tuner.sampling import Sampler
 from tilewright.tuner.scheduler import MOST_BUDGETS, Scheduler
 from tilewright.tuner.search import BayesianSearch, Neighbour
@@ -144,13 +144,19 @@ class TuningJob:
             # The trials of a finished search do not count against this one's budget.
             tried = (each.findings.get("tried", ()) for each in self._store.searches().values())
             settled = settled.union(*tried) & tuning.trials.keys()
+        is_new = not stored or not tuning.timings
+        # On a GPU of our own, measuring a config costs less than predicting it.
+        is_sparing = self._request.measure or self._request.budget < DEFAULT_BUDGET
+        if is_new and is_sparing and len(tuning.admitted) > self._request.budget:
+            forecasts.refine(tuning)
         search = BayesianSearch(tuning.model, tuning.configs, self._neighbours(tuning))
-        if not stored or not tuning.timings:
+        if is_new:
             self._measure(tuning, search, self._request.budget + len(settled))
         search.refresh()
         tuning.predicted = search.expected(tuning.timings)
         fastest = tuning.fastest
         tuning.shortlist = fastest[: self._context.shortlist]
+        forecasts.forecast(tuning, tuning.shortlist)
         known = {at for at, build in tuning.builds.items() if build.registers is not None}
         builds = {at: tuning.compile(at, "binary") for at in tuning.shortlist if at not in known}
         tuning.builds |= {at: build.result() for at, build in builds.items()}
@@ -182,6 +188,10 @@ class TuningJob:
         tuning, session = self._analyze(), host.emulation()
         listed = self._context.shortlist
         checks_all = bool(session and session.all_configs and not listed)
+        if is_profiled := bool(session and session.time_config):
+            checks_all = False
+        if listed or (is_profiled and len(tuning.admitted) > 1):
+            forecasts.refine(tuning, at_least=listed + listed // 2)
         picks = best = self._best(tuning, checks_all)
         if stored and stored.winner is not None:  # It is what a GPU would run.
             winner = tuning.indices.get(stored.labels[stored.winner])

@@ -16,6 +16,7 @@ from tilewright.tuner.constraints import Constraint
 from tilewright.tuner.space import Axes, Config
 from tilewright.tuner.trials import OPTIONS
 
+DEFAULT_BUDGET = 24
 _ANY_SIZE = 64
 
 

@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.checks import descriptors
 from tilewright.compat.arguments import is_descriptor
 from tilewright.finding import ProgramId
+from tilewright.perf import is_calibrated
 from tilewright.report import duration
 from tilewright.targets import Build, Depth, Failure, Target
 from tilewright.tuner import constraints, context, space, trials
@@ -20,6 +21,13 @@ from tilewright.tuner.inference import InferredSpace
 from tilewright.tuner.sampling import Column, Sampler, SpaceWork
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import Trial
+
+
+class Forecast(NamedTuple):
+    """What the time model says of a compiled config."""
+
+    seconds: float
+    limited_by: str
 
 
 class Tuning:
@@ -49,6 +57,9 @@ class Tuning:
         self.excluded: dict[int, str] = {}
         self.builds: dict[int, Build] = {}
         self.trials: dict[str, Trial] = {}
+        self.forecasts: dict[int, Forecast] = {}
+        self.no_forecast: str | None = None
+        """Why the last config that got no forecast got none."""
         self.predicted: Column | None = None
         self.shortlist: list[int] = []
         self.winner: int | None = None
@@ -65,7 +76,13 @@ class Tuning:
     def summary(self) -> str:
         counts = f"{len(self.configs)} configs, {len(self.excluded)} left out"
         if self.timer is None:
-            return f"{counts}, none timed: the ranking is the cost model's"
+            caveat = "" if is_calibrated(self.target) else " from the target's data sheet"
+            source = (
+                f"the times are predicted{caveat}"
+                if self.forecasts
+                else "the ranking is the cost model's"
+            )
+            return f"{counts}, none timed: {source}"
         stored = len(self.trials) - self.new_trials
         tried = f"{self.new_trials} tried and {stored} from the store"
         return f"{counts}, {tried}, in {self.seconds:.1f} s"
@@ -88,6 +105,13 @@ class Tuning:
     def fastest(self) -> list[int]:
         timings = self.timings
         return sorted(timings, key=timings.__getitem__)
+
+    def seconds_of(self, label: str) -> float:
+        """The measured time of a config, or else the expected one. It is infinite if left out."""
+        if (at := self.indices.get(label)) is None or at in self.excluded or self.predicted is None:
+            return math.inf
+        is_failure = label in self.trials and at not in self.timings
+        return math.inf if is_failure else self.timings.get(at, float(self.predicted[at]))
 
     def exclude(self, exclusions: Iterable[tuple[int, str]]) -> None:
         for at, reason in exclusions:
@@ -128,7 +152,10 @@ class Tuning:
                     batch.setdefault(key(at), at)
             if not batch:
                 break
-            taken |= {key(at): at for at in self.compile_all(batch.values(), depth)}
+            fitting = self.compile_all(
+                (at for at in batch.values() if at not in self.forecasts), depth
+            )
+            taken |= {key(at): at for at in batch.values() if at in fitting or at in self.forecasts}
         return list(taken.values())
 
     def compile_all(self, indices: Iterable[int], depth: Depth) -> list[int]:
@@ -182,6 +209,8 @@ class Tuning:
         if trial and trial.seconds:
             return f"{verdict}: it took {duration(trial.seconds)}"
         verdict += ", but not measured"
+        if at in self.forecasts:
+            verdict += f" (predicted: {duration(self.forecasts[at].seconds)})"
         if self.predicted is None:
             return verdict
         rank = 1 + int((self.predicted < self.predicted[at]).sum())

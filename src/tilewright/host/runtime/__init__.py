@@ -12,6 +12,7 @@ from tilewright.host.runtime.specialization import (
     specialize,
     with_constants,
 )
+from tilewright.host.runtime.tiles import tile_constants
 from tilewright.host.session import Session
 from tilewright.support import frames
 from tilewright.support.patches import Patches
@@ -27,6 +28,7 @@ __all__ = [
     "marked",
     "markers",
     "specialize",
+    "tile_constants",
     "with_constants",
 ]
 

@@ -199,19 +199,17 @@ def _predicted(
     """The first config that is asked about starts the compiles of them all."""
     named, timer = tuner.nargs, session.time_config
     assert timer is not None
+    started: list[Callable[[], float]] = []
     for each in (each for each in (*named.candidates, config) if id(each) not in named.times):
-        started: list[Callable[[], float]] = []
         settings = {**meta, **each.all_kwargs()}
         if each.pre_hook:
             each.pre_hook({**named, **settings})
         with (
-            session.trying_config(
-                named.search, lambda launch, add=started.append: add(timer(launch))
-            ),
+            session.trying_config(named.search, lambda launch: started.append(timer(launch))),
             contextlib.suppress(CompileTimeAssertionFailure),
         ):
             tuner.fn.run(*args, **settings)
-        named.times[id(each)] = started[0] if started else lambda: _SKIPPED_MS
+        named.times[id(each)] = started.pop() if started else lambda: _SKIPPED_MS
     return float(named.times[id(config)]())
 
 

@@ -22,6 +22,7 @@ from tilewright.judge.candidate.autotuning import ConfigSelector
 from tilewright.judge.candidate.dry_run import RecordedCall, RecordOnly
 from tilewright.judge.candidate.formulas import SideBySide
 from tilewright.judge.candidate.loading import Candidate
+from tilewright.judge.candidate.predicting import Predicting
 from tilewright.judge.candidate.taint import HostReadMode, OpCall, Origin, TaintTracker
 from tilewright.judge.lazy import Budget, OutOfReach, Recording
 from tilewright.judge.models import ModelSpec, forms_of
@@ -35,6 +36,7 @@ from tilewright.prover import MAX_ELEMENTS
 from tilewright.prover.proof import prove_call
 from tilewright.report import Report
 from tilewright.support.patches import Patches
+from tilewright.targets.builder import Builder
 
 _PROVING_SECONDS = 5.0
 
@@ -117,9 +119,27 @@ class EmulatedCandidate:
 
     def dry_run(self, spec: ModelSpec, case: Case, config: int, decides: bool) -> Answer:
         """Record a call at sizes too large to run. The model stays for calls of the same setup."""
+        runner = RecordOnly(self._recording, decides=decides)
+        return self._record(spec, case, config, runner, compiles=decides)
+
+    def predict(self, spec: ModelSpec, case: Case, seconds: float) -> Answer:
+        """Predict the time of a call on the first target."""
+        with contextlib.closing(Builder()) as builder:
+            target, budget = self._settings.targets[0], self._budget(seconds)
+            runner = Predicting(self._recording, target, builder, budget)
+            self._configs.select(-1)  # No config has that index, so the autotuners choose anew.
+            recorded = self._record(spec, case, 0, runner, compiles=False)
+            if recorded["reasons"] or recorded["guessed"]:
+                why_not = recorded["guessed"] or recorded["reasons"][0].message
+                return {"reasons": [], "predicted": None, "why_not": why_not}
+            with self._checker_time():
+                return {"reasons": [], **runner.answer()}
+
+    def _record(
+        self, spec: ModelSpec, case: Case, config: int, runner: RecordOnly, *, compiles: bool
+    ) -> Answer:
         checker, recording, candidate = self._checker, self._recording, self._candidate
-        settings = replace(self._settings, compile=decides)
-        runner = RecordOnly(recording, decides=decides)
+        settings = replace(self._settings, compile=compiles)
         self._checker = make_checker(settings, UnsilencedReport(), runner=runner)
         self._configs.select(config)
         outputs, bits, recording.guessed = None, set[int](), None

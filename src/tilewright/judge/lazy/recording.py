@@ -68,6 +68,17 @@ class Recording(modes.DispatchMode):
         with _aside():
             self._add(LaunchStep(launch, options, self._region_at, prepare, self.findings))
 
+    @contextlib.contextmanager
+    def computed(self, storages: Collection[Storage], budget: Budget) -> Iterator[None]:
+        """For the time of the block, some storages hold what they do after the steps so far."""
+        with _aside():
+            try:
+                regions = [self._region_at(each) for each in storages if each.size_bytes]
+                self._prepare(len(self.steps), regions, budget)
+                yield
+            finally:
+                self._replays.reset()
+
     def values(
         self,
         tensors: Sequence[Tensor],

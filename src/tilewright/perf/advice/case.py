@@ -1,6 +1,5 @@
 """A slow launch, with the means to try changes on it."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -26,7 +25,7 @@ class Case:
         self.operations, self.usage = prediction.operations, prediction.workload.usage
 
     @cached_property
-    def shares(self) -> Counter[int]:
+    def shares(self) -> Mapping[int, float]:
         return lines.shares(self.prediction)
 
     @cached_property
