@@ -20,7 +20,7 @@ COUNTERS = ("load_requests", "load_sectors", "store_requests", "store_sectors")
 
 
 def microseconds(demand):
-    work = demand.workload(timeline.path(demand, Calibration()).cycles)
+    work = demand.workload(*timeline.path(demand, Calibration()))
     return (
         model.cycles(work, demand.target, Calibration()).total / demand.target.max_clock_hertz * 1e6
     )

@@ -20,9 +20,10 @@ from tilewright.perf.calibration import Calibration
 from tilewright.perf.usage import AMOUNTS, Usage
 
 NAMES = [each.name for each in fields(Calibration)]
-# A fit is drawn towards these, which are read off the microbenchmarks or the hardware's rates.
+PULL, ROOM = 0.2, 0.1
+# A fit stays within ROOM of these, which are read off the microbenchmarks or the hardware's rates.
 MEASURED = {
-    "launch": 8000,
+    "launch": 7500,
     "dispatch": 158,
     "l1_latency": 35,
     "dram_latency": 700,
@@ -50,7 +51,7 @@ class Problem:
     def __init__(self, rows):
         self.rows = rows
         self.times = np.array([row.microseconds for row in rows])
-        loads = [row.demand.workload(0) for row in rows]
+        loads = [row.demand.workload(*timeline.path(row.demand, Calibration())) for row in rows]
 
         def column(items, name):
             return np.array([getattr(each, name) for each in items], float)
@@ -91,7 +92,6 @@ class Problem:
     def fit(self, chosen):
         """Logarithms are fitted, so that every figure stays positive."""
         prior = np.log(list((asdict(Calibration()) | MEASURED).values()))
-        pull = np.array([1.0 if name in MEASURED else 0.2 for name in NAMES])
 
         def calibration(point):
             return Calibration(**dict(zip(NAMES, np.exp(point).tolist(), strict=True)))
@@ -102,11 +102,13 @@ class Problem:
             levels = (np.bincount(self.cases, errors * self.closeness) / totals)[self.cases]
             order = 1.5 * (errors - levels) * self.closeness
             parts = (each * self.weights * chosen for each in (errors, order))
-            return np.concatenate([*parts, pull * (point - prior)])
+            return np.concatenate([*parts, PULL * (point - prior)])
 
-        least = np.array([0 if name in NO_FASTER_THAN_RATED else -np.inf for name in NAMES])
-        start = np.maximum(np.log(list(asdict(self.origin).values())), least + 1e-3)
-        options = {"bounds": (least, np.inf), "loss": "soft_l1", "f_scale": 0.08, "max_nfev": 15}
+        room = np.array([ROOM if name in MEASURED else np.inf for name in NAMES])
+        rated = [0 if name in NO_FASTER_THAN_RATED else -np.inf for name in NAMES]
+        least, most = np.maximum(prior - room, rated), prior + room
+        start = np.clip(np.log(list(asdict(self.origin).values())), least + 1e-3, most - 1e-3)
+        options = {"bounds": (least, most), "loss": "soft_l1", "f_scale": 0.08, "max_nfev": 15}
         return calibration(least_squares(residuals, start, **options).x)
 
     def _paths(self, calibration):

@@ -221,8 +221,8 @@ def permuted(x, y, a, b, c, BLOCK: tl.constexpr):
 
 @slow("integer-division")
 def _permuted(repaired=False):
-    x, y = data(192 * 384 * 320), data(192 * 384 * 320)
-    sizes = [tl.constexpr(each) if repaired else each for each in (192, 384, 320)]
+    x, y = data(191 * 383 * 317), data(191 * 383 * 317)
+    sizes = [tl.constexpr(each) if repaired else each for each in (191, 383, 317)]
     return lambda: permuted[(len(x) // 1024,)](x, y, *sizes, 1024)
 
 

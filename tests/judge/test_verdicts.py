@@ -104,6 +104,7 @@ def test_a_large_problem_is_shrunk_and_says_so(decide):
     assert verdict.verdict == "accepted", verdict
     assert verdict.shrunk == {"batch": [4096, 4], "width": [393216, 98304]}
     assert verdict.speed or "speed was not measured: there is no GPU" in str(verdict)
+    assert verdict.speed or "predicted, not measured: its kernels take" in str(verdict)
 
 
 def test_a_fault_that_only_the_real_sizes_have_is_found(decide):

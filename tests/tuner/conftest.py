@@ -15,6 +15,18 @@ def store_path(tmp_path, monkeypatch):
     return path
 
 
+@pytest.fixture(autouse=True)
+def _no_forecasts(request, monkeypatch):
+    """Each takes a whole compile, so a test that is about them asks for `forecasts`."""
+    if "forecasts" not in request.fixturenames:
+        monkeypatch.setattr("tilewright.tuner.forecasts.COUNT", 0)
+
+
+@pytest.fixture
+def forecasts(monkeypatch):
+    monkeypatch.setattr("tilewright.tuner.forecasts.COUNT", 4)
+
+
 @pytest.fixture(scope="package", autouse=True)
 def _workers():
     yield

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 
 import pytest
@@ -28,12 +29,16 @@ def script(project):
     return lambda decorator: project("fill.py", SCRIPT.replace("DECORATOR", decorator))
 
 
-def test_with_no_gpu_it_gives_a_compiled_shortlist_and_stores_nothing(script, command, store_path):
+def test_with_no_gpu_it_gives_a_compiled_shortlist_and_stores_nothing(
+    script, command, store_path, forecasts
+):
     ran = command("tune", "--target", "mi300x", "--export", "best.py", script(UNTIMED))
     assert ran.status == 0
     title, _, first, second, remark, _ = ran.out.splitlines()
     assert title.startswith("fill(n=4096) on gfx942: 3 configs, 1 left out, none timed")
-    assert "~1.00x" in first and int(second.split()[6]) > 0
+    assert title.endswith("the times are predicted from the target's data sheet")
+    for row in (first, second):
+        assert re.search(r"  ~\d\.\d+ us  +launch  +0  +[1-9]", row), row
     assert remark.endswith("it needs 2048, but gfx942 allows 1024")
     assert {each.num_warps for each in runpy.run_path("best.py")["FILL_CONFIGS"]} == {2, 4}
     assert not store_path.exists()

@@ -25,7 +25,7 @@ from tilewright.timing import LaunchTiming
 _MOST_SHAPES, _MOST_CONTENTS = 64, 4
 """Of one kernel, and of the tensors that steer it at one shape."""
 _MOST_HELD_BYTES = 1 << 30
-_MOST_ADVISED, _LEAST_ADVISED_SHARE = 16, 0.01
+_MOST_ADVISED = 20
 _ALIGNMENT_BYTES = 128
 
 
@@ -156,13 +156,9 @@ class Profile:
 
     def _advise(self, entries: list[_Entry]) -> None:
         """A specialization's launches mostly share their faults, so only its costliest is asked."""
-        total, chosen = sum(each.microseconds for each in entries), dict[Kernel, _Entry]()
+        chosen: dict[Kernel, _Entry] = {}
         for entry in sorted(entries, key=lambda each: -each.microseconds):
-            is_minor = (
-                entry.microseconds < _LEAST_ADVISED_SHARE * total
-                and len(chosen) >= _MOST_ADVISED // 2
-            )
-            if entry.prediction and len(chosen) < _MOST_ADVISED and not is_minor:
+            if entry.prediction and len(chosen) < _MOST_ADVISED:
                 chosen.setdefault(entry.prediction.launch.kernel, entry)
         advisers = {
             it: Adviser(it.prediction, self._builder) for it in chosen.values() if it.prediction

@@ -165,7 +165,7 @@ class _Job:
                 self.script.run(checker.report)
             with shared.busy():
                 tables = dict(keywords.tables(by_keywords.uses))
-                return list(map(self._result, shared.tunings)), tables
+                return list(map(self._result, shared.tunings + by_keywords.tunings)), tables
 
     def _result(self, tuning: Any) -> _Result:
         from tilewright.tuner import display, export

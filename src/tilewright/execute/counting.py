@@ -31,10 +31,12 @@ _REQUEST_SUMS = tuple(name for name, _ in abi.structs.RequestCounts._fields_)
 
 class Requests(NamedTuple):
     """How warps make an access. `elements` has a row for each request, with the index of the first
-    element that each lane moves, or -1 if the lane is idle."""
+    element that each lane moves, or -1 if the lane is idle. Each group of `merging_lanes` fetches a
+    sector once."""
 
     elements: NDArray[np.int32]
     lane_bytes: int
+    merging_lanes: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -170,6 +172,7 @@ class _Buffers:
                 self._sites[at].request_count, struct.warp_size = made.elements.shape
                 self._sites[at].elements = made.elements.ctypes.data
                 self._sites[at].lane_bytes = made.lane_bytes
+                self._sites[at].merging_lanes = made.merging_lanes
             if site.action == Action.ATOMIC_UPDATE:
                 self._heats[at] = np.zeros(abi.HEAT_SLOTS, np.int64)
                 self._sites[at].heat = self._heats[at].ctypes.data
@@ -201,7 +204,7 @@ class _Buffers:
             sites = [self._sites[at] for at in indices]
             sums = {name: sum(getattr(each, name) for each in sites) for name in _SUMS}
             sums |= {name: sum(getattr(it.counts, name) for it in sites) for name in _REQUEST_SUMS}
-            heat = np.sum([self._heats.get(at, [0]) for at in indices], axis=0)
+            heat = np.sum([self._heats[at] for at in indices if at in self._heats], axis=0)
             bits = math.gcd(*(each.alignments for each in sites))
             hottest = float(heat.max() - np.median(heat))  # Places share the slots.
             shape = {"alignment": bits & -bits, "step": sites[-1].step}

@@ -31,7 +31,7 @@ _SAME_TIME = 0.05
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Misses:
     """For each sector that an access touches: the sectors that it fetches into L1, that DRAM reads
-    and that DRAM writes, the lines that are new to L2, and the sectors that are read or
+    and that DRAM writes, the lines and sectors that are new to L2, and the sectors that are read or
     written for the `first` time.
 
     The rest are shares of its sectors: those that wait for L2 or for DRAM, if only because another
@@ -42,6 +42,7 @@ class Misses:
     dram_reads: float = 0.0
     dram_writes: float = 0.0
     new_lines: float = 0.0
+    new_sectors: float = 0.0
     first: float = 0.0
     wait_for_l2: float = 0.0
     wait_for_dram: float = 0.0
@@ -99,6 +100,12 @@ def misses(
         joining: Flags = is_soon & (visits.programs != visits.programs[earlier])
         return joining
 
+    def waits(cache: _Cache, fetches: Flags) -> Flags:
+        """A line that is on its way is waited for, by other programs and by the rest of a tile."""
+        earlier = cache.lines.latest(fetches)
+        waiting: Flags = fetches | joins(earlier) | ((earlier >= 0) & (times == times[earlier]))
+        return waiting
+
     sectors = sum(visits.sectors & each > 0 for each in _SECTORS)
     past_l1 = np.sum([l1.misses(each, is_read) for each in _SECTORS], axis=0)
     past_l2 = is_read * np.sum([l2.misses(each, is_any) for each in _HALVES], axis=0)
@@ -107,13 +114,14 @@ def misses(
         "dram_reads": 2 * past_l2,
         "dram_writes": sum(l2.misses(each, is_write) for each in _SECTORS),
         "new_lines": l2.misses(sum(_SECTORS), is_any),
+        "new_sectors": sum(l2.misses(each, is_any) for each in _SECTORS),
         "first": sum(
             wanted & (l2.lines.latest(wanted) < 0)
             for kind in (is_read, is_write)
             for wanted in (kind & (visits.sectors & each > 0) for each in _SECTORS)
         ),
-        "wait_for_l2": sectors * ((past_l1 > 0) | joins(l1.lines.latest(past_l1 > 0))),
-        "wait_for_dram": sectors * ((past_l2 > 0) | joins(l2.lines.latest(past_l2 > 0))),
+        "wait_for_l2": sectors * waits(l1, past_l1 > 0),
+        "wait_for_dram": sectors * waits(l2, past_l2 > 0),
         "merged": sum(
             wanted & joins(clusters.latest(wanted))
             for wanted in (is_read & (visits.sectors & each > 0) for each in _SECTORS)

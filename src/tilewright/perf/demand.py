@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.execute.counting import Traffic
 from tilewright.perf import flow, usage
 from tilewright.perf.caches import l1_bytes
 from tilewright.perf.model import Workload
@@ -24,13 +25,15 @@ _MOST_WAVES = 32
 class Demand:
     """A launch of so many `blocks`, whose default partition has `warps`.
 
-    `usages` is by operation id, over the whole grid. For `imbalance`, see `Workload.lateness`.
+    `usages` and `traffic` are by operation id, over the whole grid. The latter is the sample's, less
+    the requests that the compiler saved. For `imbalance`, see `Workload.lateness`.
     """
 
     target: Target
     listing: Listing
     accesses: Mapping[int, ThreadAccess]
     sample: Sample
+    traffic: Mapping[int, Traffic]
     kernel: flow.Loop
     usages: Mapping[int, Usage]
     blocks: int
@@ -50,7 +53,8 @@ class Demand:
         warps, kernel = operations.kernel.options.get("num_warps", 4), flow.nest(listing.blocks)
         threads = warps * target.warp_size
         flow.Frequencies(operations, accesses, sample.runs, threads).assign(kernel)
-        parts = kernel, listing, sample, operations, accesses
+        made = usage.without_repeats(kernel, sample, accesses)
+        parts = kernel, listing, made, operations, accesses
         usages = usage.by_operation(*parts, warps, target.warp_size)
         wave = resources.resident_on_device(build, target) or 1
         sharing = -(-min(wave, sample.grid_size) * build.cluster_size // target.multiprocessors)
@@ -64,6 +68,7 @@ class Demand:
             listing=listing,
             accesses=accesses,
             sample=sample,
+            traffic=made.traffic,
             kernel=kernel,
             usages=usages,
             blocks=blocks,
@@ -73,13 +78,14 @@ class Demand:
             ),
         )
 
-    def workload(self, path: float) -> Workload:
+    def workload(self, path: float, waits: Mapping[int, float]) -> Workload:
         return Workload(
             usage=Usage.total(self.usages.values()),
             blocks=self.blocks,
             warps=self.listing.build.warps,
             resident=resources.resident_programs(self.listing.build, self.target),
             path=path,
+            waiting=min(sum(waits.get(each, 0) for each in self.traffic) / max(path, 1), 1),
             code=sum(len(block.instructions) for block in self.kernel.walk() if block.runs),
             lateness=self.imbalance[0],
             overload=self.imbalance[1],

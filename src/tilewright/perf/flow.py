@@ -21,6 +21,7 @@ from tilewright.targets.listings import BY_THREADS, Instruction, MachineBlock, U
 
 _ONE_EACH = {"arith.addf", "arith.subf", "arith.mulf", "math.fma", "arith.xori", "math.exp2"}
 """Operations that take an instruction for each element."""
+_NEVER_UNROLLED = (Unit.BULK_LOAD, Unit.BARRIER, Unit.SHUFFLE)
 _ARITHMETIC = (Unit.FLOAT, Unit.INTEGER, Unit.SPECIAL, Unit.DOUBLE)
 
 
@@ -134,9 +135,11 @@ class Frequencies:
             nests = [each for each, count in votes.items() if copies or 20 * count >= votes.total()]
             if nests and not _only_waits(own):
                 source = max(nests, key=lambda each: (len(each), votes[each]))
+                # The compiler drops an access that repeats another, and adds to arithmetic.
+                choose = max if copies else statistics.median_low
                 copies = copies or self._arithmetic_copies(own)
                 found = [each for op_id, each in copies.items() if self._loops(op_id) == source]
-                loop.source, loop.copies = source[-1], max(statistics.median_low(found or [1]), 1)
+                loop.source, loop.copies = source[-1], max(choose(found or [1]), 1)
                 claimed.add(source[-1])
             claimed |= inner
         _compare_products(outer.loops)
@@ -156,13 +159,15 @@ class Frequencies:
                     runs = runs // starts * starts
                 loop.runs, left[loop.source] = float(np.mean(runs)), iterations - runs * loop.copies
             self._spread(loop)
-        done: defaultdict[int, float] = defaultdict(float)
+        done: defaultdict[int, Any] = defaultdict(int)
         for block in outer.blocks:
             block.runs = self._typical([block], outer) if block.is_conditional else outer.runs
             for op_id, copies in self._remainders(block, outer).items():
-                wanted = float(np.mean(left[self._loops(op_id)[-1]])) - done[op_id]
-                block.runs = min(outer.runs, max(wanted // copies, wanted * (copies == 1)))
-                done[op_id] += block.runs * copies
+                source = self._loops(op_id)[-1]
+                starts = np.maximum(self.runs.get(source, 1), 1)
+                runs = np.minimum((left[source] - done[op_id]) // starts // copies, 1) * starts
+                block.runs = min(float(np.mean(runs)), outer.runs)
+                done[op_id] = done[op_id] + runs * copies
 
     def _has_remainder(self, outer: Loop, loop: Loop) -> bool:
         others = (each.source for each in outer.loops if each is not loop)
@@ -210,16 +215,16 @@ class Frequencies:
         return {op_id: found[op_id] / self.accesses[op_id].instructions for op_id in known}
 
     def _arithmetic_copies(self, instructions: Sequence[Instruction]) -> dict[int, float]:
-        """With no access to go by, count the instructions of simple operations."""
-        if any(each.flops or each.unit == Unit.BULK_LOAD for each in instructions):
+        """With no access to go by, count the instructions of simple operations on the largest
+        tiles. A loop in which warps wait for each other is not unrolled."""
+        if any(each.flops or each.unit in _NEVER_UNROLLED for each in instructions):
             return {}
         found = Counter(each.op_id for each in instructions if each.unit in _ARITHMETIC)
-        copies: dict[int, float] = {}
-        for op in filter(None, map(self.operations.by_id.get, found)):
-            if op.name in _ONE_EACH:
-                whole = found[op.id] // max(op.result.type.numel // self.threads, 1)
-                copies |= {op.id: 1 << whole.bit_length() - 1} if whole else {}
-        return copies
+        ops = [op for op in map(self.operations.by_id.get, found) if op and op.results]
+        largest = max((op.result.type.numel for op in ops), default=0)
+        simple = (op.id for op in ops if op.name in _ONE_EACH and op.result.type.numel == largest)
+        copies = {op_id: found[op_id] // max(largest // self.threads, 1) for op_id in simple}
+        return {op_id: 1 << each.bit_length() - 1 for op_id, each in copies.items() if each}
 
 
 def _compare_products(loops: Sequence[Loop]) -> None:

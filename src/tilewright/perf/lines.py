@@ -103,7 +103,7 @@ def _line(
     accesses = {each: demand.accesses[each] for each in op_ids if each in demand.accesses}
     counts: Any = Counter()
     for op_id, access in accesses.items():
-        if traffic := demand.sample.traffic.get(op_id):
+        if traffic := demand.traffic.get(op_id):
             counts[f"{_ACTIONS[access.unit]}_requests"] += demand.usages[op_id].requests
             counts[f"{_ACTIONS[access.unit]}_sectors"] += traffic.sectors
             counts["fewest_sectors"] += traffic.fewest_sectors

@@ -14,6 +14,8 @@ from tilewright.perf.calibration import Calibration
 from tilewright.perf.usage import Usage
 from tilewright.targets import Target
 
+_ON_THE_WAY = ("l1", "link")
+"""These share their queues with L2 and DRAM, and so overlap less with them than arithmetic does."""
 _LONGEST_RAMP = 3000
 """A longer program loops, and so keeps memory busy from its first iteration on."""
 
@@ -22,7 +24,7 @@ _LONGEST_RAMP = 3000
 class Workload:
     """So many `blocks` of `warps` have this `usage` in all. A multiprocessor holds `resident`.
 
-    One block alone takes `path` cycles, and has `code` instructions. Where blocks differ in length,
+    One block alone takes `path` cycles, is `waiting` for memory for that share of them, and has `code` instructions. Where blocks differ in length,
     the last ends `lateness` times as late as with equal ones, and the busiest multiprocessor has
     `overload` times its share.
     """
@@ -32,6 +34,7 @@ class Workload:
     warps: Any
     resident: Any
     path: Any
+    waiting: Any
     code: Any
     lateness: Any = 1.0
     overload: Any = 1.0
@@ -61,9 +64,15 @@ def cycles(work: Workload, target: Target, c: Calibration) -> Cycles:
     # What one block takes: alone, of its multiprocessor, and of that one's share of the memory.
     alone = np.maximum(work.path, _norm(np.inf, *own.values()) / work.blocks)
     alone = (alone + c.block_start + c.warp_start * work.warps) * work.lateness
-    pipes = _norm(c.pipe_overlap, *own.values()) / work.blocks * work.overload
+    pipes = _norm(np.inf, *own.values()) / work.blocks * work.overload
+    others = (each for name, each in own.items() if name not in _ON_THE_WAY)
+    compute = _norm(c.pipe_overlap, *others) / work.blocks * work.overload
     memory = _norm(c.memory_overlap, *shared.values()) / queued
-    both, by_memory = _norm(c.memory_overlap, pipes, memory), memory**3 / (memory**3 + pipes**3)
+    way = (own[name] / work.blocks * work.overload for name in _ON_THE_WAY)
+    both = _norm(c.compute_overlap, _norm(c.memory_overlap, memory, *way), compute)
+    traffic = resident * np.maximum(memory, own["link"] / work.blocks)
+    alone = alone * (1 + c.congestion * work.waiting * traffic / _norm(2, alone, resident * both))
+    by_memory = memory**3 / (memory**3 + pipes**3)
     power = c.latency_overlap + (c.memory_latency_overlap - c.latency_overlap) * by_memory
 
     def wave(blocks: Any) -> Any:

@@ -21,8 +21,8 @@ from tilewright.targets.builder import Builder
 from tilewright.targets.listings import Listing
 from tilewright.timing import Bound
 
-_SATURATED, _BUSY = 0.65, 0.45
-"""Shares of a launch's time after its fixed overhead."""
+_SATURATED = 0.6
+"""A share of a launch's time after its fixed overhead."""
 _LONG_TAIL, _LOW_OCCUPANCY = 1.25, 0.25
 
 
@@ -33,7 +33,7 @@ class Prediction:
         self.launch, self.operations, self.demand = launch, operations, demand
         self.calibration = Calibration()
         self.path = timeline.path(demand, self.calibration)
-        self.workload = demand.workload(self.path.cycles)
+        self.workload = demand.workload(*self.path)
         self.cycles = model.cycles(self.workload, demand.target, self.calibration)
 
     @property
@@ -49,28 +49,28 @@ class Prediction:
     @cached_property
     def limited_by(self) -> Bound:
         cycles, demand, work = self.cycles, self.demand, self.workload
-        running, busiest = (
-            cycles.total - cycles.overhead,
-            max(cycles.busy, key=cycles.busy.__getitem__),
-        )
-        share, resource = cycles.busy[busiest] / running, cast(Bound, busiest.replace("link", "l2"))
+        running, busy = cycles.total - cycles.overhead, cycles.busy
+        busiest = max(busy, key=busy.__getitem__)
+        share, resource = busy[busiest] / running, cast(Bound, busiest.replace("link", "l2"))
+        queued = demand.blocks / demand.target.multiprocessors
+        uneven = math.ceil(queued) / queued * work.overload
+        last_wave = math.ceil(self.waves) / self.waves * work.lateness
         if running < cycles.overhead or cycles.dispatch > max(_SATURATED, share) * running:
             return "launch"
         if share > _SATURATED:
             return resource
-        if demand.blocks < _SATURATED * demand.target.multiprocessors:
+        if queued < _SATURATED:
             return "occupancy"
-        queued = demand.blocks / demand.target.multiprocessors
-        rounding = -(-queued // 1) / queued
-        waste = max(
-            rounding * work.overload, -(-self.waves // 1) / max(self.waves, 1) * work.lateness
-        )
-        if waste > _LONG_TAIL and (share * rounding > _BUSY or self.waves > 1):
+        if uneven > _LONG_TAIL and share * uneven > _SATURATED:
             return "tail"
-        if share > _BUSY:
+        if cycles.latency / running < share:
             return resource
+        if self.waves <= 1:
+            return "latency"
+        if last_wave > _LONG_TAIL:
+            return "tail"
         occupancy = resources.occupancy(demand.listing.build, demand.target) or 1
-        return "occupancy" if occupancy <= _LOW_OCCUPANCY and self.waves > 1 else "latency"
+        return "occupancy" if occupancy <= _LOW_OCCUPANCY else "latency"
 
     def supposing(
         self, listing: Listing | None = None, sample: Sample | None = None

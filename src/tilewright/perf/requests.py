@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.execute.counting import Requests
+from tilewright.perf.caches import LINE_BYTES
 from tilewright.perf.operations import Operations
 from tilewright.targets.listings import BY_THREADS, Listing, Unit
 from tilewright.targets.threads import LinearLayout
@@ -32,7 +33,10 @@ class ThreadAccess:
         elements = registers[:, None] ^ threads
         if self.unit != Unit.LOAD:
             elements[:, np.arange(len(threads)) & self.layout.copies != 0] = -1
-        return Requests(elements.reshape(-1, warp_size), self.lane_bytes)
+        # With no cache to go through, a copy is served 128 bytes at a time.
+        is_direct = self.unit == Unit.COPY and self.skips_l1
+        merging = min(LINE_BYTES // self.lane_bytes, warp_size) if is_direct else warp_size
+        return Requests(elements.reshape(-1, warp_size), self.lane_bytes, merging)
 
     @property
     def vector(self) -> int:

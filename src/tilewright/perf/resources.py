@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.perf.caches import LINE_BYTES
 from tilewright.perf.calibration import Calibration
 from tilewright.perf.usage import Usage
 from tilewright.targets import Target
@@ -22,7 +21,7 @@ def on_multiprocessor(usage: Usage, target: Target, c: Calibration) -> dict[str,
     flops = c.warp_matrix * usage.warp_flops + c.group_matrix * usage.group_flops
     return {
         "instructions": c.issue * usage.instructions / SCHEDULERS,
-        "fp32": lanes * (usage.floats / target.float_lanes + usage.multiplies / _INTEGER_LANES),
+        "fp32": lanes * (usage.floats / target.float_lanes + c.multiply * usage.multiplies / _INTEGER_LANES),
         "integer": c.integer * lanes * usage.integers / _INTEGER_LANES,
         "special": c.special * lanes * usage.specials / _SPECIAL_LANES,
         "fp64": lanes * usage.doubles / target.double_lanes,
@@ -31,6 +30,8 @@ def on_multiprocessor(usage: Usage, target: Target, c: Calibration) -> dict[str,
         + c.conflict * usage.conflicts
         + c.operand_pass * usage.operand_passes
         + c.copy_pass * usage.copy_passes
+        + c.copied_line * usage.copied_lines
+        + c.fence * usage.fences
         + c.global_pass * usage.global_passes
         + c.spill_pass * usage.spill_passes
         + c.shuffle * usage.shuffles
@@ -70,7 +71,11 @@ def _dram_bytes(usage: Usage, target: Target, c: Calibration) -> Any:
     read, written = usage.dram_read_bytes, usage.dram_written_bytes
     moved, dirty = np.maximum(read + written, 1), c.dirty_share * target.l2_bytes
     evicted = -dirty * np.expm1(-c.eviction * moved / dirty) * (read / moved) ** c.eviction_power
-    partial_lines = np.maximum(usage.dram_lines - moved / LINE_BYTES, 0)
     return (
-        c.dram_read * read + c.dram_write * written + evicted + c.dram_partial_line * partial_lines
+        c.dram_read * read
+        + c.dram_write * written
+        + c.partly_read_line * usage.partly_read_lines
+        + c.partly_written_line * usage.partly_written_lines
+        + c.early_fill * usage.early_fills
+        + evicted
     )

@@ -38,7 +38,7 @@ _FOR_ALL_WARPS = (Unit.COPY, Unit.BLOCK_MATRIX, Unit.BULK_LOAD, Unit.BULK_STORE)
 """No warp can use the result of one of these before the whole of it is there."""
 _TRAFFIC = (
     "requests",
-    "global_passes",
+    "global_passes", "copied_lines",
     "read_sectors",
     "read_lines",
     "written_sectors",

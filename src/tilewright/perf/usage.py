@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from tilewright import ir
 from tilewright.execute.counting import Traffic
@@ -13,6 +13,8 @@ from tilewright.perf.requests import ThreadAccess
 from tilewright.perf.sampling import Sample
 from tilewright.targets.listings import Instruction, Listing, Unit
 
+_REPEATED = 0.6
+_OF_REQUESTS = ("requests", "lanes", "addresses", "sectors", "lines", "fewest_sectors")
 _PIPES = {
     Unit.FLOAT: "floats",
     Unit.MULTIPLY: "multiplies",
@@ -21,6 +23,7 @@ _PIPES = {
     Unit.DOUBLE: "doubles",
     Unit.SHUFFLE: "shuffles",
     Unit.BARRIER: "barriers",
+    Unit.FENCE: "fences",
 }
 
 
@@ -41,6 +44,7 @@ class Usage:
     doubles: float = 0
     shuffles: float = 0
     barriers: float = 0
+    fences: float = 0
     warp_flops: float = 0
     group_flops: float = 0
     shared_passes: float = 0
@@ -51,6 +55,7 @@ class Usage:
     spill_misses: float = 0
     requests: float = 0
     global_passes: float = 0
+    copied_lines: float = 0
     read_sectors: float = 0
     read_lines: float = 0
     merged_sectors: float = 0
@@ -62,7 +67,9 @@ class Usage:
     hottest_sectors: float = 0
     dram_read_bytes: float = 0
     dram_written_bytes: float = 0
-    dram_lines: float = 0
+    partly_read_lines: float = 0
+    partly_written_lines: float = 0
+    early_fills: float = 0
 
     @classmethod
     def total(cls, parts: Iterable["Usage"], scale: float = 1.0) -> "Usage":
@@ -96,6 +103,20 @@ class Usage:
 
 
 AMOUNTS = tuple(each.name for each in fields(Usage))
+
+
+def without_repeats(kernel: Loop, sample: Sample, accesses: Mapping[int, ThreadAccess]) -> Sample:
+    """The compiler keeps one of the loads that a thread makes of one address, and hoists a load out
+    of a loop that does not move it. Then the code issues far fewer than the layout has."""
+    issued, traffic = defaultdict[int, float](float), dict(sample.traffic)
+    for block in kernel.walk():
+        for each in block.instructions:
+            issued[each.op_id] += (each.unit == Unit.LOAD) * block.runs * sample.grid_size
+    for op_id, access in accesses.items():
+        own = traffic.get(op_id, Traffic())
+        if 0 < (share := issued[op_id] / max(own.runs * access.instructions, 1)) < _REPEATED:
+            traffic[op_id] = replace(own, **{it: share * getattr(own, it) for it in _OF_REQUESTS})
+    return replace(sample, traffic=traffic)
 
 
 def by_operation(
@@ -146,7 +167,9 @@ def _add_traffic(
         (traffic.sectors, traffic.lines) if access else (touched, traffic.touched_lines)
     )
     usage.requests = traffic.requests
-    if access:
+    if access and access.unit == Unit.COPY:
+        usage.copied_lines = lines
+    elif access:
         usage.global_passes = max(lines, traffic.lanes * access.lane_bytes / LINE_BYTES)
     else:
         usage.operand_passes += traffic.bytes / LINE_BYTES
@@ -157,7 +180,9 @@ def _add_traffic(
         usage.hottest_sectors, usage.hottest_lines = hottest * usage.atomic_sectors, hottest * lines
     elif ir.Effect.WRITE in effect:
         usage.written_sectors, usage.written_lines = sectors, lines
-        usage.partial_sectors = min(max(2 * (sectors - traffic.bytes / SECTOR_BYTES), 0), sectors)
+        partial = min(max(2 * (1 - traffic.bytes / SECTOR_BYTES / max(touched, 1)), 0), 1)
+        usage.partial_sectors = partial * touched
+        usage.early_fills = partial * touched * misses.new_sectors
     else:
         is_cached = access and not access.skips_l1
         share = min(misses.l1 * touched / max(sectors, 1), 1) if is_cached else 1
@@ -165,7 +190,9 @@ def _add_traffic(
         usage.merged_sectors = misses.merged * usage.read_sectors
     usage.dram_read_bytes = misses.dram_reads * touched * SECTOR_BYTES
     usage.dram_written_bytes = misses.dram_writes * touched * SECTOR_BYTES
-    usage.dram_lines = misses.new_lines * touched
+    moved = max(usage.dram_read_bytes, usage.dram_written_bytes)
+    partly = max(misses.new_lines * touched - moved / LINE_BYTES, 0)
+    setattr(usage, "partly_written_lines" if ir.Effect.WRITE in effect else "partly_read_lines", partly)
 
 
 def _add_fills(usages: Mapping[int, Usage], sample: Sample, operations: Operations) -> None:

@@ -19,7 +19,7 @@ from tilewright.finding import Frame
 from tilewright.host import runtime
 from tilewright.support import frames
 from tilewright.support.patches import Patches
-from tilewright.tuner import context, space
+from tilewright.tuner import space
 from tilewright.tuner.call_site import CallSite
 from tilewright.tuner.decorator import autotune, current_target
 from tilewright.tuner.inference import InferredSpace, infer
@@ -53,7 +53,7 @@ class Use:
         label = min(totals, key=totals.__getitem__)
         settings = listed[label].all_kwargs()
         tuned = {
-            name: settings[name] for name in (*listed[label].kwargs, *_OPTIONS) if name in settings
+            name: settings[name] for name in self.tunings[0].inferred.axes
         }
         return totals[label], self.config | tuned
 
@@ -65,6 +65,10 @@ class KeywordTuner:
         self._pattern = pattern or "*"
         self._tunings: dict[Hashable, Tuning | None] = {}
         self.uses: list[Use] = []
+
+    @property
+    def tunings(self) -> list[Tuning]:
+        return list(filter(None, self._tunings.values()))
 
     def install(self, patches: Patches) -> None:
         patches.wrap(triton.KernelInterface, "__getitem__", self._subscript)
@@ -140,7 +144,6 @@ def _tune(site: CallSite, names: set[str]) -> Tuning | None:
     tuned = autotune(key=key, space=inferred.axes)(site.kernel)
     tuning = TuningJob(tuned, tuned.request, site, target).run()
     tuning.inferred = InferredSpace(inferred.axes, notes)
-    context.current().tunings.append(tuning)
     return tuning
 
 

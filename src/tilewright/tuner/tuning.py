@@ -22,6 +22,8 @@ from tilewright.tuner.sampling import Column, Sampler, SpaceWork
 from tilewright.tuner.space import Config
 from tilewright.tuner.trials import Trial
 
+_MOST_KEYS_SHOWN = 8
+
 
 class Forecast(NamedTuple):
     """What the time model says of a compiled config."""
@@ -70,7 +72,9 @@ class Tuning:
 
     @property
     def title(self) -> str:
-        return f"{self.name}({space.describe(self.key)}) on {self.target.name}"
+        shown = space.describe(dict(list(self.key.items())[:_MOST_KEYS_SHOWN]))
+        more = ", ..." * (len(self.key) > _MOST_KEYS_SHOWN)
+        return f"{self.name}({shown}{more}) on {self.target.name}"
 
     @property
     def summary(self) -> str:

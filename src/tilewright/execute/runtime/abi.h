@@ -105,7 +105,7 @@ typedef struct {
 
 typedef struct {
     const i32 *elements; /* NULL if no thread makes the access. */
-    i64 request_count, lane_bytes;
+    i64 request_count, lane_bytes, merging_lanes;
     i64 *heat; /* For an atomic: the sectors that it touches, by a hash of their place. */
     RequestCounts counts;
     i64 runs, bytes, touched_sectors, touched_lines, alignments, step;

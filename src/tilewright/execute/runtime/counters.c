@@ -49,8 +49,8 @@ INLINE u64 on_device(const Access *access, Run row) {
     return ((u64)(storage + 1) << ALLOCATION_SHIFT) + (row.address - storages[storage].address);
 }
 
-/* Count one request, from the addresses of its active lanes. */
-static void count_request(u64 *lanes, i64 count, i64 bytes, RequestCounts *counts) {
+/* Count some active lanes of a request, which share what they fetch. */
+static void count_lanes(u64 *lanes, i64 count, i64 bytes, RequestCounts *counts) {
     for (i64 at = 1; at < count; at++) {
         u64 address = lanes[at];
         i64 place = at;
@@ -64,7 +64,6 @@ static void count_request(u64 *lanes, i64 count, i64 bytes, RequestCounts *count
         counts->sectors += changed >> SECTOR_SHIFT != 0;
         counts->lines += changed >> GPU_LINE_SHIFT != 0;
     }
-    counts->requests += count > 0;
     counts->lanes += count, counts->addresses += distinct;
     counts->fewest_sectors += (distinct * bytes + (1 << SECTOR_SHIFT) - 1) >> SECTOR_SHIFT;
 }
@@ -82,11 +81,16 @@ static RequestCounts count_requests(const Access *access, const Rows *rows, cons
     RequestCounts counts = {0};
     const i32 *element = site->elements;
     for (i64 request = 0; request < site->request_count; request++) {
-        u64 lanes[MOST_LANES];
-        i64 count = 0;
-        for (i64 lane = 0; lane < counting->warp_size; lane++, element++)
-            if (*element >= 0 && addresses.items[*element]) lanes[count++] = addresses.items[*element];
-        count_request(lanes, count, site->lane_bytes, &counts);
+        const i64 before = counts.lanes;
+        for (i64 first = 0; first < counting->warp_size; first += site->merging_lanes) {
+            u64 lanes[MOST_LANES];
+            i64 count = 0;
+            for (const i32 *end = element + site->merging_lanes; element < end; element++)
+                if (*element >= 0 && addresses.items[*element])
+                    lanes[count++] = addresses.items[*element];
+            count_lanes(lanes, count, site->lane_bytes, &counts);
+        }
+        counts.requests += counts.lanes > before;
     }
     counting->work += site->request_count * counting->warp_size * WORK_PER_LANE;
     return counts;

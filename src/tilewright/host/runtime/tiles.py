@@ -50,7 +50,11 @@ def _axes(module: ir.Module, value: int, taken: set[int]) -> tuple[int, ...] | N
     # A tensor with an entry for each tile, such as its expert or its sum, was made for this size.
     items = [op.address for op in ops if op.address and op.address.type.is_pointer]
     items = [each for each in items if not each.type.shape]
-    if tile_numbers & chains.backward_slice(items, is_offset):
+    offsets = chains.backward_slice(items, is_offset)
+    numbers = {each: chains.definitions.get(each) for each in (*offsets, *tile_numbers)}
+    # Each call of `program_id` is an operation of its own.
+    named = {it: op.axis if op and op.name == "tt.get_program_id" else it for it, op in numbers.items()}
+    if {named[each] for each in tile_numbers} & {named[each] for each in offsets}:
         return None
     loops = (op for op in ops if op.name == "scf.for")
     if any(op.step in new or counts & sources([op.ub], products) for op in loops):

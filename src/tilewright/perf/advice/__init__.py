@@ -6,7 +6,6 @@ model is asked about the same code with other traffic.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from tilewright.errors import Unsupported
 from tilewright.perf.advice import arithmetic, configs, memory, vectors
@@ -58,15 +57,9 @@ class Adviser:
         found.sort(
             key=lambda each: each.microseconds * (_CAUSE_BONUS if each.kind == "config" else 1)
         )
-        kept: list[Advice] = []
-        for advice in found:
-            gain = self._prediction.seconds * 1e6 / advice.microseconds
-            repeats = (
-                it.kind == advice.kind or it.settings == advice.settings != () for it in kept
-            )
-            if gain > _LEAST_GAIN and not any(repeats):
-                kept.append(replace(advice, microseconds=float(advice.microseconds)))
-        return tuple(kept[:_MOST])
+        slowest = self._prediction.seconds * 1e6 / _LEAST_GAIN
+        best = {each.kind: each for each in found[::-1] if each.microseconds < slowest}
+        return tuple(each for each in found if best.get(each.kind) is each)[:_MOST]
 
 
 def _outcome(proposal: Proposal) -> Advice | None:
@@ -74,3 +67,6 @@ def _outcome(proposal: Proposal) -> Advice | None:
         return proposal()
     except Unsupported:  # The changed kernel does not compile, or does not fit.
         return None
+
+
+__all__ = ["Adviser"]

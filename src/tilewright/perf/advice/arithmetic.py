@@ -8,10 +8,12 @@ from tilewright import ir
 from tilewright.perf.advice.case import Case, Proposal
 from tilewright.perf.prediction import Pending
 from tilewright.perf.roofline import Roofline
-from tilewright.targets.listings import Instruction, Unit
+from tilewright.targets.listings import Instruction
 from tilewright.timing import Advice
 
 _PRECISION = re.compile(r"\binputPrecision = \d")
+_CONVERSION = re.compile(r'"arith\.(?:ext|trunc)f"(\(.*?\))(?: <\{.*?\}>)?')
+_DOUBLE, _LIBDEVICE = re.compile(r"(?<=[ (<x])f64\b"), re.compile(r'("__nv_\w+)"')
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 
 
@@ -32,28 +34,24 @@ def _in_tf32(case: Case, op_id: int, pending: Pending) -> Advice:
 
 def in_double(case: Case) -> Iterator[Proposal]:
     """Doubles are an accident if no tensor holds them."""
-    if not case.usage.doubles or any(each.dtype == "float64" for each in case.launch.tensors):
-        return
-    wide = {
-        op.id: op
-        for op in case.operations.by_id.values()
-        if any(each.type.element == "f64" for each in (*op.operands, *op.results))
-    }
-    conversions = {at for at, op in wide.items() if op.name in ("arith.extf", "arith.truncf")}
-
-    def narrowed(each: Instruction) -> Instruction | None:
-        if each.op_id in conversions and each.unit == Unit.SPECIAL:
-            return each._replace(unit=Unit.CONTROL, signals=None)
-        return each._replace(unit=Unit.FLOAT, stall=1) if each.unit == Unit.DOUBLE else each
-
-    if wide:
-        cause = "the kernel computes in float64 from here on, although none of its tensors has that type"
+    ops, tensors = case.operations.by_id.values(), case.launch.tensors
+    tiles = [op.id for op in ops if any(it.type.element == "f64" and it.type.shape for it in op.results)]
+    tiles = [at for at in tiles if case.operations.by_id[at].name != "arith.constant"]
+    if tiles and not any(each.dtype == "float64" for each in tensors):
+        every_line = range(1, case.launch.kernel.ttir.count("\n") + 2)
+        pending = case.start(case.edited(dict.fromkeys(every_line, _in_single)))
+        cause = "the kernel computes in float64 from here on, although no tensor has that type"
         help = "convert to `tl.float32`; look for a constant or an argument that is a double"
-        first = min(
-            (at for at, op in wide.items() if op.results and op.result.type.shape),
-            default=min(wide),
-        )
-        yield partial(case.advice, "float64", first, cause, help, case.with_code(narrowed).seconds)
+        yield lambda: case.advice("float64", min(tiles), cause, help, pending.result().seconds)
+
+
+def _in_single(line: str) -> str:
+    """A conversion between fp32 and fp64 becomes a copy, and libdevice's names get their `f`."""
+    if "f64" not in line:
+        return line
+    if "f32" in line:
+        line = _CONVERSION.sub(r'"arith.bitcast"\1', line)
+    return _DOUBLE.sub("f32", _LIBDEVICE.sub(r'\1f"', line))
 
 
 def dividing(case: Case) -> Iterator[Proposal]:

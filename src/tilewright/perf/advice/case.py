@@ -23,6 +23,8 @@ class Case:
         self.prediction, self._builder = prediction, builder
         self.launch, self.demand = prediction.launch, prediction.demand
         self.operations, self.usage = prediction.operations, prediction.workload.usage
+        self.configs: set[tuple[tuple[str, int], ...]] = set()
+        """The settings that have been proposed. The first rule to do so names the cause."""
 
     @cached_property
     def shares(self) -> Mapping[int, float]:

@@ -149,13 +149,14 @@ def _propose(
     is_legal = options.get("num_warps", 1) * target.warp_size <= target.max_threads_per_block
     if kernel.is_gluon or not is_legal or not (sizes or options) or 0 in sizes.values():
         return
-    if (launch := tiles.resized(case.launch, sizes, options)) is None:
+    settings = tuple(({tile.name: size for tile, size in sizes.items()} | options).items())
+    if settings in case.configs or not (launch := tiles.resized(case.launch, sizes, options)):
         return
-    settings = {tile.name: size for tile, size in sizes.items()} | options
-    help = "use " + listed([f"`{name}={value}`" for name, value in settings.items()])
+    case.configs.add(settings)
+    help = "use " + listed([f"`{name}={value}`" for name, value in settings])
     if launch.grid != case.launch.grid:
-        help += f", with a grid of {math.prod(launch.grid):,} programs"
-    advice = replace(case.advice(kind, at, cause, help, 0), settings=tuple(settings.items()))
+        help += f", with a grid of {counted(math.prod(launch.grid), 'program')}"
+    advice = replace(case.advice(kind, at, cause, help, 0), settings=settings)
     yield partial(_checked, case, advice, case.start(launch))
 
 

@@ -44,7 +44,7 @@ def _packed(traffic: Traffic, misses: Misses) -> tuple[Traffic, Misses]:
     lines = max(sectors * SECTOR_BYTES / LINE_BYTES, traffic.requests)
     amounts = {
         name: min(getattr(misses, name) * traffic.touched_sectors / touched, 1)
-        for name in ("l1", "dram_reads", "dram_writes", "first")
+        for name in ("l1", "dram_reads", "dram_writes", "new_sectors", "first")
     }
     new_lines = max(amounts["dram_reads"], amounts["dram_writes"]) * SECTOR_BYTES / LINE_BYTES
     packed = replace(

@@ -1,0 +1,80 @@
+"""Small kernels whose traffic can be worked out by hand."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+def empty(*shape, dtype=torch.float32):
+    return torch.empty(shape, device="cuda", dtype=dtype)
+
+
+def line_with(text):
+    """The number of the only line of this file that has some text."""
+    with open(__file__, encoding="utf-8") as file:
+        (number,) = (at for at, line in enumerate(file, 1) if text in line)
+    return number
+
+
+@triton.jit
+def copy(x, y, n, stride, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + at * stride, mask=at < n)
+    tl.store(y + at, values, mask=at < n)
+
+
+@triton.jit
+def gather(x, places, y, BLOCK: tl.constexpr):
+    own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + own, tl.load(x + tl.load(places + own)))
+
+
+@triton.jit
+def triangle(x, y, N, BLOCK: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, (tl.program_id(0) % 64 + 1) * BLOCK, BLOCK):
+        total += tl.load(x + start + tl.arange(0, BLOCK))
+    tl.store(y + tl.program_id(0), tl.sum(total))
+
+
+@triton.jit
+def two_passes(x, y, N, BLOCK: tl.constexpr):
+    row, peak = tl.program_id(0) * N + tl.arange(0, BLOCK), tl.zeros([BLOCK], tl.float32)
+    for start in range(0, N, BLOCK):
+        peak = tl.maximum(peak, tl.load(x + row + start))
+    for start in range(0, N, BLOCK):
+        tl.store(y + row + start, tl.load(x + start + row) / peak)
+
+
+@triton.jit
+def take_turns(counter, y, BLOCK: tl.constexpr):
+    turn = tl.atomic_add(counter, 1)
+    tl.store(y + turn * BLOCK + tl.arange(0, BLOCK), 1.0)
+
+
+@triton.jit
+def add_up(x, sums, spread, BLOCK: tl.constexpr):
+    lane = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(sums + lane * spread, tl.load(x + lane), sem="relaxed")
+
+
+@triton.jit
+def product(a, b, c, N, K, stride, BLOCK: tl.constexpr, PRECISION: tl.constexpr = None):
+    m = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    n = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    total = tl.zeros([BLOCK, BLOCK], tl.float32)
+    for start in range(0, K, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + m * stride + k[None, :])
+        right = tl.load(b + n * stride + k[:, None])
+        total = tl.dot(left, right, total, input_precision=PRECISION)
+    tl.store(c + m * N + n, total)
+
+
+@triton.jit
+def iterate(x, steps, TYPE: tl.constexpr):
+    place = x + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    state = tl.load(place).to(TYPE)
+    for _ in range(steps):
+        state = state * state + 0.25
+    tl.store(place, state)
