@@ -41,14 +41,25 @@ def analyse(record):
             found = prediction.start(launch, TARGET, builder).result()
             row = SimpleNamespace(case=case.name, group=case.group, family=case.family)
             row.config, row.microseconds = config, microseconds
-            row.measured, timing = (
-                dict(zip(METRICS, counters, strict=False)),
-                lines.timing_of(found),
-            )
+            row.measured = dict(zip(METRICS, counters, strict=False))
+            timing = lines.timing_of(found)
             row.counted = {name: timing.total(name) for name in METRICS}
             row.demand, row.limited_by = found.demand, found.limited_by
             rows.append(row)
     return rows
+
+
+def for_each_record(function, groups, prefixes):
+    """Call a function in parallel on the recorded cases. No groups or prefixes means all."""
+    records = [
+        each
+        for each in map(json.loads, RECORDED.read_text().splitlines())
+        if each["group"] in (groups or [each["group"]])
+        and each["name"].startswith(tuple(prefixes or [""]))
+    ]
+    processes, context = len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(processes, context) as pool:
+        return list(pool.map(function, records))
 
 
 def load(path):
@@ -62,18 +73,9 @@ def main():
     parser.add_argument("groups", nargs="*")
     parser.add_argument("--only", action="append", help="take the cases that start with this")
     arguments = parser.parse_args()
-    records = [
-        each
-        for each in map(json.loads, RECORDED.read_text().splitlines())
-        if each["group"] in (arguments.groups or [each["group"]])
-        and each["name"].startswith(tuple(arguments.only or [""]))
-    ]
-    processes, context = len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
-    with (
-        ProcessPoolExecutor(processes, context) as pool,
-        lzma.open(arguments.analyses, "w") as file,
-    ):
-        pickle.dump([row for rows in pool.map(analyse, records) for row in rows], file)
+    analyses = for_each_record(analyse, arguments.groups, arguments.only)
+    with lzma.open(arguments.analyses, "w") as file:
+        pickle.dump([row for rows in analyses for row in rows], file)
 
 
 if __name__ == "__main__":
