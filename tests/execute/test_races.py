@@ -23,6 +23,30 @@ def test_stores_race_where_they_overlap_and_differ(stride, value, races, dtype):
         assert finding.count == 2999
 
 
+@pytest.mark.parametrize(
+    ("before", "value", "stores", "races"),
+    [
+        ("pass", "at", "True", False),
+        ("pass", "at + (me == 40)", "True", True),
+        ("pass", "at", "me != 40", True),
+        ("tl.store(table_ptr + at, -1, me == 0); tl.debug_barrier()", "at", "True", True),
+    ],
+)
+def test_programs_may_each_fill_one_table_alike_and_read_it_back(before, value, stores, races):
+    source = f"""
+        @triton.jit
+        def kernel(table_ptr, out_ptr):
+            me, at = tl.program_id(0), tl.arange(0, 64)
+            {before}
+            tl.store(table_ptr + at, {value}, {stores})  # error: race
+            tl.debug_barrier()
+            tl.store(out_ptr + me, tl.load(table_ptr + me) + tl.load(table_ptr + 63))
+
+        kernel[(64,)](*(torch.zeros(64, device="cuda") for _ in range(2)))
+    """
+    expect_marked(marking(source, races))
+
+
 @pytest.mark.parametrize(("target", "races"), [("x", True), ("x.clone()", False)])
 def test_arguments_that_share_a_storage_are_one(target, races):
     source = f"""

@@ -8,14 +8,18 @@
 enum { LINE_GRANULES = 16 };
 static const u32 SPLIT = 1u << 31;
 
-/* An atomic of CTA scope is both shared and local. */
+/* An atomic of CTA scope is both shared and local. A plain read of what its program has just stored
+ * is a READ_BACK. OVERWROTE is no access: it says that the oldest write in a list was not the
+ * element's first use. */
 typedef enum {
     PLAIN_READ = 1,
     PLAIN_WRITE = 2,
     SHARED_READ = 4,
     SHARED_WRITE = 8,
     LOCAL_READ = 16,
-    LOCAL_WRITE = 32
+    LOCAL_WRITE = 32,
+    READ_BACK = 64,
+    OVERWROTE = 128
 } AccessKind;
 
 typedef struct {
@@ -31,8 +35,8 @@ typedef struct {
 } Line;
 
 /* How the current access changes an element's history from `before`. It races with the access
- * `racing`. If both are plain writes, they race only where their values differ, and elsewhere the
- * history becomes `after_same`. */
+ * `racing`. A plain write races with another, or with a READ_BACK, only where it changes the value,
+ * and elsewhere the history becomes `after_same`. */
 typedef struct {
     u32 before, after, after_same, racing;
     bool if_different;
@@ -50,15 +54,18 @@ static AccessKind kind_of(const Site *site) {
 }
 
 static u8 conflicts_of(AccessKind kind) {
-    if (kind == PLAIN_WRITE) return PLAIN_READ | PLAIN_WRITE | SHARED_READ | SHARED_WRITE;
-    return PLAIN_WRITE | (kind == PLAIN_READ     ? SHARED_WRITE
-                          : kind == SHARED_WRITE ? PLAIN_READ
-                                                 : 0);
+    switch (kind) {
+    case PLAIN_WRITE: return PLAIN_READ | SHARED_READ | SHARED_WRITE; /* See also Transition. */
+    case PLAIN_READ: return PLAIN_WRITE | SHARED_WRITE;
+    case READ_BACK: return SHARED_WRITE;
+    case SHARED_WRITE: return PLAIN_WRITE | PLAIN_READ | READ_BACK;
+    default: return PLAIN_WRITE;
+    }
 }
 
 /* Two atomics are atomic with each other only if the scope of each includes the other. */
 static u8 out_of_scope(AccessKind kind, bool local) {
-    if (kind == PLAIN_READ) return 0;
+    if (kind & (PLAIN_READ | READ_BACK)) return 0;
     if (local) return SHARED_WRITE | (kind == SHARED_WRITE ? SHARED_READ : 0);
     return LOCAL_WRITE | (kind == SHARED_WRITE ? LOCAL_READ : 0);
 }
@@ -80,21 +87,31 @@ static u32 find_racing(Access *access, u32 history, u8 kinds, i64 buffer) {
     return 0;
 }
 
+/* Whether the program's own store is the latest. The other stores in a history have the same value,
+ * so a load gets that in any order of the programs, unless the element has had another. */
+static bool reads_back(const Program *program, u32 history) {
+    const History *entry = &histories.items[history];
+    return entry->kind & (PLAIN_WRITE | READ_BACK) && entry->program == program->index &&
+           !(entry->kinds & OVERWROTE);
+}
+
 /* Whether a history already has all that one more access would add. Without synchronization,
- * two programs with one kind of access conflict with whatever a third would. */
-static bool is_covered(u32 history, const History *entry) {
+ * two programs with one kind of access conflict with whatever a third would. But an entry that
+ * `reads_back` may need `is_personal`, and is covered only by one of its own program. */
+static bool is_covered(u32 history, const History *entry, bool is_personal) {
     int programs = 0;
     for (u32 at = history; at; at = histories.items[at].earlier) {
         const History *known = &histories.items[at];
         bool alike = known->kind == entry->kind;
         if (kernel->synchronizes)
             return alike && known->event == entry->event && known->released == entry->released;
+        if (is_personal && known->program != entry->program) return false;
         if (alike && (known->program == entry->program || ++programs == 2)) return true;
     }
     return false;
 }
 
-static u32 add_history(Access *access, AccessKind kind, u32 earlier, u32 released) {
+static u32 add_history(Access *access, i64 buffer, AccessKind kind, u32 earlier, u32 released) {
     History before = histories.items[earlier];
     History entry = {.program = access->program->index,
                      .event = access->program->now,
@@ -103,9 +120,11 @@ static u32 add_history(Access *access, AccessKind kind, u32 earlier, u32 release
                      .last_write = before.last_write,
                      .released = released,
                      .unfenced = access->unfenced,
-                     .kind = kind};
-    if (is_covered(earlier, &entry)) return earlier;
-    if (!earlier && kind == PLAIN_WRITE) entry.last_write = histories.count;
+                     .kind = kind & ~OVERWROTE};
+    const bool is_read = storages[buffers[buffer].storage].uses & READS;
+    if (is_covered(earlier, &entry, is_read && kind & (PLAIN_WRITE | READ_BACK))) return earlier;
+    if (!earlier && kind & PLAIN_WRITE)
+        entry.last_write = histories.count, entry.kinds = kind & OVERWROTE;
     else entry.kinds = before.kinds | kind;
     if (histories.count == SPLIT - 1) stop(OUT_OF_MEMORY);
     *PUSH(histories) = entry;
@@ -123,14 +142,16 @@ static Transition transition(Access *access, i64 buffer, u32 before, bool succee
 
     Transition next = {.before = before};
     if (kind == PLAIN_WRITE) {
-        next.racing = find_racing(access, before, conflicts_of(kind) & ~PLAIN_WRITE, buffer);
-        if (!next.racing && (next.racing = find_racing(access, before, PLAIN_WRITE, buffer))) {
+        next.racing = find_racing(access, before, conflicts_of(kind), buffer);
+        if (!next.racing &&
+            (next.racing = find_racing(access, before, PLAIN_WRITE | READ_BACK, buffer))) {
             next.if_different = true;
-            next.after_same = add_history(access, kind, before, 0);
+            next.after_same = add_history(access, buffer, kind, before, 0);
         }
-        next.after = add_history(access, kind, 0, 0);
+        next.after = add_history(access, buffer, before ? kind | OVERWROTE : kind, 0, 0);
         return next;
     }
+    if (kind == PLAIN_READ && reads_back(program, before)) kind = READ_BACK;
     const bool local = site->ordering & CTA_SCOPE;
     next.racing = find_racing(access, before, conflicts_of(kind), buffer);
     if (!next.racing && has_cta_scope)
@@ -140,7 +161,7 @@ static Transition transition(Access *access, i64 buffer, u32 before, bool succee
     if (kernel->synchronizes && site->ordering & RELEASES && kind == SHARED_WRITE)
         released = released ? event_after(released, program->now) : program->now;
     if (local) kind |= kind == SHARED_WRITE ? LOCAL_WRITE : LOCAL_READ;
-    next.after = add_history(access, kind, before, released);
+    next.after = add_history(access, buffer, kind, before, released);
     return next;
 }
 
