@@ -144,6 +144,34 @@ def test_a_tensors_zero_divisor_counts_only_in_an_element_that_matters(first, ma
 
 
 @pytest.mark.parametrize(
+    ("value", "mask", "severity"),
+    [
+        ("tile", "True", "error"),
+        ("tile", "more", None),
+        ("tl.where(left == 0, 0, tile)", "True", "error"),  # The compiler drops this test.
+        ("tl.load(x_ptr + tile + 1, more, other=0)", "True", None),
+        ("tl.load(x_ptr + tile + 1)", "True", "error"),
+        ("tl.load(x_ptr + tile + 1)", "more", "warning"),
+        ("tl.load(x_ptr + tile + 99)", "more", "error"),
+        ("tl.sum(x.load([tile * 4]))", "True", "error"),
+        ("tl.sum(x.load([tile * 4]))", "more", None),
+    ],
+)
+def test_a_scalars_zero_divisor_counts_only_if_it_can_do_harm(value, mask, severity):
+    source = f"""
+        @triton.jit
+        def kernel(x_ptr, x, out_ptr, left, more):
+            tile = 5 % left  # {severity}: division-by-zero
+            tl.store(out_ptr, {value}, {mask})
+
+        from triton.tools.tensor_descriptor import TensorDescriptor
+        x, out = torch.zeros(16, device="cuda"), torch.zeros(1, device="cuda")
+        kernel[(1,)](x, TensorDescriptor.from_tensor(x, [4]), out, 0, False)
+    """
+    expect_marked(source)
+
+
+@pytest.mark.parametrize(
     ("made", "use", "matters"),
     [
         ("tl.log(x)", "y * 2", True),

@@ -241,6 +241,28 @@ def test_a_store_that_outlasts_the_program_is_a_warning():
     assert_finds(report, "missing-wait", "store", "may end", severity="warning")
 
 
+@gluon.jit
+def look_ahead(x_ptr, out_ptr, x, out, FAULT: gl.constexpr):
+    """The last round skips its wait, but still moves the tile on to a second buffer."""
+    tile = gl.allocate_shared_memory(gl.float16, [64, 64], SWIZZLED)
+    kept = gl.allocate_shared_memory(gl.float16, [64, 64], SWIZZLED)
+    ready = barrier()
+    for step in range(3):
+        fence_async_shared()
+        mbarrier.expect(ready, 8192)
+        tma_load(x, [step * 64, 0], ready, tile)
+        mbarrier.wait(ready, step % 2, pred=step < 2)
+        kept.store(tile.load(ROWS))  # load
+        if step < (3 if FAULT == "used" else 2):
+            gl.store(out_ptr + step * 4096 + offsets(64, 64), kept.load(ROWS))
+    mbarrier.wait(ready, 0)
+
+
+@pytest.mark.parametrize(("fault", "severity"), [("used", "error"), ("unused", "warning")])
+def test_a_read_that_comes_too_soon_is_an_error_only_if_its_value_is_used(fault, severity):
+    assert_finds(run(look_ahead, fault), "missing-wait", "load", "`tile`", severity=severity)
+
+
 def test_a_commit_covers_only_the_mmas_before_it():
     assert run(tensor_core, "", "sm_100").findings == []
     assert_finds(run(tensor_core, "late", "sm_100"), "missing-wait", "load", "tcgen05_commit")

@@ -36,7 +36,8 @@ Status = IntEnum(
     start=0,
 )
 Use = IntFlag("Use", "READS WRITES UPDATES")
-Sink = IntEnum("Sink", "STORE ADDRESS MASK BRANCH STRAY")  # STRAY: a store outside its view.
+Sink = IntEnum("Sink", "STORE ADDRESS MASK BRANCH STRAY LOAD")
+"""STRAY is a store outside its view, and LOAD the address of a load that stays inside its own."""
 Relation = IntEnum("Relation", "SEQUENTIAL SAME_STORE RELEASED REPEATED ACQUIRED", start=0)
 Style = IntEnum("Style", "NOTHING SIGNED UNSIGNED FLOATING HEXADECIMAL POINTER")
 Rounded = IntEnum("Rounded", "ADD SUB MUL DIV RCP SQRT FMA COPY SIGNED UNSIGNED")
@@ -98,6 +99,7 @@ class Cause(IntEnum):
     GATHERED = auto()  # By `tl.gather`, from beyond its axis.
     UNSET = auto()  # It was loaded from shared or tensor memory that was never written.
     UNWRITTEN = auto()
+    EARLY = auto()  # It was loaded from shared or tensor memory while a write may be in flight.
     FAULTED = auto()  # It follows from a fault that is already reported.
 
 

@@ -98,6 +98,12 @@ class KernelFacts(DefUse):
 
         return closure(self.indexing, inputs) - self.indexing.keys()
 
+    @functools.cached_property
+    def in_flight(self) -> set[Value]:
+        """The values that may be the result of an asynchronous wgmma."""
+        issued = (op.result for op in self.blocks if op.name == "tw.in_flight")
+        return closure(issued, self.destinations.__getitem__)
+
     def alignment(self, value: Value) -> int:
         """A power of two that divides the first element of an integer tensor."""
         return self._alignments.get(value, 1)
@@ -135,6 +141,24 @@ class KernelFacts(DefUse):
         loop = self.parents.get(user)
         carried = loop is not None and loop.name == "scf.for" and value in loop.body[0].arguments
         return carried and self.users[value] == [user] and user.operands.count(value) == 1
+
+    def is_compared(self, value: Value) -> bool:
+        """Whether the kernel compares a value, or another that it is a function of."""
+
+        def argument(value: Value) -> Iterable[Value]:
+            variables = [x for x in self.elementwise_inputs(value) if not self._is_constant(x)]
+            return variables if len(variables) == 1 else ()
+
+        def copies(value: Value) -> Iterable[Value]:
+            return [
+                result for op in self.users[value] if op.name in _COPIES for result in op.results
+            ]
+
+        related = closure(closure([value], argument), copies)
+        return any(op.name == "arith.cmpi" for each in related for op in self.users[each])
+
+    def _is_constant(self, value: Value) -> bool:
+        return (op := self.definitions.get(value)) is not None and op.name == "arith.constant"
 
     def can_fuse(self, value: Value, user: Op) -> bool:
         """Whether a value is a float product in the same block as its user."""

@@ -13,7 +13,7 @@ from tilewright.execute.codegen.lowered import Lowered, Taint, keep_taint
 from tilewright.execute.codegen.tiles import Tile
 from tilewright.execute.compiled import Site, Variant, Work
 from tilewright.execute.facts import KernelFacts
-from tilewright.ir import Op, Value, closure
+from tilewright.ir import Op, Value
 from tilewright.ir.simplify import BasicBlock
 
 PROGRAM = Reg("%program", "ptr")
@@ -37,13 +37,12 @@ class Context:
         self.work: list[Work] = []
         self.basic_blocks: list[BasicBlock] = []
         self.counter = self.counter_count = self.loop_depth = 0
-        # For Gluon: each buffer's number, the labels at which partitions begin, the current one,
-        # and whether others run beside it.
+        # For Gluon: whether the kernel uses the chip, each buffer's number, the labels at which
+        # partitions begin, the current one, and whether others run beside it.
+        self.is_on_chip = False
         self.buffers: dict[Op, int] = {}
         self.entries: list[str] = []
         self.partition, self.is_specialized = 0, False
-        issued = (op.result for op in facts.blocks if op.name == "tw.in_flight")
-        self.in_flight = closure(issued, facts.destinations.__getitem__)
         self._lowerings = lowerings
         self._deoptimizes = FALSE
 

@@ -202,10 +202,12 @@ def _check_divisor(context: Context, op: Op, divisor: Lowered, result: Lowered) 
         return result
     site = context.site(op, shape=op.result.type.shape, details={"check": "divisor", "op": op.name})
     zero = tiles.computed("i1", lambda y: b.compare("eq", y, 0), divisor.data)
-    if not op.result.type.shape:
+    cause = Cause.DIVIDED
+    # The compiler takes a divisor to be nonzero, and drops the tests that would guard the result.
+    if not op.result.type.shape and context.facts.is_compared(op.rhs):
+        cause = Cause.FAULTED
         with b.when(possible):
             context.require(site, tiles.uniform(FALSE), divisor.taint, asserts=False)
-    cause = Cause.DIVIDED if op.result.type.shape else Cause.FAULTED
     fresh = taints.where(b, possible, zero, cause, site)
     return replace(result, taint=worst(b, [result.taint, fresh], zero.bits))
 

@@ -64,7 +64,8 @@ class _Slot:
         self._buffer_id = _Cell(b, "i32", self._bits) if kind.is_pointer else None
         self._taint = _Cell(b, "i32", self._bits) if context.variant.tracks_taint else None
         self._possible, self._all_true = b.variable("i1"), b.variable("i1")
-        self._ticket = b.variable("i64") if value in context.in_flight else None
+        may_fly = context.is_on_chip and value in context.facts.in_flight
+        self._ticket = b.variable("i64") if may_fly else None
         bounded = self._bits and kind.is_integer and kind.bits > 1
         ends = 2 if bounded and value in context.facts.indexing else 0
         self._interval = [b.variable(kind.element) for _ in range(ends)]

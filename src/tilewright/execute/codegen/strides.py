@@ -33,24 +33,39 @@ def _times(step: Step, factor: Reg | int) -> Step:
     return {tuple(sorted((*term, factor))): count for term, count in step.items()}
 
 
+def _of_cast(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
+    return steps[0] if op.name == "arith.extsi" or op.result.type.is_pointer else None
+
+
+def _of_sum(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
+    pointee = op.result.type.pointee
+    factor = pointee.item_bytes if pointee else -1 if op.name == "arith.subi" else 1
+    return _sum(steps[0], _times(steps[1], factor))
+
+
+def _of_product(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
+    for step, fixed in zip(steps, operands[::-1], strict=True):
+        if (scalar := fixed.data.uniform) is not None:
+            return _times(step, scalar)
+    return None
+
+
+_RULES = {
+    **dict.fromkeys(("arith.extsi", "tt.bitcast"), _of_cast),
+    **dict.fromkeys(("arith.addi", "arith.subi", "tt.addptr"), _of_sum),
+    "arith.muli": _of_product,
+}
+
+
 def step_after(op: Op, operands: list[Lowered], steps: Sequence[Step]) -> Step:
     """What an operation's result changes by, when its operands change by `steps`."""
-    if op.name == "arith.extsi" or (op.name == "tt.bitcast" and op.result.type.is_pointer):
-        return steps[0]
-    if op.name in ("arith.addi", "arith.subi", "tt.addptr"):
-        pointee = op.result.type.pointee
-        factor = pointee.item_bytes if pointee else -1 if op.name == "arith.subi" else 1
-        return _sum(steps[0], _times(steps[1], factor))
-    if op.name == "arith.muli":
-        for step, fixed in zip(steps, operands[::-1], strict=True):
-            if (scalar := fixed.data.uniform) is not None:
-                return _times(step, scalar)
-    return None
+    rule = _RULES.get(op.name)
+    return rule(op, operands, steps) if rule else None
 
 
 def after(op: Op, operands: list[Lowered]) -> Steps | None:
     """The steps of an operation's result."""
-    if op.name == "arith.select":  # Its condition may be a scalar.
+    if op.name not in _RULES:
         return None
     each_bit = zip(*map(steps_of, operands), strict=True)
     return tuple(step_after(op, operands, steps) for steps in each_bit)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilewright.execute.abi import Cause, Event
 from tilewright.execute.explain.context import DiagnosticContext, plural
 from tilewright.execute.explain.operands import gather, shift
-from tilewright.execute.explain.taints import cause_of, division
+from tilewright.execute.explain.taints import cause_of, division_by_zero
 from tilewright.execute.results import Record
 from tilewright.finding import DescriptorUse, Finding
 from tilewright.ir.simplify import Hint
@@ -42,9 +42,9 @@ def failures(
 def _failure(context: DiagnosticContext, record: Record) -> Finding:
     details = context.compiled.sites[record.site].details
     if details["check"] == "divisor":
-        message = f"integer {division(context, record)} by zero"
-        advice = "return early where the divisor is zero, or divide by `tl.maximum(d, 1)`"
-        return context.error("division-by-zero", message, record, help=advice)
+        message, advice = division_by_zero(context, record)
+        note = "the compiler takes the divisor to be nonzero, and may drop a test of it"
+        return context.error("division-by-zero", message, record, notes=(note,), help=advice)
     if details["check"] == "assumption":
         notes = ("the compiler may drop masks and branches because of it",)
         return context.error(

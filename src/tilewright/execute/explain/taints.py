@@ -17,6 +17,7 @@ _SINKS = {
     Sink.MASK: "a mask",
     Sink.BRANCH: "a branch",
     Sink.STRAY: "a store",
+    Sink.LOAD: "a load",
 }
 _ARITHMETIC = {
     "arith.addi": "addition",
@@ -45,7 +46,7 @@ def findings(
     for record in reached:
         origins[record.site, cause_of(record)].append(record)
     for (site, cause), records in origins.items():
-        first = min(records, key=lambda record: (record.program, record.other))
+        first = min(records, key=lambda x: (sink_in(x) == Sink.LOAD, x.program, x.other))
         if cause == Cause.UNWRITTEN:
             read = [each for record in unwritten if record.site == site for each in record.ranges]
             yield _unwritten(context, replace(first, ranges=tuple(read)))
@@ -115,17 +116,29 @@ def _wrapped(context: DiagnosticContext, record: Record) -> Finding:
 
 
 def _divided(context: DiagnosticContext, record: Record) -> Finding:
-    fault = f"integer {division(context, record)} by zero"
-    message = f"{fault}, and the result reaches {sink_of(record)}"
-    advice = (
-        "replace the zero divisors first, as in `tl.where(d == 0, 1, d)`, "
-        "or mask those elements off"
+    message, advice = division_by_zero(context, record)
+    if context.compiled.sites[record.site].shape:
+        message += f", and the result reaches {sink_of(record)}"
+    found = _in_arithmetic(context, record, "division-by-zero", message, "the result", help=advice)
+    if sink_in(record) != Sink.LOAD:
+        return found
+    note = (
+        "nothing uses what is loaded, and with the -1 that NVIDIA's division gives, the load stays "
+        "inside its tensor; but the result is undefined"
     )
-    return _in_arithmetic(context, record, "division-by-zero", message, "the result", help=advice)
+    return replace(found, severity="warning", notes=(note,))
 
 
-def division(context: DiagnosticContext, record: Record) -> str:
-    return "remainder" if "rem" in context.compiled.sites[record.site].details["op"] else "division"
+def division_by_zero(context: DiagnosticContext, record: Record) -> tuple[str, str]:
+    """The fault and its cure."""
+    site = context.compiled.sites[record.site]
+    advice = "return early where the divisor is zero, or divide by `tl.maximum(d, 1)`"
+    if site.shape:
+        advice = (
+            "replace the zero divisors first, as in `tl.where(d == 0, 1, d)`, "
+            "or mask those elements off"
+        )
+    return f"integer {'remainder' if 'rem' in site.details['op'] else 'division'} by zero", advice
 
 
 def _not_finite(context: DiagnosticContext, record: Record) -> Finding:

@@ -8,6 +8,15 @@ INLINE i64 end_of(const Access *access, Run run) {
     return run.address + run.count * access->site->item_bytes - buffers[run.buffer].start;
 }
 
+static void label_run(Access *access, Taint taint, Run run) {
+    if (!access->result_taint) return;
+    if (!access->tainted) memset(access->result_taint, 0, access->site->numel * sizeof(Taint));
+    access->tainted = true;
+    Taint *taints = access->result_taint + run.element;
+    for (i64 at = 0; at < run.count * run.stride; at += run.stride)
+        taints[at] = MAX(taints[at], taint);
+}
+
 /* Taint some elements of the result, and remember the program's first one for the report. */
 static void taint_run(Access *access, Cause cause, Run run) {
     if (launch->bare) return;
@@ -18,12 +27,7 @@ static void taint_run(Access *access, Cause cause, Run run) {
     bool replaces = source->stamp >> 4 != program->index || stamp > source->stamp;
     if (cause != FAULTED && replaces)
         *source = (TaintSource){stamp, run.element, run.buffer, run.address, moment()};
-    if (!access->result_taint) return;
-    if (!access->tainted) memset(access->result_taint, 0, access->site->numel * sizeof(Taint));
-    access->tainted = true;
-    Taint *taints = access->result_taint + run.element, taint = TAINT(cause, access->index);
-    for (i64 at = 0; at < run.count * run.stride; at += run.stride)
-        taints[at] = MAX(taints[at], taint);
+    label_run(access, TAINT(cause, access->index), run);
 }
 
 /* Returns NULL in a program that a GPU would have stopped at an assertion. */
@@ -251,6 +255,23 @@ APART void visit_all(Access *access) {
     visit(access, pending);
 }
 
+/* A pipeline may load the tile after its last, at a place that comes from a division by zero. If
+ * that stays inside the view, it matters only where the loaded value goes. A descriptor keeps it
+ * inside whatever the quotient, but for a pointer that is luck. */
+static bool passes_taint_on(Access *access, Taint taint, Run item) {
+    if (CAUSE(taint) != DIVIDED || access->site->action != LOAD) return false;
+    const i64 bytes = access->site->item_bytes;
+    const bool is_inside = covers(&buffers[item.buffer], item.address, bytes);
+    if (access->mask[item.element] && (!is_inside || item.address & (bytes - 1))) return false;
+    if (!(access->site->flags & DESCRIBED))
+        report_sink(access->program, access->index, TO_LOAD, taint, item.element, item.buffer,
+                    item.address);
+    access->mask[item.element] = 0;
+    memset(access->result + item.element * bytes, 0, bytes);
+    label_run(access, taint, item);
+    return true;
+}
+
 /* Report taint on the addresses and the mask, and mask off the elements that it makes unsafe. */
 COLD void check_address_taint(Access *access) {
     u8 *mask = access->mask;
@@ -261,12 +282,14 @@ COLD void check_address_taint(Access *access) {
         Taint taint = MAX(on_address, on_mask);
         if (CAUSE(taint) <= NOT_FINITE) continue;
         i64 buffer = access->buffers ? access->buffers[element] : access->buffer;
+        const Run item = {access->rows[element], 1, element, 1, buffer};
+        if (passes_taint_on(access, taint, item)) continue;
         report_sink(access->program, access->index, taint == on_address ? TO_ADDRESS : TO_MASK,
-                    taint, element, buffer, access->rows[element]);
+                    taint, element, buffer, item.address);
         if (CAUSE(taint) <= OUT_OF_VIEW) continue;
         if (launch->profile) traffic_of(access)->active += mask[element];
         mask[element] = 0;
-        suppress(access, (Run){access->rows[element], 1, element, 1, buffer});
+        suppress(access, item);
     }
 }
 

@@ -22,6 +22,7 @@ def on_chip(context: Context, kernel: Block) -> Iterator[None]:
     if not any(op.name in _NEED_A_CHIP for op in ops):
         yield
         return
+    context.is_on_chip = True
     plan, tables = _floorplan(context, ops)
     cells = plan.bytes + 1
     memory = (

@@ -12,7 +12,7 @@ from tilewright.finding import Finding
 def findings(
     context: DiagnosticContext, events: Mapping[Event, list[Record]], reached: list[Record]
 ) -> Iterator[Finding]:
-    misordered = list(hazards.findings(context, events[Event.HAZARD]))
+    misordered = list(hazards.findings(context, events[Event.HAZARD], reached))
     yield from misordered
     # A read that did not wait may have come before the write in this schedule.
     if all(each.severity != "error" for each in misordered) and not events[Event.NEVER_RELEASED]:

@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.execute.abi import Hazard, structs
+from tilewright.execute.abi import Cause, Hazard, structs
 from tilewright.execute.explain.context import DiagnosticContext, element, noun, plural, quoted
 from tilewright.execute.explain.gluon import words
+from tilewright.execute.explain.taints import cause_of
 from tilewright.execute.results import Record
 from tilewright.finding import Finding, Related
 from tilewright.ir.gluon import Engine
@@ -27,10 +28,13 @@ class _Advice(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def findings(context: DiagnosticContext, records: list[Record]) -> Iterator[Finding]:
+def findings(
+    context: DiagnosticContext, records: list[Record], reached: list[Record]
+) -> Iterator[Finding]:
     """One missing wait spoils many later uses. Only the first is shown, of those that share a
     buffer, a line, or what should have been waited for."""
-    found = [_Case(context, record) for record in records]
+    used = {each.site for each in reached if cause_of(each) == Cause.EARLY}
+    found = [_Case(context, record, is_used=record.site in used) for record in records]
     found = [x for x in found if x.kind != Hazard.LEFT_IN_FLIGHT or x.engine in _OUTLIVE_A_PROGRAM]
     has_errors = not all(each.is_warning for each in found)
     seen: set[Hashable] = set()
@@ -41,9 +45,10 @@ def findings(context: DiagnosticContext, records: list[Record]) -> Iterator[Find
 
 
 class _Case:
-    """The `later` site's use is not known to follow the `earlier` one's."""
+    """The `later` site's use is not known to follow the `earlier` one's. It `is_used` if what it
+    read too soon has reached a store, an address or a branch."""
 
-    def __init__(self, context: DiagnosticContext, record: Record) -> None:
+    def __init__(self, context: DiagnosticContext, record: Record, *, is_used: bool) -> None:
         self._context, self.record = context, record
         self.details = words.values_of(record, structs.Conflicting)
         self.kind, self.engine = Hazard(record.variant), Engine(self.details.engine)
@@ -51,13 +56,19 @@ class _Case:
         # It is shown at the use that gets wrong values.
         is_spoiled = self.kind in (Hazard.WRITTEN_TOO_SOON, Hazard.LEFT_IN_FLIGHT)
         self.shown = self.earlier if is_spoiled else self.later
-        self._partition = context.compiled.sites[self.later].partition
+        later = context.compiled.sites[self.later]
+        self._partition = later.partition
+        # Among partitions, another schedule would have found the same pair the other way round.
+        is_in_program_order = self.details.partition == later.partition
+        is_early_load = self.kind == Hazard.READ_TOO_SOON and "signal" not in later.details
+        self._is_discarded = is_early_load and is_in_program_order and not is_used
 
     @property
     def is_warning(self) -> bool:
         """PTX forbids these too, but no GPU has shown harm from them."""
         follows_copy = self.kind == Hazard.UNFENCED and self.engine == Engine.COPY
-        return follows_copy or self.kind in (Hazard.BARRIER_IN_USE, Hazard.LEFT_IN_FLIGHT)
+        is_harmless = self.kind in (Hazard.BARRIER_IN_USE, Hazard.LEFT_IN_FLIGHT)
+        return follows_copy or is_harmless or self._is_discarded
 
     def causes(self) -> list[Hashable]:
         details = self.details
@@ -75,7 +86,7 @@ class _Case:
             message,
             replace(self.record, site=self.shown, count=1),
             related=related + advice.related,
-            notes=self._places() + advice.notes,
+            notes=self._places() + advice.notes + (_DISCARDED,) * self._is_discarded,
             help=advice.help,
         )
         return replace(found, lane=None, severity="warning" if self.is_warning else "error")
@@ -185,6 +196,7 @@ class _Case:
         )
 
 
+_DISCARDED = "in this launch, nothing that it reads reaches a store, an address or a branch"
 _ACROSS_CTAS = "have the CTAs meet between the two, at `cluster.barrier()` or at a shared mbarrier"
 
 

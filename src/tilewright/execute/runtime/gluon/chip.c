@@ -22,7 +22,7 @@ i64 tw_enter(Program *program, const Floorplan *plan, char *scratch, char *data,
     const i64 entry = chip->entering;
     chip->entering = 0;
     if (entry) return entry;
-    chip->scratch = scratch, chip->data = data, chip->taints = taints;
+    chip->scratch = scratch, chip->data = data, chip->taints = taints, chip->has_labels = false;
     chip->starts = memset(starts, 0, (plan->bytes / 64 + 1) * sizeof *starts);
     chip->piece_at = pieces, chip->origin = program->clock;
     chip->pieces.count = chip->reads.count = chip->free_reads = chip->barrier_count = 0;

@@ -63,6 +63,8 @@ struct Chip {
     const ChipBuffer *buffers;
     char *scratch, *data;
     Taint *taints;
+    bool has_labels; /* Whether some byte that was written may have a label. */
+    bool is_early;   /* Whether the current access reads what may still be being written. */
     u64 *starts;
     u32 *piece_at, free_reads;
     LIST(Piece) pieces;

@@ -52,6 +52,7 @@ INLINE void move_tile(const Chip *chip, i64 handle, u32 flips, const ChipView *v
 }
 
 INLINE Taint label_at(const Chip *chip, i64 start, i64 bytes, i64 site) {
+    if (chip->is_early) return TAINT(EARLY, site);
     Taint label = 0;
     for (i64 at = 0; at < bytes; at++) label = MAX(label, chip->taints[start + at]);
     return label == NEVER_STORED ? TAINT(UNSET, site) : label;
@@ -64,12 +65,14 @@ INLINE void set_labels(const Chip *chip, i64 start, i64 bytes, Taint label) {
 #define FOR_EACH_COPY(copy, view) \
     for (u32 copy = 0, more = true; more; more = (copy = (copy - (view)->copies) & (view)->copies))
 
-/* Check each CTA's part of an access. A transfer counts its bytes at the barrier of a `signal`. */
+/* Check each CTA's part of an access. A transfer counts its bytes at the barrier of a `signal`.
+ * Returns whether all of it was written before, and is not known to be being written. */
 static bool touch_view(Program *program, i64 site, i64 handle, const ChipView *view, bool writes,
                        i64 barrier_handle, const Signal *signal) {
-    const Chip *chip = program->chip;
+    Chip *chip = program->chip;
     const Walk walk = walk_of(view->run_steps, view->run_bits);
     bool is_written = true;
+    chip->is_early = false;
     tick(program);
     for (i64 cta = 0; cta < chip->plan->ctas; cta++) {
         if (view->origins[cta] < 0) continue;
@@ -90,7 +93,7 @@ static bool touch_view(Program *program, i64 site, i64 handle, const ChipView *v
                                     view->run_bytes);
         if (barrier) arrive(&toucher, barrier, signal, toucher.use);
     }
-    return is_written;
+    return is_written && !chip->is_early;
 }
 
 INLINE i64 reach_of(const ChipView *view) { return view->reach | view->copies; }
@@ -102,11 +105,13 @@ i64 tw_chip_load(Program *program, i64 site, i64 handle, const ChipView *view, c
     const i64 item = kernel->sites[site].item_bytes;
     if (!is_inside(program, site, handle, view->reach))
         return memset(tile, 0, item << view->bits), false;
-    if (!touch_view(program, site, handle, view, false, 0, NULL) && !labels) stop(NEEDS_TAINT);
+    const bool is_settled = touch_view(program, site, handle, view, false, 0, NULL);
+    if (!is_settled && !labels) stop(NEEDS_TAINT);
     move_tile(chip, handle, flips_of(handle), view, item, tile, false);
+    if (is_settled && !chip->has_labels) return false;
     const Walk walk = walk_of(view->steps, view->bits);
     Taint any = 0;
-    for (i64 at = 0, address = flips_of(handle); labels && at < 1LL << view->bits;
+    for (i64 at = 0, address = flips_of(handle); at < 1LL << view->bits;
          address = after(&walk, address, at++))
         any |= labels[at] = label_at(chip, locate_on_chip(buffer_of(chip, handle), handle, address),
                                      view->item_bytes, site);
@@ -115,15 +120,17 @@ i64 tw_chip_load(Program *program, i64 site, i64 handle, const ChipView *view, c
 
 void tw_chip_store(Program *program, i64 site, i64 handle, const ChipView *view, char *tile,
                    const Taint *labels, i64 barrier, const Signal *signal) {
-    const Chip *chip = program->chip;
+    Chip *chip = program->chip;
     if (!is_inside(program, site, handle, reach_of(view))) return;
-    touch_view(program, site, handle, view, true, barrier, signal);
+    const bool was_written = touch_view(program, site, handle, view, true, barrier, signal);
+    chip->has_labels |= labels != NULL;
+    const bool relabels = chip->taints && (chip->has_labels || !was_written);
     program->epoch++;
     const Walk walk = walk_of(view->steps, view->bits);
     FOR_EACH_COPY(copy, view) {
         u32 address = flips_of(handle) ^ copy;
         move_tile(chip, handle, address, view, kernel->sites[site].item_bytes, tile, true);
-        for (i64 at = 0; chip->taints && at < 1LL << view->bits;
+        for (i64 at = 0; relabels && at < 1LL << view->bits;
              address = after(&walk, address, at++))
             set_labels(chip, locate_on_chip(buffer_of(chip, handle), handle, address),
                        view->item_bytes, labels ? labels[at] : 0);
@@ -143,7 +150,7 @@ static i64 holder_of(const Chip *chip, const ChipView *view, i64 element) {
 i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *view,
                      const i64 *positions, const i64 *picks, const u8 *mask, const char *data,
                      const Taint *labels, char *result, Taint *result_labels) {
-    const Chip *chip = program->chip;
+    Chip *chip = program->chip;
     const Site *own = &kernel->sites[site];
     const i64 item = own->item_bytes, spread = chip->plan->spread;
     Taint any = 0;
@@ -170,9 +177,9 @@ i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *vie
         const i64 start = locate_on_chip(toucher.buffer, handle, address);
         /* Atomics do not race with each other, so here they count as reads by their CTAs. */
         if (result && data) toucher.writes = false;
-        if (!launch->bare && !touch_run(&toucher, start, view->item_bytes) && result &&
-            !result_labels)
-            stop(NEEDS_TAINT);
+        chip->is_early = false;
+        const bool is_written = launch->bare || touch_run(&toucher, start, view->item_bytes);
+        if (result && !result_labels && (!is_written || chip->is_early)) stop(NEEDS_TAINT);
         Taint label = result_labels ? label_at(chip, start, view->item_bytes, site) : 0;
         if (result_labels) any |= result_labels[at] = label;
         char *cell = chip->data + (start << spread);
@@ -181,12 +188,12 @@ i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *vie
         else if (data) memcpy(cell, data + at * item, item);
         else memcpy(result + at * item, cell, item);
         if (!data) continue;
-        if (own->update == EXCHANGE) label = 0;
+        label = MAX(own->update == EXCHANGE ? 0 : label, labels ? labels[at] : 0);
+        chip->has_labels |= label != 0;
         FOR_EACH_COPY(copy, view) {
             const i64 other = locate_on_chip(toucher.buffer, handle, address ^ copy);
             memmove(chip->data + (other << spread), cell, item);
-            if (chip->taints)
-                set_labels(chip, other, view->item_bytes, MAX(label, labels ? labels[at] : 0));
+            if (chip->taints) set_labels(chip, other, view->item_bytes, label);
         }
     }
     return any != 0;

@@ -78,7 +78,7 @@ static bool is_ordered(const Toucher *later, ChipUse earlier) {
 }
 
 static void check_order(const Toucher *later, ChipUse earlier, bool has_written, i64 address) {
-    const Chip *chip = later->program->chip;
+    Chip *chip = later->program->chip;
     Hazard hazard = !later->writes ? READ_TOO_SOON : has_written ? WRITTEN_TWICE : WRITTEN_TOO_SOON;
     if (is_ordered(later, earlier)) {
         if (!later->is_proxied || engine_of(chip, earlier) > BY_COPY) return;
@@ -88,6 +88,7 @@ static void check_order(const Toucher *later, ChipUse earlier, bool has_written,
     } else if (later->is_sync && later->writes) {
         hazard = BARRIER_IN_USE;
     }
+    chip->is_early |= hazard == READ_TOO_SOON && !later->is_sync;
     report_hazard(later->program, later->use.site, hazard, earlier, later->buffer, address,
                   later->cta);
 }
