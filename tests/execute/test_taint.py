@@ -34,6 +34,23 @@ def test_a_wrap_counts_only_if_it_reaches_an_address(index, overflows):
     expect_marked(marking(source, overflows))
 
 
+@pytest.mark.parametrize(
+    ("other", "overflows"),
+    [("record >> 32", False), ("record & -(2**32)", False), ("record >> 4", True)],
+)
+def test_the_low_field_of_a_packed_record_has_not_overflowed(other, overflows):
+    source = f"""
+        @triton.jit
+        def kernel(records_ptr, out_ptr):
+            record = tl.load(records_ptr + tl.arange(0, 2))
+            index = record.to(tl.int32)  # error: index-overflow
+            tl.store(out_ptr + index, {other})
+
+        kernel[(1,)](torch.arange(2, device="cuda") + (7 << 32), torch.zeros(2, device="cuda"))
+    """
+    expect_marked(marking(source, overflows))
+
+
 @pytest.mark.parametrize(("rows", "overflows"), [(2, False), (3, True)])
 def test_a_wrap_in_an_element_that_is_masked_off_is_harmless(rows, overflows):
     source = f"""

@@ -146,7 +146,7 @@ class KernelFacts(DefUse):
         """Whether the kernel compares a value, or another that it is a function of."""
 
         def argument(value: Value) -> Iterable[Value]:
-            variables = [x for x in self.elementwise_inputs(value) if not self._is_constant(x)]
+            variables = [x for x in self.elementwise_inputs(value) if self._constant(x) is None]
             return variables if len(variables) == 1 else ()
 
         def copies(value: Value) -> Iterable[Value]:
@@ -157,8 +157,26 @@ class KernelFacts(DefUse):
         related = closure(closure([value], argument), copies)
         return any(op.name == "arith.cmpi" for each in related for op in self.users[each])
 
-    def _is_constant(self, value: Value) -> bool:
-        return (op := self.definitions.get(value)) is not None and op.name == "arith.constant"
+    def takes_a_field(self, truncation: Op) -> bool:
+        """Whether the kernel also extracts the upper bits that a truncation drops. Then the value
+        is several that were packed together."""
+        (whole,), bits = truncation.operands, truncation.result.type.bits
+
+        def extracts(op: Op) -> bool:
+            if op.name not in ("arith.shrui", "arith.shrsi", "arith.andi"):
+                return False
+            if not isinstance(number := self._constant(op.rhs), int):
+                return False
+            return number % (1 << bits) == 0 if op.name == "arith.andi" else number >= bits
+
+        return any(map(extracts, self.users[whole]))
+
+    def _constant(self, value: Value) -> object:
+        """The literal that all of a value's elements are, or None."""
+        op = self.definitions.get(value)
+        while op and op.name == "tt.splat":
+            op = self.definitions.get(op.operands[0])
+        return op.value if op and op.name == "arith.constant" else None
 
     def can_fuse(self, value: Value, user: Op) -> bool:
         """Whether a value is a float product in the same block as its user."""

@@ -6,9 +6,10 @@ from tilewright.errors import Unsupported
 from tilewright.execute.codegen import floats, ptx
 from tilewright.execute.codegen.builder import Reg, constant
 from tilewright.execute.codegen.context import Context
+from tilewright.execute.codegen.ptx.amd import in_ptx
 from tilewright.execute.codegen.ptx.kinds import PRED, Kind, concatenate, slices
 from tilewright.execute.codegen.ptx.registers import Registers
-from tilewright.execute.codegen.ptx.syntax import parse
+from tilewright.execute.codegen.ptx.syntax import Statement, parse
 from tilewright.ir import Op, Type
 
 NAME = "tt.elementwise_inline_asm"
@@ -19,15 +20,20 @@ def _per_register(kind: Type, pack: int) -> int:
     return min(pack, max(1, 32 // kind.bits))
 
 
+def statements(op: Op) -> list[Statement]:
+    """Only AMD's assembly has the constraint `v`, for a vector register."""
+    return parse(in_ptx(op.asm_string) if "v" in op.constraints else op.asm_string)
+
+
 def traps(op: Op) -> bool:
-    return ptx.traps(parse(op.asm_string))
+    return ptx.traps(statements(op))
 
 
 def is_arithmetic(op: Op) -> bool:
     """Whether an operation is assembly that maps one element to one, and always ends."""
     if op.name != NAME or op.packed_element != 1:
         return False
-    return not (traps(op) or ptx.loops(parse(op.asm_string)))
+    return not (traps(op) or ptx.loops(statements(op)))
 
 
 def apply(
@@ -50,7 +56,7 @@ def apply(
         if constraint.strip().isdigit():
             values[f"${constraint.strip()}"] = tied
     registers = Registers(b, values, fuses=context.variant.fuses)
-    ptx.run(parse(op.asm_string), registers, each_turn)
+    ptx.run(statements(op), registers, each_turn)
 
     results = []
     for index, kind in enumerate(outputs):

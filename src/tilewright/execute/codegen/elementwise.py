@@ -136,7 +136,7 @@ def _follow_index(context: Context, op: Op, operands: list[Lowered], result: Low
         known = intervals.exact(b, op, operands) if varies and kind.is_integer else None
         return replace(result, interval=known)
     signed = context.facts.indexing[op.result]
-    if op.name == "arith.trunci" and not signed:
+    if op.name == "arith.trunci" and (not signed or context.facts.takes_a_field(op)):
         return result
     interval, may_wrap = intervals.wrapping(b, op, operands, signed=signed)
     if not context.variant.tracks_taint:
