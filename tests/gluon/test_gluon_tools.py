@@ -93,6 +93,9 @@ def test_record_has_the_values_of_each_partition():
             scaled_sum[(1,)](described(x, 64, 64), x.new_empty(64, 64), 2)
     assert [each[0, 0].item() for each in recording.values("add_tiles.total")] == [0, 2, 4, 6, 8]
     assert [int(each) for each in recording.values("fetch_tiles.step")] == [0, 1, 2, 3]
+    assert repr(*recording.values("tile")) == "<shared_memory_descriptor of fp16[64, 64]>"
+    (descriptor,) = recording.values("x")
+    assert (list(map(int, descriptor.shape)), descriptor.block_shape) == ([256, 64], (64, 64))
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ _PREFIX = "\x01tw:"
 """No `device_print` has this, since Triton refuses control characters there."""
 _FORMATTING = (ast.JoinedStr, ast.Starred, ast.Slice, ast.Constant)
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Name, ast.Constant)
+_DESCRIPTOR = ("shape", "strides", "block_shape")
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -249,6 +250,18 @@ def _function(function: Any) -> Function | None:
     )
 
 
+class _Opaque:
+    """Stands for one of Gluon's values that is not in registers, such as shared memory."""
+
+    def __init__(self, value: Any) -> None:
+        self._text = type(value).__name__
+        if hasattr(value, "dtype") and hasattr(value, "shape"):
+            self._text += f" of {value.dtype}{list(map(int, value.shape))}"
+
+    def __repr__(self) -> str:
+        return f"<{self._text}>"
+
+
 def _layout(value: Any, handles: list[Any]) -> Layout:
     """Describe a value of the front end, and add the operands that it takes to `handles`."""
 
@@ -270,10 +283,11 @@ def _layout(value: Any, handles: list[Any]) -> Layout:
         if fields and all(fields):  # In Triton 3.6, those of a plain tuple are empty.
             return group("tuple", dict(zip(fields, value, strict=True)))
         return Group(tuple(_layout(each, handles) for each in value))
-    if isinstance(value, tl.tensor_descriptor):
-        names = ("shape", "strides", "block_shape")
-        return group("descriptor", {name: tuple(getattr(value, name)) for name in names})
+    if isinstance(value, tl.core.base_value) and all(hasattr(value, x) for x in _DESCRIPTOR):
+        return group("descriptor", {name: tuple(getattr(value, name)) for name in _DESCRIPTOR})
     if getattr(type(value), "__triton_aggregate__", False):
         fields = {name: getattr(value, name) for name, _ in value.type.fields}
         return group(type(value).__name__.lstrip("_"), fields)
+    if isinstance(value, tl.core.base_value) and hasattr(value, "handle"):
+        return Constant(_Opaque(value))
     return Constant(value)

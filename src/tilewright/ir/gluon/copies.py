@@ -9,7 +9,7 @@ from tilewright.ir.gluon import im2col
 from tilewright.ir.gluon.lowering import IM2COL, Lowering, Rules, memories, predicate, scalars
 from tilewright.ir.gluon.model import Engine, Order
 from tilewright.ir.nodes import Op, Value
-from tilewright.ir.simplify.writer import I32, shaped
+from tilewright.ir.simplify.writer import I1, I32, shaped
 
 _UPDATE = "amdg.update_tensor_descriptor"
 _UPDATE_OPERANDS = ("desc", "offsets*", "bounds*", "pred?")
@@ -153,10 +153,11 @@ def _predicate_in(lowering: Lowering, descriptor: Value) -> Value | None:
 
 
 def _is_enabled(lowering: Lowering, op: Op) -> Value | None:
+    """The condition for `Lowering.when`. An integer predicate gets a stand-in that is a flag."""
     condition = predicate(op) or _predicate_in(lowering, op.operands[0])
     if condition is None or condition.type != I32 or lowering.known(condition):
         return condition
-    flag, zero = Value("", shaped(I32, ())), lowering.writer.constant(0, I32)
+    flag, zero = Value("", I1), lowering.writer.constant(0, I32)
     lowering.new[flag] = lowering.writer.compare(IntPredicate.NE, lowering.new[condition], zero)
     return flag
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import takewhile
 from operator import or_
 from typing import Any
@@ -121,6 +121,7 @@ class Lowering(Rewrite):
         key, decided = str(op.id), self.decisions
         is_on_chip = any(is_memory(value.type) for value in (*op.operands, *op.results))
         is_on_chip &= not ("memdesc_" in op.name or op.has(Trait.TERMINATOR))
+        # Where the compiler did not say, it is taken to order every operation on the chip.
         meets = is_on_chip if decided.met_before is None else key in decided.met_before
         if len(self.ctas) > 1 and (meets or key in decided.scratch):
             self.order(Order.CLUSTER_BARRIER)
@@ -150,6 +151,12 @@ class Lowering(Rewrite):
         sources = self.chains.backward_slice([value], only=lambda each: is_memory(each.type))
         makers = filter(None, map(self.chains.definitions.get, sources))
         return {op for op in makers if op.name in ALLOCATIONS}
+
+    @cached_property
+    def barrier_buffers(self) -> set[Op]:
+        """The allocations in which an mbarrier may be initialized."""
+        inits = (op for op in self.module.walk() if op.name.endswith(".init_barrier"))
+        return {root for op in inits for root in self.roots(op.operands[0])}
 
     def buffers(self, value: Value) -> tuple[int, ...]:
         return tuple(sorted(op.id for op in self.roots(value)))
@@ -199,11 +206,14 @@ class Lowering(Rewrite):
         targets = tuple(1 << (cta & ~shared) for cta in self.ctas)
         return Signal(action=BarrierAction.ARRIVE, targets=targets, **fields)  # type: ignore[arg-type]
 
-    def view(self, op: Op, value: Value, engine: Engine, *, writes: bool, leaders: int = 0) -> View:
-        """How an operation touches all of a memory descriptor."""
+    def view(
+        self, op: Op | None, value: Value, engine: Engine, *, writes: bool, leaders: int = 0
+    ) -> View:
+        """How all of a memory descriptor is touched. CTAs share it out as they hold the tile in
+        registers that `op` moves, or else as they hold the memory."""
         memory = self.memory(value)
         steps, item_bytes = memory.steps(), memory.tile.item_bytes
-        holders = self.decisions.holders.get(str(op.id), memory.holders)
+        holders = self.decisions.holders.get(str(op.id), memory.holders) if op else memory.holders
         held = [tiles.flat_index(each, memory.tile.shape) for each in holders]
         split = reduce(or_, held, 0)
         own = (step for bit, step in enumerate(steps) if not split >> bit & 1)
@@ -233,10 +243,8 @@ class Lowering(Rewrite):
 
     def load(self, op: Op, source: Value, engine: Engine, what: str, *, leaders: int = 0) -> Value:
         """A tile whose columns lie along memory is loaded as it lies, and then transposed."""
-        view, kind = (
-            self.view(op, source, engine, writes=False, leaders=leaders),
-            self.memory(source).tile,
-        )
+        view = self.view(op, source, engine, writes=False, leaders=leaders)
+        kind = self.memory(source).tile
         low = kind.shape[-1].bit_length() - 1
         is_flipped = len(kind.shape) == 2 and view.steps[low : low + 1] == (view.item_bytes,)
         lying = replace(kind, shape=kind.shape[::-1]) if is_flipped else kind
@@ -256,7 +264,7 @@ class Lowering(Rewrite):
         leaders: int = 0,
         barrier: Value | None = None,
     ) -> None:
-        """`tile` is a new value. A `Engine.TRANSFER` counts its bytes at a `barrier`."""
+        """`tile` is a new value. An `Engine.TRANSFER` counts its bytes at a `barrier`."""
         view = self.view(op, target, engine, writes=True, leaders=leaders)
         operands, attributes = [self.new[target], tile], self.access(target, view, what)
         if barrier:

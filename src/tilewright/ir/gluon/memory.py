@@ -10,7 +10,7 @@ from tilewright.ir.enums import IntPredicate
 from tilewright.ir.gluon import registers
 from tilewright.ir.gluon.lowering import Lowering, Rules, bytes_in_cta, memories, predicate
 from tilewright.ir.gluon.model import ADDRESS_BITS, TENSOR_PITCH, Buffer, Engine
-from tilewright.ir.nodes import Op, Type, Value
+from tilewright.ir.nodes import Op, Value
 from tilewright.ir.simplify.writer import I64, shaped
 
 _TENSOR_ROWS = 128
@@ -28,7 +28,6 @@ def _allocate(lowering: Lowering, op: Op) -> Sequence[Value]:
     memory = lowering.memory(op.result)
     if memory.size_bytes > (TENSOR_PITCH if memory.is_tensor_memory else 1 << ADDRESS_BITS):
         raise Unsupported("a buffer that is far larger than any GPU's shared or tensor memory")
-    inits = (each for each in lowering.module.walk() if each.name.endswith(".init_barrier"))
     buffer = Buffer(
         op_id=op.id,
         name=_name(lowering, op),
@@ -38,7 +37,7 @@ def _allocate(lowering: Lowering, op: Op) -> Sequence[Value]:
         slot_bytes=memory.stride(0),
         place=lowering.decisions.places.get(str(op.id)),
         ctas=len(lowering.ctas),
-        holds_barriers=any(op in lowering.roots(each.operands[0]) for each in inits),
+        holds_barriers=op in lowering.barrier_buffers,
     )
     handle = lowering.new[op.result] = lowering.writer.one("tw.allocate", [], I64, buffer=buffer)
     for value in op.operands:
@@ -120,18 +119,17 @@ def _positions(lowering: Lowering, indices: Value, shape: tuple[int, ...], axis:
 def _elements(lowering: Lowering, op: Op) -> Sequence[Value]:
     memory, tensors = op.operands[0], [lowering.new[x] for x in op.operands if x.type.shape]
     gathers, shape = op.name == "ttg.local_gather", lowering.memory(memory).tile.shape
-    padded: list[Value | None] = [*[None] * gathers, *tensors, None]
-    value, indices, mask = padded[:3]
-    assert indices is not None
+    value = None if gathers else tensors.pop(0)
+    indices, mask = tensors[0], tensors[1] if len(tensors) > 1 else None
     positions = _positions(lowering, indices, shape, op.axis)
     holders = lowering.decisions.holders.get(str(op.id), [])
     view = replace(
-        lowering.view(replace(op, id=0), memory, Engine.THREADS, writes=not gathers),
+        lowering.view(None, memory, Engine.THREADS, writes=not gathers),
         origins=tuple(registers.first_held(holders, indices.type.shape, lowering.ctas)),
     )
     what = "gather" if gathers else "atomic" if op.results else "scatter"
     operands = [lowering.new[memory], positions, indices, value, mask]
-    types: list[Type] = [each.type for each in op.results]
+    types = [each.type for each in op.results]
     return lowering.writer.many(
         "tw.chip_elements",
         list(filter(None, operands)),

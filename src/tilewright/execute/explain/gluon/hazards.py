@@ -53,6 +53,9 @@ class _Case:
         self.details = words.values_of(record, structs.Conflicting)
         self.kind, self.engine = Hazard(record.variant), Engine(self.details.engine)
         self.earlier, self.later = record.other, record.site
+        self._first, self._second = (
+            words.operation(context, x) for x in (self.earlier, self.later)
+        )
         # It is shown at the use that gets wrong values.
         is_spoiled = self.kind in (Hazard.WRITTEN_TOO_SOON, Hazard.LEFT_IN_FLIGHT)
         self.shown = self.earlier if is_spoiled else self.later
@@ -65,7 +68,7 @@ class _Case:
 
     @property
     def is_warning(self) -> bool:
-        """PTX forbids these too, but no GPU has shown harm from them."""
+        """PTX forbids these too, but they do no harm that a GPU has shown."""
         follows_copy = self.kind == Hazard.UNFENCED and self.engine == Engine.COPY
         is_harmless = self.kind in (Hazard.BARRIER_IN_USE, Hazard.LEFT_IN_FLIGHT)
         return follows_copy or is_harmless or self._is_discarded
@@ -93,8 +96,7 @@ class _Case:
 
     def _wording(self) -> tuple[str, str]:
         """The message, and the note on the other line."""
-        context, details = self._context, self.details
-        first, second = (words.operation(context, each) for each in (self.earlier, self.later))
+        context, details, first, second = self._context, self.details, self._first, self._second
         if self.kind == Hazard.IN_FLIGHT:
             return "this line uses the result of a wgmma that may not be over", "the wgmma"
         name = words.buffer(context, details.buffer, details.offset)
@@ -128,12 +130,7 @@ class _Case:
             first, second = f"CTA {details.cta}", f"CTA {details.own_cta}"
         if first == second or self.kind == Hazard.LEFT_IN_FLIGHT:
             return ()
-        uses = (words.operation(self._context, each) for each in (self.earlier, self.later))
-        return (
-            "the {} is in {first}, and the {} in {second}".format(
-                *uses, first=first, second=second
-            ),
-        )
+        return (f"the {self._first} is in {first}, and the {self._second} in {second}",)
 
     @property
     def _is_across_ctas(self) -> bool:
@@ -157,8 +154,7 @@ class _Case:
         return advice._replace(help=advice.help + more, notes=(*advice.notes, note))
 
     def _what_finishes(self) -> _Advice:
-        context, details = self._context, self.details
-        first, second = (words.operation(context, each) for each in (self.earlier, self.later))
+        context, details, first, second = self._context, self.details, self._first, self._second
         before = "before the end" if self.kind == Hazard.LEFT_IN_FLIGHT else f"before the {second}"
         before = "before this line" if second == "line" and self.shown == self.later else before
         if self.engine == Engine.TRANSFER:

@@ -62,11 +62,8 @@ def deadlock(context: DiagnosticContext, records: list[Record]) -> Finding:
 
 
 def misuse(context: DiagnosticContext, record: Record) -> Finding:
-    state, what = (
-        words.values_of(record, structs.BarrierState),
-        words.operation(context, record.site),
-    )
-    name = _name(context, state)
+    state = words.values_of(record, structs.BarrierState)
+    what, name = words.operation(context, record.site), _name(context, state)
 
     def since(note: str) -> tuple[Related, ...]:
         return (context.related(state.changed_at, note),) if state.changed_at >= 0 else ()

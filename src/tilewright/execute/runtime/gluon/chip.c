@@ -41,10 +41,12 @@ void tw_exit(Program *program, i64 site) {
     pool_clocks(program, clock_of(chip, 0));
     Toucher toucher = toucher_for(program, site, 0, 0, BY_THREADS);
     for (const ChipBuffer *each = chip->buffers; each < chip->buffers + chip->plan->buffer_count;
-         each++)
-        if (each->rows == 1)
-            FOR_EACH_PIECE(chip, at, each->start, each->start + chip->plan->ctas * each->extent)
-    check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
+         each++) {
+        if (is_tensor_memory(each)) continue;
+        FOR_EACH_PIECE(chip, at, each->start, end_of_buffer(chip, each)) {
+            check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
+        }
+    }
 }
 
 void tw_order(Program *program, i64 site, i64 action, i64 engine, i64 count) {

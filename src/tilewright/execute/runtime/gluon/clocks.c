@@ -64,7 +64,7 @@ struct Chip {
     char *scratch, *data;
     Taint *taints;
     bool has_labels; /* Whether some byte that was written may have a label. */
-    bool is_early;   /* Whether the current access reads what may still be being written. */
+    bool is_early; /* Whether the current access reads what may still be being written. */
     u64 *starts;
     u32 *piece_at, free_reads;
     LIST(Piece) pieces;
@@ -78,6 +78,10 @@ struct Chip {
 };
 
 INLINE i64 agent_of(const Chip *chip, i64 cta) { return chip->current * chip->plan->ctas + cta; }
+
+/* The current partition, in each CTA. */
+#define FOR_EACH_OWN_AGENT(chip, agent) \
+    for (i64 agent = agent_of(chip, 0); agent < agent_of(chip, (chip)->plan->ctas); agent++)
 
 INLINE u32 *clock_of(const Chip *chip, i64 agent) { return chip->clocks + agent * chip->width; }
 
@@ -99,8 +103,7 @@ static void merge_clock(const Chip *chip, u32 *restrict into, const u32 *restric
 static u32 tick(Program *program) {
     Chip *chip = program->chip;
     u32 now = ++program->clock - chip->origin;
-    for (i64 agent = agent_of(chip, 0); agent < agent_of(chip, chip->plan->ctas); agent++)
-        clock_of(chip, agent)[agent * LANES + BY_THREADS] = now;
+    FOR_EACH_OWN_AGENT(chip, agent) clock_of(chip, agent)[agent * LANES + BY_THREADS] = now;
     return now;
 }
 
@@ -116,7 +119,7 @@ static void wait_for_groups(Program *program, i64 site, Engine engine, i64 left)
     groups->time_at_wait = tick(program);
     if (groups->count <= left) return;
     u32 time = groups->times[(groups->count - 1 - MIN(left, KEPT_GROUPS - 1)) % KEPT_GROUPS];
-    for (i64 agent = agent_of(chip, 0); agent < agent_of(chip, chip->plan->ctas); agent++) {
+    FOR_EACH_OWN_AGENT(chip, agent) {
         u32 *known = &clock_of(chip, agent)[agent * LANES + engine];
         *known = MAX(*known, time);
     }
@@ -124,22 +127,25 @@ static void wait_for_groups(Program *program, i64 site, Engine engine, i64 left)
 
 /* A fence covers all that its agent knows of, whoever made it. */
 static void fence_proxies(Chip *chip) {
-    for (i64 agent = agent_of(chip, 0); agent < agent_of(chip, chip->plan->ctas); agent++)
-        for (u32 *lanes = clock_of(chip, agent), *end = lanes + chip->agents * LANES; lanes < end;
-             lanes += LANES)
-            lanes[FENCED + BY_THREADS] = lanes[BY_THREADS],
-                           lanes[FENCED + BY_COPY] = lanes[BY_COPY];
+    FOR_EACH_OWN_AGENT(chip, agent) {
+        for (i64 other = 0; other < chip->agents; other++) {
+            u32 *lanes = clock_of(chip, agent) + other * LANES;
+            lanes[FENCED + BY_THREADS] = lanes[BY_THREADS];
+            lanes[FENCED + BY_COPY] = lanes[BY_COPY];
+        }
+    }
 }
 
 /* The current partition's agents all learn what any of them knows, and what `shared` does. */
 static void pool_clocks(Program *program, u32 *shared) {
     Chip *chip = program->chip;
     tick(program);
-    for (i64 cta = 0; cta < chip->plan->ctas; cta++)
-        if (clock_of(chip, agent_of(chip, cta)) != shared)
-            merge_clock(chip, shared, clock_of(chip, agent_of(chip, cta)));
-    for (i64 cta = 0; cta < chip->plan->ctas; cta++)
-        memmove(clock_of(chip, agent_of(chip, cta)), shared, chip->width * sizeof *shared);
+    FOR_EACH_OWN_AGENT(chip, agent) {
+        if (clock_of(chip, agent) != shared) merge_clock(chip, shared, clock_of(chip, agent));
+    }
+    FOR_EACH_OWN_AGENT(chip, agent) {
+        memmove(clock_of(chip, agent), shared, chip->width * sizeof *shared);
+    }
 }
 
 /* Say what would have finished an earlier use. */

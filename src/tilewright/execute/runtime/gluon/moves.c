@@ -62,6 +62,7 @@ INLINE void set_labels(const Chip *chip, i64 start, i64 bytes, Taint label) {
     for (i64 at = 0; at < bytes; at++) chip->taints[start + at] = label;
 }
 
+/* `copy` runs through the subsets of a view's `copies`. */
 #define FOR_EACH_COPY(copy, view) \
     for (u32 copy = 0, more = true; more; more = (copy = (copy - (view)->copies) & (view)->copies))
 
@@ -96,6 +97,7 @@ static bool touch_view(Program *program, i64 site, i64 handle, const ChipView *v
     return is_written && !chip->is_early;
 }
 
+/* Every bit that a store may set in an address. */
 INLINE i64 reach_of(const ChipView *view) { return view->reach | view->copies; }
 
 /* Returns whether any of the `labels` is set, in a kernel that tracks taint. */
@@ -130,8 +132,7 @@ void tw_chip_store(Program *program, i64 site, i64 handle, const ChipView *view,
     FOR_EACH_COPY(copy, view) {
         u32 address = flips_of(handle) ^ copy;
         move_tile(chip, handle, address, view, kernel->sites[site].item_bytes, tile, true);
-        for (i64 at = 0; relabels && at < 1LL << view->bits;
-             address = after(&walk, address, at++))
+        for (i64 at = 0; relabels && at < 1LL << view->bits; address = after(&walk, address, at++))
             set_labels(chip, locate_on_chip(buffer_of(chip, handle), handle, address),
                        view->item_bytes, labels ? labels[at] : 0);
     }
@@ -169,14 +170,13 @@ i64 tw_chip_elements(Program *program, i64 site, i64 handle, const ChipView *vie
             continue;
         }
         Toucher toucher = toucher_for(program, site, holder_of(chip, view, at), 0, BY_THREADS);
-        toucher.buffer = buffer_of(chip, handle), toucher.writes = data;
+        /* Atomics do not race with each other, so here they count as reads by their CTAs. */
+        toucher.buffer = buffer_of(chip, handle), toucher.writes = data && !result;
         u32 address = flips_of(handle);
         for (i64 bit = 0; bit < view->bits; bit++)
             address ^= positions[at] >> bit & 1 ? view->steps[bit] : 0;
         address |= toucher.cta << ADDRESS_BITS & view->copies;
         const i64 start = locate_on_chip(toucher.buffer, handle, address);
-        /* Atomics do not race with each other, so here they count as reads by their CTAs. */
-        if (result && data) toucher.writes = false;
         chip->is_early = false;
         const bool is_written = launch->bare || touch_run(&toucher, start, view->item_bytes);
         if (result && !result_labels && (!is_written || chip->is_early)) stop(NEEDS_TAINT);
@@ -204,8 +204,9 @@ void tw_allocate(Program *program, i64 number) {
     Chip *chip = program->chip;
     const ChipBuffer *buffer = &chip->buffers[number];
     const i64 spread = chip->plan->spread, bytes = buffer->row_bytes;
-    FOR_EACH_PIECE(chip, at, buffer->start, buffer->start + chip->plan->ctas * buffer->extent)
-    piece_at(chip, at)->is_written = false;
+    FOR_EACH_PIECE(chip, at, buffer->start, end_of_buffer(chip, buffer)) {
+        piece_at(chip, at)->is_written = false;
+    }
     if (!chip->taints && !launch->bare) return; /* Then it is never read before it is written. */
     for (i64 row = 0; row < chip->plan->ctas * buffer->rows; row++) {
         const i64 start = buffer->start + row * (buffer->extent / buffer->rows);

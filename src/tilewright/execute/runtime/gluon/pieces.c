@@ -18,6 +18,13 @@ INLINE const ChipBuffer *buffer_of(const Chip *chip, i64 handle) {
     return &chip->buffers[handle >> BUFFER_SHIFT];
 }
 
+INLINE bool is_tensor_memory(const ChipBuffer *buffer) { return buffer->rows > 1; }
+
+/* Each CTA's part of a buffer follows that of the one before. */
+INLINE i64 end_of_buffer(const Chip *chip, const ChipBuffer *buffer) {
+    return buffer->start + chip->plan->ctas * buffer->extent;
+}
+
 INLINE i64 in_cta(i64 address) { return address & ((1 << ADDRESS_BITS) - 1); }
 
 INLINE u32 flips_of(i64 handle) { return (handle & ((1LL << BUFFER_SHIFT) - 1)) >> FLIPS_SHIFT; }
@@ -120,8 +127,9 @@ static void check_finished(const Toucher *toucher, const ChipBuffer *buffer, i64
                            Hazard hazard) {
     const Chip *chip = toucher->program->chip;
     const Piece *piece = piece_at(chip, start);
-    Read write = {piece->write, piece->reads};
-    for (const Read *each = &write; !piece->barrier; each = &chip->reads.items[each->next - 1]) {
+    if (piece->barrier) return;
+    Read write = {piece->write, piece->reads}; /* The write heads the list of reads. */
+    for (const Read *each = &write;; each = &chip->reads.items[each->next - 1]) {
         if (engine_of(chip, each->use) != BY_THREADS && !is_ordered(toucher, each->use))
             report_hazard(toucher->program, toucher->use.site, hazard, each->use, buffer, start,
                           toucher->cta);
@@ -131,12 +139,12 @@ static void check_finished(const Toucher *toucher, const ChipBuffer *buffer, i64
 
 /* A buffer dies at its last use in the source, even if an operation on it is still in flight, and
  * the compiler then gives its addresses to another. These are written, in one CTA. */
-static void check_reuse(const Toucher *toucher, i64 place, i64 bytes, bool is_tensor_memory) {
+static void check_reuse(const Toucher *toucher, i64 place, i64 bytes, bool in_tensor_memory) {
     Chip *chip = toucher->program->chip;
     for (const ChipBuffer *other = chip->buffers; other < chip->buffers + chip->plan->buffer_count;
          other++) {
-        if (other == toucher->buffer || other->place < 0 || (other->rows > 1) != is_tensor_memory)
-            continue;
+        if (other == toucher->buffer || other->place < 0) continue;
+        if (is_tensor_memory(other) != in_tensor_memory) continue;
         i64 first = other->start + toucher->cta * other->extent;
         i64 start = first + MAX(place - other->place, 0);
         i64 end = first + MIN(place + bytes - other->place, other->extent);
@@ -170,7 +178,7 @@ static bool touch_run(const Toucher *toucher, i64 start, i64 bytes) {
         Toucher there = *toucher;
         there.cta = (start - buffer->start) / buffer->extent;
         i64 place = buffer->place + (start - buffer->start) % buffer->extent;
-        check_reuse(&there, place, bytes, buffer->rows > 1);
+        check_reuse(&there, place, bytes, is_tensor_memory(buffer));
     }
     return is_written;
 }
