@@ -254,6 +254,13 @@ def test_a_half_product_accumulates_in_float32_and_rounds_once():
         a @ a.T.float()
 
 
+def test_the_gradient_of_a_half_convolution_is_rounded_once():
+    x, weight = ones(1, 1, 23, 23, dtype=torch.bfloat16), ones(1, 1, 23, 23, dtype=torch.bfloat16)
+    settings = None, [1, 1], [11, 11], [1, 1], False, [0, 0], 1, [True, False, False]
+    gradient, _, _ = torch.ops.aten.convolution_backward(x, x, weight, *settings)
+    assert gradient[0, 0, 11, 11].item() == 528  # The nearest to 23 * 23.
+
+
 def test_an_operator_that_the_cpu_lacks_in_a_dtype_still_runs():
     x = torch.arange(8.0, device="cuda").reshape(1, 1, 2, 2, 2)
     assert F.avg_pool3d(x.half(), 2).flatten().tolist() == [3.5]

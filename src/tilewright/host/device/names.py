@@ -62,7 +62,8 @@ PRODUCTS = words(
 )
 
 POOR_IN_HALF = PRODUCTS | words(
-    "addmm_ baddbmm_ bilinear cross_entropy dot inner layer_norm nll_loss tensordot"
+    """addmm_ baddbmm_ bilinear convolution_backward cross_entropy dot inner layer_norm nll_loss
+    tensordot"""
 )
 """On a CPU these are slow in 16 bits, or accumulate in 16 bits where a GPU uses 32."""
 
