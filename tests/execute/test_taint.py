@@ -34,6 +34,23 @@ def test_a_wrap_counts_only_if_it_reaches_an_address(index, overflows):
     expect_marked(marking(source, overflows))
 
 
+@pytest.mark.parametrize(
+    ("other", "overflows"),
+    [("record >> 32", False), ("record & -(2**32)", False), ("record >> 4", True)],
+)
+def test_the_low_field_of_a_packed_record_has_not_overflowed(other, overflows):
+    source = f"""
+        @triton.jit
+        def kernel(records_ptr, out_ptr):
+            record = tl.load(records_ptr + tl.arange(0, 2))
+            index = record.to(tl.int32)  # error: index-overflow
+            tl.store(out_ptr + index, {other})
+
+        kernel[(1,)](torch.arange(2, device="cuda") + (7 << 32), torch.zeros(2, device="cuda"))
+    """
+    expect_marked(marking(source, overflows))
+
+
 @pytest.mark.parametrize(("rows", "overflows"), [(2, False), (3, True)])
 def test_a_wrap_in_an_element_that_is_masked_off_is_harmless(rows, overflows):
     source = f"""
@@ -141,6 +158,34 @@ def test_a_tensors_zero_divisor_counts_only_in_an_element_that_matters(first, ma
         kernel[(1,)](torch.zeros(8, device="cuda"), {first})
     """
     expect_marked(marking(source, matters))
+
+
+@pytest.mark.parametrize(
+    ("value", "mask", "severity"),
+    [
+        ("tile", "True", "error"),
+        ("tile", "more", None),
+        ("tl.where(left == 0, 0, tile)", "True", "error"),  # The compiler drops this test.
+        ("tl.load(x_ptr + tile + 1, more, other=0)", "True", None),
+        ("tl.load(x_ptr + tile + 1)", "True", "error"),
+        ("tl.load(x_ptr + tile + 1)", "more", "warning"),
+        ("tl.load(x_ptr + tile + 99)", "more", "error"),
+        ("tl.sum(x.load([tile * 4]))", "True", "error"),
+        ("tl.sum(x.load([tile * 4]))", "more", None),
+    ],
+)
+def test_a_scalars_zero_divisor_counts_only_if_it_can_do_harm(value, mask, severity):
+    source = f"""
+        @triton.jit
+        def kernel(x_ptr, x, out_ptr, left, more):
+            tile = 5 % left  # {severity}: division-by-zero
+            tl.store(out_ptr, {value}, {mask})
+
+        from triton.tools.tensor_descriptor import TensorDescriptor
+        x, out = torch.zeros(16, device="cuda"), torch.zeros(1, device="cuda")
+        kernel[(1,)](x, TensorDescriptor.from_tensor(x, [4]), out, 0, False)
+    """
+    expect_marked(source)
 
 
 @pytest.mark.parametrize(

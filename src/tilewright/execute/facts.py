@@ -98,6 +98,12 @@ class KernelFacts(DefUse):
 
         return closure(self.indexing, inputs) - self.indexing.keys()
 
+    @functools.cached_property
+    def in_flight(self) -> set[Value]:
+        """The values that may be the result of an asynchronous wgmma."""
+        issued = (op.result for op in self.blocks if op.name == "tw.in_flight")
+        return closure(issued, self.destinations.__getitem__)
+
     def alignment(self, value: Value) -> int:
         """A power of two that divides the first element of an integer tensor."""
         return self._alignments.get(value, 1)
@@ -135,6 +141,42 @@ class KernelFacts(DefUse):
         loop = self.parents.get(user)
         carried = loop is not None and loop.name == "scf.for" and value in loop.body[0].arguments
         return carried and self.users[value] == [user] and user.operands.count(value) == 1
+
+    def is_compared(self, value: Value) -> bool:
+        """Whether the kernel compares a value, or another that it is a function of."""
+
+        def argument(value: Value) -> Iterable[Value]:
+            variables = [x for x in self.elementwise_inputs(value) if self._constant(x) is None]
+            return variables if len(variables) == 1 else ()
+
+        def copies(value: Value) -> Iterable[Value]:
+            return [
+                result for op in self.users[value] if op.name in _COPIES for result in op.results
+            ]
+
+        related = closure(closure([value], argument), copies)
+        return any(op.name == "arith.cmpi" for each in related for op in self.users[each])
+
+    def takes_a_field(self, truncation: Op) -> bool:
+        """Whether the kernel also extracts the upper bits that a truncation drops. Then the value
+        is several that were packed together."""
+        (whole,), bits = truncation.operands, truncation.result.type.bits
+
+        def extracts(op: Op) -> bool:
+            if op.name not in ("arith.shrui", "arith.shrsi", "arith.andi"):
+                return False
+            if not isinstance(number := self._constant(op.rhs), int):
+                return False
+            return number % (1 << bits) == 0 if op.name == "arith.andi" else number >= bits
+
+        return any(map(extracts, self.users[whole]))
+
+    def _constant(self, value: Value) -> object:
+        """The literal that all of a value's elements are, or None."""
+        op = self.definitions.get(value)
+        while op and op.name == "tt.splat":
+            op = self.definitions.get(op.operands[0])
+        return op.value if op and op.name == "arith.constant" else None
 
     def can_fuse(self, value: Value, user: Op) -> bool:
         """Whether a value is a float product in the same block as its user."""

@@ -22,7 +22,7 @@ i64 tw_enter(Program *program, const Floorplan *plan, char *scratch, char *data,
     const i64 entry = chip->entering;
     chip->entering = 0;
     if (entry) return entry;
-    chip->scratch = scratch, chip->data = data, chip->taints = taints;
+    chip->scratch = scratch, chip->data = data, chip->taints = taints, chip->has_labels = false;
     chip->starts = memset(starts, 0, (plan->bytes / 64 + 1) * sizeof *starts);
     chip->piece_at = pieces, chip->origin = program->clock;
     chip->pieces.count = chip->reads.count = chip->free_reads = chip->barrier_count = 0;
@@ -41,10 +41,12 @@ void tw_exit(Program *program, i64 site) {
     pool_clocks(program, clock_of(chip, 0));
     Toucher toucher = toucher_for(program, site, 0, 0, BY_THREADS);
     for (const ChipBuffer *each = chip->buffers; each < chip->buffers + chip->plan->buffer_count;
-         each++)
-        if (each->rows == 1)
-            FOR_EACH_PIECE(chip, at, each->start, each->start + chip->plan->ctas * each->extent)
-    check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
+         each++) {
+        if (is_tensor_memory(each)) continue;
+        FOR_EACH_PIECE(chip, at, each->start, end_of_buffer(chip, each)) {
+            check_finished(&toucher, each, at, LEFT_IN_FLIGHT);
+        }
+    }
 }
 
 void tw_order(Program *program, i64 site, i64 action, i64 engine, i64 count) {
