@@ -109,6 +109,8 @@ def main():
     parser.add_argument("--ncu-seconds", type=float, default=60, help="how long to read counters")
     parser.add_argument("--launch-only", action="store_true", help=argparse.SUPPRESS)
     arguments, started = parser.parse_args(), time.perf_counter()
+    if not torch.cuda.device_count():
+        sys.exit("this needs a GPU, and torch sees none")
     cases = chosen(arguments)
     if arguments.launch_only:
         launch_in_turns(cases, arguments.ncu_seconds)

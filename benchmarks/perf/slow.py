@@ -244,6 +244,8 @@ def _one_stage(repaired=False, num_stages=1):
 
 def compare(output):
     """A gain is a speed-up less one."""
+    if not torch.cuda.device_count():
+        sys.exit("this needs a GPU, and torch sees none")
     with tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, "-m", "tilewright", "profile", "--json", file.name, __file__]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -162,7 +162,7 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Profile:
-    """The work of one launch, with these `settings` of its constants and `shapes` of its tensors."""
+    """The work of one launch, with the `settings` of its constants and `shapes` of its tensors."""
 
     kernel: str
     definition: Frame

@@ -8,7 +8,7 @@ from tilewright.targets.listings import Instruction, MachineBlock, Unit
 
 
 def disassembly(*items):
-    """An item is a label, an operation's id, or an instruction with its stall, scoreboard and waits."""
+    """An item is a label, an operation's id, or an instruction with its control codes."""
     lines = []
     for item in items:
         if isinstance(item, int):

@@ -12,7 +12,9 @@ SCRIPT = """
     import torch, triton, triton.language as tl
 
     @triton.jit
-    def scale_groups(x, scales, owners, N, ROWS: tl.constexpr, BLOCK: tl.constexpr, SIGN: tl.constexpr):
+    def scale_groups(
+        x, scales, owners, N, ROWS: tl.constexpr, BLOCK: tl.constexpr, SIGN: tl.constexpr
+    ):
         scale = SIGN * tl.load(scales + tl.load(owners + tl.program_id(0)))
         m = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
         n = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]

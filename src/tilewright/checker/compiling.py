@@ -214,7 +214,7 @@ class Compiling(Check):
         *,
         searches: bool = False,
     ) -> Iterator[Finding | Unchecked]:
-        """If it `searches` for configs that fit, it runs Triton's front end and waits for compiles."""
+        """If it `searches` for configs that fit, it runs the front end and waits for compiles."""
 
         @cache
         def nearest(seen: KernelBuilds, target: Target) -> str | None:

@@ -45,7 +45,7 @@ class _Entry:
 
 
 class Profile:
-    """Samples each distinct launch, and runs the whole of it only if the script uses its results."""
+    """Samples each distinct launch, and runs all of it only if the script uses its results."""
 
     uses_real_gpu = False
 

@@ -44,8 +44,9 @@ class Traffic:
     """What the `runs` of one access added up to. `bytes` are those of its active elements.
 
     A request is one instruction of one warp with some active `lanes`. It has distinct
-    `addresses`, 32-byte `sectors` and 128-byte `lines`, and would have the `fewest_sectors` if its bytes were adjacent.
-    The `touched` figures count for each row of the tile instead, whatever threads move it.
+    `addresses`, 32-byte `sectors` and 128-byte `lines`, and would have the `fewest_sectors` if its
+    bytes were adjacent. The `touched` figures count for each row of the tile instead, whatever
+    threads move it.
 
     Each row's address and length is a multiple of `alignment`, and the elements of the last were
     `step` bytes apart. For an atomic, `hottest` counts the

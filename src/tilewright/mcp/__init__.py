@@ -14,8 +14,8 @@ __all__ = ["main"]
 _INSTRUCTIONS = """\
 Tilewright runs, checks, proves and compiles Triton kernels without a GPU. Write scripts as for a
 GPU, with device="cuda". Use `check` to find faults at their lines, `compare` to learn why numbers
-differ from a reference, and `record` to see the values of a kernel's variables. `profile` predicts a
-kernel's time, and says what would make it faster. To solve a KernelBench problem or an ATen
+differ from a reference, and `record` to see the values of a kernel's variables. `profile` predicts
+a kernel's time, and says what would make it faster. To solve a KernelBench problem or an ATen
 operator, `submit` a version, repair what its `reasons` name, and submit again until it is accepted.
 The tools run the code that they are given, and are no sandbox."""
 

@@ -25,8 +25,8 @@ _MOST_WAVES = 32
 class Demand:
     """A launch of so many `blocks`, whose default partition has `warps`.
 
-    `usages` and `traffic` are by operation id, over the whole grid. The latter is the sample's, less
-    the requests that the compiler saved. For `imbalance`, see `Workload.lateness`.
+    `usages` and `traffic` are by operation id, over the whole grid. The latter is the sample's,
+    less the requests that the compiler saved. For `imbalance`, see `Workload.lateness`.
     """
 
     target: Target
@@ -95,7 +95,7 @@ class Demand:
 def _imbalance(
     sample: Sample, usages: Mapping[int, Usage], wave: int, multiprocessors: int
 ) -> tuple[float, float]:
-    """Programs start in order, each when a place is free. Their lengths go by their instructions."""
+    """Programs start in order, each when a place is free. Instructions measure their lengths."""
     lengths = np.zeros(len(sample.programs))
     for op_id in usages.keys() & sample.runs.keys():
         runs = sample.runs[op_id]

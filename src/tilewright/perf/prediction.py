@@ -123,7 +123,7 @@ class Pending:
 def start(
     launch: Launch, target: Target, builder: Builder, fetch: scratch.Fetch = memory
 ) -> Pending:
-    """Start compiling a launch's kernel, and copy the memory that steers it, which `fetch` reads."""
+    """Start compiling a launch's kernel, and `fetch` a copy of the memory that steers it."""
     kernel = launch.kernel
     listing = builder.listing(kernel.ttir, kernel.options, target)
     return Pending(scratch.for_addresses(launch, fetch), target, listing)

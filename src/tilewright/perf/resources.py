@@ -21,7 +21,8 @@ def on_multiprocessor(usage: Usage, target: Target, c: Calibration) -> dict[str,
     flops = c.warp_matrix * usage.warp_flops + c.group_matrix * usage.group_flops
     return {
         "instructions": c.issue * usage.instructions / SCHEDULERS,
-        "fp32": lanes * (usage.floats / target.float_lanes + c.multiply * usage.multiplies / _INTEGER_LANES),
+        "fp32": lanes
+        * (usage.floats / target.float_lanes + c.multiply * usage.multiplies / _INTEGER_LANES),
         "integer": c.integer * lanes * usage.integers / _INTEGER_LANES,
         "special": c.special * lanes * usage.specials / _SPECIAL_LANES,
         "fp64": lanes * usage.doubles / target.double_lanes,

@@ -38,7 +38,8 @@ _FOR_ALL_WARPS = (Unit.COPY, Unit.BLOCK_MATRIX, Unit.BULK_LOAD, Unit.BULK_STORE)
 """No warp can use the result of one of these before the whole of it is there."""
 _TRAFFIC = (
     "requests",
-    "global_passes", "copied_lines",
+    "global_passes",
+    "copied_lines",
     "read_sectors",
     "read_lines",
     "written_sectors",
@@ -62,7 +63,7 @@ _Booking = tuple[Pipe, float, float, float, float]
 
 
 class Path(NamedTuple):
-    """The `cycles` from a program's start to its end, and those spent waiting for each operation."""
+    """The `cycles` from a program's start to its end, and those that each operation waits."""
 
     cycles: float
     waits: defaultdict[int, float]

@@ -192,7 +192,9 @@ def _add_traffic(
     usage.dram_written_bytes = misses.dram_writes * touched * SECTOR_BYTES
     moved = max(usage.dram_read_bytes, usage.dram_written_bytes)
     partly = max(misses.new_lines * touched - moved / LINE_BYTES, 0)
-    setattr(usage, "partly_written_lines" if ir.Effect.WRITE in effect else "partly_read_lines", partly)
+    setattr(
+        usage, "partly_written_lines" if ir.Effect.WRITE in effect else "partly_read_lines", partly
+    )
 
 
 def _add_fills(usages: Mapping[int, Usage], sample: Sample, operations: Operations) -> None:

@@ -105,7 +105,8 @@ def remarks(line: LineTiming) -> list[str]:
     found = ["TMA"] * line.uses_tma + ["tensor cores"] * bool(line.tensor_core_flops)
     if line.bank_conflicts * 10 > line.shared_passes:
         found.append(
-            f"{line.shared_passes / max(line.shared_passes - line.bank_conflicts, 1):.1f}-way bank conflicts"
+            f"{line.shared_passes / max(line.shared_passes - line.bank_conflicts, 1):.1f}-way "
+            "bank conflicts"
         )
     if line.contended_atomics * 100 > line.atomic_sectors:
         found.append(f"{amount(line.contended_atomics)} atomics on one place")

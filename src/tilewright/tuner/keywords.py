@@ -51,10 +51,8 @@ class Use:
         listed = {it.labels[at]: it.configs[at] for it in self.tunings for at in it.shortlist}
         totals = {label: sum(each.seconds_of(label) for each in self.tunings) for label in listed}
         label = min(totals, key=totals.__getitem__)
-        settings = listed[label].all_kwargs()
-        tuned = {
-            name: settings[name] for name in self.tunings[0].inferred.axes
-        }
+        axes = {name for each in self.tunings for name in each.inferred.axes}
+        tuned = {name: it for name, it in listed[label].all_kwargs().items() if name in axes}
         return totals[label], self.config | tuned
 
 
@@ -121,7 +119,7 @@ def tables(uses: Sequence[Use]) -> Iterator[tuple[str, str]]:
 
 
 def _tune(site: CallSite, names: set[str]) -> Tuning | None:
-    """Return None if no keyword is a tile's size or an option, or if the kernel does not compile."""
+    """Return None if no keyword is a tile's size or an option, or if the launch is invalid."""
     target, own = current_target(), triton.Config({}, None, None, None)
     try:
         launch = site.describe(own)

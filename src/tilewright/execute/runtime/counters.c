@@ -45,7 +45,8 @@ void tw_count_block(Program *program, i64 block) {
 
 /* Where a row would be on a GPU, whose allocations all begin at a line. It is never 0. */
 INLINE u64 on_device(const Access *access, Run row) {
-    const i64 storage = buffers[access->buffers ? access->buffers[row.element] : access->buffer].storage;
+    const i64 buffer = access->buffers ? access->buffers[row.element] : access->buffer;
+    const i64 storage = buffers[buffer].storage;
     return ((u64)(storage + 1) << ALLOCATION_SHIFT) + (row.address - storages[storage].address);
 }
 
@@ -68,7 +69,8 @@ static void count_lanes(u64 *lanes, i64 count, i64 bytes, RequestCounts *counts)
     counts->fewest_sectors += (distinct * bytes + (1 << SECTOR_SHIFT) - 1) >> SECTOR_SHIFT;
 }
 
-static RequestCounts count_requests(const Access *access, const Rows *rows, const SiteCounts *site) {
+static RequestCounts count_requests(const Access *access, const Rows *rows,
+                                    const SiteCounts *site) {
     static LIST(u64) addresses;
     RESERVE(addresses, access->site->numel);
     memset(addresses.items, 0, access->site->numel * sizeof(u64));
@@ -115,7 +117,8 @@ INLINE void visit_lines(u64 start, u64 stop, LineVisit visit, SiteCounts *site) 
     for (visit.line = first / 4; visit.line <= last / 4; visit.line++) {
         const u64 from = MAX(first, visit.line * 4) % 4, to = MIN(last, visit.line * 4 + 3) % 4;
         if (site->heat)
-            site->heat[visit.line / SLICE_LINES * GOLDEN / (-1ULL / HEAT_SLOTS + 1)] += to - from + 1;
+            site->heat[visit.line / SLICE_LINES * GOLDEN / (-1ULL / HEAT_SLOTS + 1)] +=
+                to - from + 1;
         if (LIKELY(visit.line * GOLDEN >= log->limit)) continue;
         visit.sectors = (2 << to) - (1 << from);
         log->visits[log->count++] = visit;
@@ -124,11 +127,13 @@ INLINE void visit_lines(u64 start, u64 stop, LineVisit visit, SiteCounts *site) 
 }
 
 void tw_count(Program *program, i64 index, Access *access) {
-    const i64 item = (access->site = &kernel->sites[index])->item_bytes, position = position_of(program);
+    access->site = &kernel->sites[index];
+    const i64 item = access->site->item_bytes, position = position_of(program);
     const Rows rows = active_rows(program, access);
     const i64 step = llabs(rows.step), lines_before = counting->sites[index].touched_lines;
     SiteCounts *site = &counting->sites[index];
-    const LineVisit visit = {.program = position, .step = counting->steps[position]++, .site = index};
+    const LineVisit visit = {
+        .program = position, .step = counting->steps[position]++, .site = index};
     u64 key = mixed(mixed(mixed(index, rows.step), rows.stride), rows.count), origin = 0;
     for (i64 at = 0; at < rows.count; at++) {
         const Run row = row_at(&rows, at);

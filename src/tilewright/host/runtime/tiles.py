@@ -53,7 +53,9 @@ def _axes(module: ir.Module, value: int, taken: set[int]) -> tuple[int, ...] | N
     offsets = chains.backward_slice(items, is_offset)
     numbers = {each: chains.definitions.get(each) for each in (*offsets, *tile_numbers)}
     # Each call of `program_id` is an operation of its own.
-    named = {it: op.axis if op and op.name == "tt.get_program_id" else it for it, op in numbers.items()}
+    named = {
+        it: op.axis if op and op.name == "tt.get_program_id" else it for it, op in numbers.items()
+    }
     if {named[each] for each in tile_numbers} & {named[each] for each in offsets}:
         return None
     loops = (op for op in ops if op.name == "scf.for")

@@ -1,8 +1,8 @@
 """What would make a launch faster, and by how much.
 
-Each rule looks for one symptom, and proposes changes. Where it can, a change is made to the kernel's
-IR or its constants, and the result is compiled and predicted like any other launch. Otherwise the
-model is asked about the same code with other traffic.
+Each rule looks for one symptom, and proposes changes. Where it can, a change is made to the
+kernel's IR or its constants, and the result is compiled and predicted like any other launch.
+Otherwise the model is asked about the same code with other traffic.
 """
 
 from collections.abc import Callable, Iterable

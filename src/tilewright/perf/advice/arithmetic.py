@@ -28,14 +28,16 @@ def off_matrix_units(case: Case) -> Iterator[Proposal]:
 
 def _in_tf32(case: Case, op_id: int, pending: Pending) -> Advice:
     cause = 'this `dot` does not use the matrix units, since it asks for `input_precision="ieee"`'
-    help = 'if operands with 10 bits of mantissa will do, use "tf32"; "tf32x3" is nearly as exact as fp32'
+    help = 'use "tf32" if 10 bits of mantissa will do; "tf32x3" is nearly as exact as fp32'
     return case.advice("off-matrix-units", op_id, cause, help, pending.result().seconds)
 
 
 def in_double(case: Case) -> Iterator[Proposal]:
     """Doubles are an accident if no tensor holds them."""
     ops, tensors = case.operations.by_id.values(), case.launch.tensors
-    tiles = [op.id for op in ops if any(it.type.element == "f64" and it.type.shape for it in op.results)]
+    tiles = [
+        op.id for op in ops if any(it.type.element == "f64" and it.type.shape for it in op.results)
+    ]
     tiles = [at for at in tiles if case.operations.by_id[at].name != "arith.constant"]
     if tiles and not any(each.dtype == "float64" for each in tensors):
         every_line = range(1, case.launch.kernel.ttir.count("\n") + 2)

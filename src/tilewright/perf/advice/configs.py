@@ -65,7 +65,8 @@ def too_many_programs(case: Case) -> Iterator[Proposal]:
     elements = _largest_tile(case)
     if blocks < 16 * case.demand.target.multiprocessors or elements >= _ELEMENTS_FOR_EACH * threads:
         return
-    cause = f"each of the {blocks:,} programs has only {counted(elements, 'element')} for its {threads} threads"
+    work = f"{counted(elements, 'element')} for its {threads} threads"
+    cause = f"each of the {blocks:,} programs has only {work}"
     factor = _ELEMENTS_FOR_EACH * threads // elements
     propose = partial(_propose, case, "small-programs", case.launch.kernel.definition, cause)
     for tile in (each for each in case.tiles if each.axis is not None):

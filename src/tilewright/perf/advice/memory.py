@@ -56,7 +56,8 @@ def _packed(traffic: Traffic, misses: Misses) -> tuple[Traffic, Misses]:
 def _uncoalesced_words(case: Case, op_id: int) -> tuple[str, str]:
     traffic, item_bytes = case.demand.sample.traffic[op_id], case.operations.item_bytes(op_id)
     start = (
-        f"{case.what(op_id)} is not coalesced: a request takes {traffic.sectors / traffic.requests:.0f} "
+        f"{case.what(op_id)} is not coalesced: a request takes "
+        f"{traffic.sectors / traffic.requests:.0f} "
         f"sectors where {traffic.fewest_sectors / traffic.requests:.0f} would do"
     )
     sources, parameters = case.sources([op_id]), case.launch.kernel.module.entry.parameters
@@ -75,10 +76,11 @@ def _uncoalesced_words(case: Case, op_id: int) -> tuple[str, str]:
             if it in sources and value == stride
         )
         apart = "".join(f"{name} = " for name in list(names)[:1]) + str(stride)
-        cure = "let the tile run along the axis that is contiguous, or lay the tensor out the other way"
+        cure = "let the tile run along the contiguous axis, or lay the tensor out the other way"
         return f"{start}, because its elements are {apart} apart", cure
     run = traffic.bytes / traffic.touched_lines
-    cure = f"widen the tile along the contiguous axis, to at least {SECTOR_BYTES // item_bytes} elements"
+    least = SECTOR_BYTES // item_bytes
+    cure = f"widen the tile along the contiguous axis, to at least {least} elements"
     return f"{start}, because only {run:.0f} bytes at a time are adjacent", cure
 
 

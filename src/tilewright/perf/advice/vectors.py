@@ -67,7 +67,8 @@ def _advice(
     is_aligned = case.demand.sample.traffic[op_id].alignment >= _WIDEST_BYTES
     reasons, cures = zip(*(_words(case, each, is_aligned) for each in suspects), strict=True)
     cause = (
-        f"{case.what(op_id)} is not vectorized: a thread moves {counted(before[op_id].lane_bytes, 'byte')} at "
+        f"{case.what(op_id)} is not vectorized: a thread moves "
+        f"{counted(before[op_id].lane_bytes, 'byte')} at "
         f"a time where it could move {_lane_bytes(after, op_id)}, because {listed(reasons)}"
     )
     help = "; ".join(dict.fromkeys(cures))

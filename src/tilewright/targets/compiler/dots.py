@@ -30,7 +30,7 @@ def products(module: Any) -> list[Product]:
             places = _POSITION.findall(str(op.get_result(0).get_loc()))
             frames = tuple(Frame(file, int(line), int(column)) for file, line, column in places)
             types = (str(op.get_operand(i).get_type()) for i in (0, 1))
-            elements = tuple(text.rstrip(">").rpartition("x")[2] for text in types)
+            elements = tuple(re.split("[,>]", text)[0].rpartition("x")[2] for text in types)
             found.append(Product(frames, elements, op.get_name() == "tt.dot_scaled"))
 
     module.walk(visit)

@@ -1,4 +1,4 @@
-"""Makes a `Listing` from the outputs of a compile in which each line number is an operation's id."""
+"""Makes a `Listing` from a compile in which each line number is an operation's id."""
 
 import re
 from collections.abc import Collection, Sequence
