@@ -22,6 +22,8 @@ from triton.experimental.gluon.language.nvidia import blackwell, hopper
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
+import tilewright
+
 
 @gluon.jit
 def through_views(x_ptr, part_ptr, flipped_ptr, LAYOUT: gl.constexpr):
@@ -356,3 +358,10 @@ def test_amd_converts_to_a_byte_by_way_of_a_signed_word(on, target, expected):
     out = torch.empty(1, dtype=torch.uint8, device="cuda")
     to_bytes[(1,)](torch.tensor([-2.0], device="cuda"), out)
     assert out.item() == expected
+
+
+def test_mfma_s_operands_are_not_said_to_be_converted():
+    with tilewright.check("gfx950") as report:
+        a, b, out = integers(50, 32), integers(64, 32), torch.empty(64, 64, device="cuda")
+        on_matrix_cores[(1,)](a, b, out, 50)
+    assert report.launches == 1 and not report.findings

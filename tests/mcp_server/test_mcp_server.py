@@ -62,7 +62,7 @@ def test_scripts_get_structured_results_and_errors_leave_the_server_up(tmp_path)
         tools = (await client.list_tools()).tools
         assert {tool.name: tool.annotations.read_only_hint for tool in tools} == {
             **dict.fromkeys(["check", "compare", "record", "prove", "compile", "tune"], False),
-            "submit": False,
+            **dict.fromkeys(["profile", "submit"], False),
             **dict.fromkeys(["targets", "history"], True),
         }
         assert all(tool.input_schema["additionalProperties"] is False for tool in tools)
@@ -116,5 +116,7 @@ def test_a_script_is_recorded_compared_proved_compiled_and_tuned(tmp_path):
         assert [(each["target"], each["verdict"]) for each in builds] == [("sm_90", "fits")] * 2
         (tuning,) = (await ask("tune", module(kernels, call), target="gfx942"))["tunings"]
         assert [each["rank"] for each in tuning["configs"]] == ["1", "2"]
+        (profile,) = (await ask("profile", module(pointwise(), call)))["profiles"]
+        assert (profile["limited_by"], profile["load_sectors"]) == ("launch", 64)
 
     talk(tmp_path, conversation)

@@ -64,7 +64,7 @@ def test_a_stride_that_is_no_multiple_of_16_is_named_with_the_gain_of_padding_it
             lambda: product(2048, torch.float32, 32),
             {"PRECISION": "ieee"},
         ),
-        ("spills", None, lambda: product(2048, block=256), {"num_warps": 4}),
+        ("spills", None, lambda: product(2048), {"num_warps": 2}),
         ("few-programs", None, lambda: product(2048, N=256), {}),
         (
             "contended-atomic",

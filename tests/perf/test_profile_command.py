@@ -99,3 +99,20 @@ def test_launches_past_the_limit_on_shapes_are_said_to_have_no_time(profile, mon
     )
     assert ran.status == 3 and [each["launches"] for each in report["profiles"]] == [2, 1]
     assert "only its first 2 shapes get a time" in report["unchecked"][0]["reason"]
+
+
+def test_a_time_that_leaves_out_the_wait_for_a_lock_says_so(profile):
+    script = """
+        @triton.jit
+        def count(lock, total):
+            while tl.atomic_cas(lock, 0, 1) == 1:
+                pass
+            tl.store(total, tl.load(total) + 1)
+            tl.atomic_xchg(lock, 0)
+
+        count[(500,)](*torch.zeros(2, 4, dtype=torch.int32, device="cuda"))
+    """
+    ran, report = profile(script, "--no-advice")
+    (unchecked,) = report["unchecked"]
+    assert ran.status == 3 and "leaves out waits for other programs" in unchecked["reason"]
+    assert len(report["profiles"]) == 1

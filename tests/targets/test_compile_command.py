@@ -16,7 +16,10 @@ SCRIPT = """
 
 def test_the_table_has_a_row_for_each_target_and_only_its_own_kinds_count(project, command):
     ran = command("compile", "--target", "h100,sm_86", project("script.py", SCRIPT))
-    title, _, first, second = ran.out.strip().splitlines()
+    _, fitting, too_big, _, title, _, first, second = ran.out.strip().splitlines()
+    assert fitting.split() == ["sm_90", "1", "of", "1", "-"]
+    assert too_big.split() == ["sm_86", "0", "of", "1", "too", "big:", "product"]
+    assert "the nearest config that fits" in ran.err and "`num_stages=4`" in ran.err
     assert title == "product (script.py:5) with num_warps=4, num_stages=5"
     assert first.split()[:5] == ["sm_90", "fits", str(5 * 32768), "/", "232448"]
     # Shared memory leaves room for one program: 4 warps of 64.

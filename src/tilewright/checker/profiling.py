@@ -138,20 +138,21 @@ class Profile:
     def _predict(self, pending: Pending) -> Prediction | None:
         launch = pending.launch
         try:
-            return pending.result()
+            found = pending.result()
         except Unsupported as error:
             listing = pending.listing.result()
-            found = (
-                ()
-                if isinstance(listing, str)
-                else builds.shortages(launch, listing.build, self._target)
-            )
-            if findings := tuple(found):
+            build = None if isinstance(listing, str) else listing.build
+            if build and (findings := tuple(builds.shortages(launch, build, self._target))):
                 self._checker.add(Outcome(findings=findings))
             else:
                 self._skip(launch, f"it has no time, since {error}")
         except Exception as error:  # A bug of ours must not end the user's run.
             self._skip(launch, error_text(error))
+        else:
+            for loop in ir.polling_loops(launch.kernel.module):
+                line = found.operations.line(loop.id).line
+                self._skip(launch, f"its time leaves out waits for other programs at line {line}")
+            return found
         return None
 
     def _advise(self, entries: list[_Entry]) -> None:

@@ -18,7 +18,7 @@ from tilewright.ir.parser import ParseError, parse
 from tilewright.ir.rewrite import Rewrite
 from tilewright.ir.simplify.writer import Writer
 from tilewright.ir.updates import InPlace, in_place
-from tilewright.ir.waits import Spin, steering, volatile_spins
+from tilewright.ir.waits import Spin, polling_loops, steering, volatile_spins
 
 __all__ = [
     "OPERATIONS",
@@ -53,6 +53,7 @@ __all__ = [
     "overlaps",
     "overwritten_first",
     "parse",
+    "polling_loops",
     "simplify",
     "steering",
     "steering_loads",

@@ -33,6 +33,15 @@ def steering(chains: DefUse, loop: Op) -> list[bool]:
     return [argument in needed for argument in before.arguments]
 
 
+def polling_loops(module: Module) -> Iterator[Op]:
+    """Yield the loops that access memory only atomically or as volatile, as a lock's does."""
+    for op in module.walk():
+        inside = [each for each in op.walk() if each.address] if op.name == "scf.while" else []
+        polls = (Effect.ATOMIC in it.effect or it.attributes.get("isVolatile") for it in inside)
+        if op.name == "tt.atomic_poll" or (inside and all(polls)):
+            yield op
+
+
 def volatile_spins(module: Module) -> Iterator[Spin]:
     """Yield the loops that count on a volatile load to see what other programs store."""
     chains = DefUse(module)
