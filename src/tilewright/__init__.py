@@ -20,6 +20,7 @@ _HOMES = {
     "pointwise": "tilewright.ops.decorator",
     "prove": "tilewright.prover",
     "record": "tilewright.debugger",
+    "rowwise": "tilewright.ops.decorator",
     "target": "tilewright.targets",
     "validate": "tilewright.tuner.validate",
 }

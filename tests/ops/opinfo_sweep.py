@@ -12,49 +12,30 @@ import contextlib
 import functools
 import itertools
 import logging
-import math
 import multiprocessing
 import sys
+import time
 import warnings
 from unittest import mock
 
 import torch
+from opinfo_calls import aten, mapped, on, tensors, variations
+from torch._decomp import decomposition_table
+from torch.utils import _pytree as pytree
 
 import tilewright
-from tilewright.compat.modes import DispatchMode
-from tilewright.ops.dtypes import TRITON_NAMES
+from tilewright.ops import dtypes, operators
 
-DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in TRITON_NAMES}
-NAMES = [name for name in tilewright.ops.OPERATORS if not name.endswith("_")]
-FLOAT_EXTREMES = (
-    -math.inf,
-    -1e4,
-    -20.5,
-    -1,
-    -0.5,
-    -0.0,
-    0,
-    1e-3,
-    1,
-    2.5,
-    3,
-    90,
-    math.inf,
-    math.nan,
-)
-DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
-"""On integers these have no answer for a zero divisor, and the checker says so."""
-
-
-class Recorder(DispatchMode):
-    def __init__(self, name):
-        super().__init__()
-        self.name, self.calls = name, []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.overloadpacket.__name__ == self.name:
-            self.calls.append((mapped(torch.Tensor.detach, args), kwargs or {}))
-        return op(*args, **(kwargs or {}))
+DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(dtypes.STORED, key=str)}
+NAMES = [
+    name
+    for name, operator in tilewright.ops.OPERATORS.items()
+    if not operators.is_in_place(name) and not operator.stands_for
+]
+PYTORCH_ERRORS = (RuntimeError, IndexError)
+INTEGERS_ONLY = ("bitwise", "shift__", "gcd", "lcm")
+SAVES_STATISTICS = ("native_layer_norm", "_fused_rms_norm")
+"""PyTorch's CUDA kernels keep these in float32, and its CPU kernels do not."""
 
 
 class KernelCalls(logging.Handler):
@@ -64,109 +45,62 @@ class KernelCalls(logging.Handler):
         self.count += record.getMessage().startswith("TILEWRIGHT_")
 
 
-def mapped(change, args):
-    return tuple(change(each) if torch.is_tensor(each) else each for each in args)
-
-
-def recorded_calls(name, dtype, quick):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    forward = name.removesuffix("_backward")
-    for info in op_db:
-        if info.name.removeprefix("nn.functional.") != forward:
-            continue
-        if dtype not in info.supported_dtypes("cpu") or (
-            name != forward and not dtype.is_floating_point
-        ):
-            continue
-        recorder = Recorder(name)
-        for sample in info.sample_inputs("cpu", dtype, requires_grad=name != forward):
-            with recorder:
-                result = info.op(sample.input, *sample.args, **sample.kwargs)
-                if name != forward:
-                    result.backward(torch.randn_like(result))
-        yield from recorder.calls[:1] if quick else recorder.calls
-
-
-def non_contiguous(tensor):
-    spaced = torch.empty((*reversed(tensor.shape), 2), dtype=tensor.dtype)[..., 1]
-    return spaced.permute(tuple(reversed(range(tensor.dim())))).copy_(tensor)
-
-
-def extremes(name, args):
-    """Give the tensors among `args` every combination of their dtypes' special values."""
-    columns = []
-    for position, tensor in enumerate(filter(torch.is_tensor, args)):
-        if tensor.dtype.is_floating_point:
-            values = FLOAT_EXTREMES
-        elif tensor.dtype is torch.bool:
-            values = (False, True)
-        else:
-            limits = torch.iinfo(tensor.dtype)
-            values = [
-                n for n in (limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max) if n >= limits.min
-            ]
-            values = [n for n in values if n or position == 0 or name not in DIVISIONS]
-        columns.append(torch.tensor(values, dtype=tensor.dtype))
-    places = torch.meshgrid([torch.arange(len(each)) for each in columns], indexing="ij")
-    spread = (column[place.flatten()] for column, place in zip(columns, places, strict=True))
-    return mapped(lambda _: next(spread), args)
-
-
-def variations(name, dtype, quick):
-    seen = set()
-    for args, kwargs in recorded_calls(name, dtype, quick):
-        yield args, kwargs
-        if not quick:
-            yield mapped(non_contiguous, args), kwargs
-        kinds = (
-            *(each.dtype if torch.is_tensor(each) else type(each) for each in args),
-            str(kwargs),
-        )
-        if kinds not in seen:
-            seen.add(kinds)
-            yield extremes(name, args), kwargs
-            yield mapped(lambda each: each.new_empty(3, 0), args), kwargs
-
-
-def on(device, tensor):
-    """Copy a tensor with the gaps between its elements."""
-    memory = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
-    return memory.to(device, copy=True).as_strided(
-        tensor.shape, tensor.stride(), tensor.storage_offset()
-    )
+def function(name, device):
+    if name == "_fused_rms_norm_backward" and device == "cpu":
+        return decomposition_table[aten._fused_rms_norm_backward.default]  # It has no kernel.
+    return getattr(aten, name)
 
 
 def forms(name, args, kwargs):
     """Yield the ways to make a call, each as a function of the device."""
-    aten = torch.ops.aten
 
-    def plain(device, name=name, out=None):
-        moved = mapped(functools.partial(on, device), args)
-        keyword = "grad_input" if name.endswith("_backward") else "out"
-        outs = {} if out is None else {keyword: on(device, out)}
-        return getattr(aten, name)(*moved, **kwargs, **outs)
+    def plain(device, name=name, args=args, outs=()):
+        moved, given = mapped(functools.partial(on, device), (args, dict(outs)))
+        if "foreach_addc" in name and torch.is_tensor(args[-1]):
+            moved = (*moved[:-1], args[-1])  # These scalars stay on the CPU.
+        result = function(name, device)(*moved, **kwargs, **given)
+        return moved[0] if result is None else result
 
     yield "plain", plain
-    if hasattr(aten, f"{name}_") and torch.is_tensor(args[0]):
-        yield "in place", functools.partial(plain, name=f"{name}_")
-    if torch.is_tensor(result := outcome(plain, "cpu")):
-        yield "out", functools.partial(plain, out=torch.zeros_like(result))
+    for in_place in operators.forms(name)[1:]:
+        own = args[::-1] if name == "polygamma" else args
+        if tensors(own[:1]):
+            yield "in place", functools.partial(plain, name=in_place, args=own)
+    keywords = next((it.outs for it, _ in tilewright.ops.OPERATORS[name].kernels() if it.outs), ())
+    if keywords and (results := tensors(outcome(plain, "cpu"))):
+        outs = tuple(zip(keywords, map(torch.zeros_like, results), strict=True))
+        yield "out", functools.partial(plain, outs=outs)
 
 
 def outcome(call, device):
     try:
         return call(device)
-    except RuntimeError as error:
+    except Exception as error:
+        while error.__cause__ is not None:
+            error = error.__cause__
         return error
 
 
-def difference(actual, expected, precise):
+def difference(name, actual, expected, precise):
     """Say how two outcomes differ. PyTorch's CPU kernels sometimes round twice, so a result may
     also be close to the one that PyTorch gives in float64."""
+    if isinstance(actual, Exception) or isinstance(expected, Exception):
+        agree = isinstance(actual, PYTORCH_ERRORS) and isinstance(expected, PYTORCH_ERRORS)
+        return None if agree else f"{actual!r:.300} instead of {expected!r:.300}"
+    ours, theirs = pytree.tree_leaves(actual), pytree.tree_leaves(expected)
+    if len(ours) != len(theirs):
+        return f"{len(ours)} results instead of {len(theirs)}"
+    for at, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+        if at and name in SAVES_STATISTICS:
+            one = one.to(other.dtype)
+        if found := differs(one, other, lambda at=at: pytree.tree_leaves(precise())[at]):
+            return found
+    return None
+
+
+def differs(actual, expected, precise):
     if not torch.is_tensor(actual) or not torch.is_tensor(expected):
-        agree = torch.is_tensor(actual) == torch.is_tensor(expected)
-        return None if agree else f"{actual!r} instead of {expected!r}"
+        return None if actual is expected else f"{actual!r} instead of {expected!r}"
     strides = zip(actual.shape, actual.stride(), expected.stride(), strict=False)
     if actual.numel() and any(size > 1 and ours != theirs for size, ours, theirs in strides):
         return f"strides {actual.stride()} instead of {expected.stride()}"
@@ -175,37 +109,56 @@ def difference(actual, expected, precise):
         return f"{actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
     if not (wrong := ~is_close(actual, expected)).any():
         return None
-    if actual.is_floating_point():
-        wrong &= ~is_close(actual, precise().to(actual.dtype))
-    return f"{actual[wrong][:4]} instead of {expected[wrong][:4]}" if wrong.any() else None
+    if dtypes.category(actual.dtype) > 1 and torch.is_tensor(exact := precise()):
+        wrong &= ~is_close(actual, exact.to(actual.dtype))
+    if not wrong.any():
+        return None
+    places = wrong.flatten().nonzero()[:4, 0]
+    ours, theirs = (widened(each).flatten()[places].tolist() for each in (actual, expected))
+    return f"{ours} instead of {theirs} at {places.tolist()}"
+
+
+def widened(tensor):
+    if tensor.dtype is torch.bool:
+        return tensor
+    return tensor.cdouble() if tensor.is_complex() else tensor.double()
 
 
 def is_close(actual, expected):
-    """With the default tolerances of `torch.testing.assert_close`."""
-    if not actual.is_floating_point():
+    """With the default tolerances of `torch.testing.assert_close`. fp8 must be equal."""
+    if actual.dtype in dtypes.INTEGRAL:
         return actual == expected
     rtol, atol = torch.testing._comparison.default_tolerances(actual)
-    return torch.isclose(actual.double(), expected.double(), rtol, atol, equal_nan=True)
+    return torch.isclose(widened(actual), widened(expected), rtol, atol, equal_nan=True)
 
 
 def in_float64(name, args, kwargs):
-    widened = mapped(lambda each: each if each.dtype is torch.bool else each.double(), args)
-    return getattr(torch.ops.aten, name)(*widened, **kwargs)
+    def wide(value):
+        if isinstance(value, torch.dtype) and value in dtypes.FLOATS:
+            return torch.float64
+        return widened(value) if torch.is_tensor(value) else value
+
+    args, kwargs = pytree.tree_map(wide, (args, kwargs))
+    result = outcome(lambda device: function(name, device)(*args, **kwargs), "cpu")
+    return [None] * 64 if isinstance(result, Exception) else result
 
 
 def sweep(options, name):
     """Return the operator's counts, and a line for each failure."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    cases = []
+    torch.manual_seed(0)
+    cases, started = [], time.perf_counter()
+    # `torch.ops` prints the arguments of each overload that it rejects, which calls operators.
+    unprinted = mock.patch.object(torch.Tensor, "__repr__", lambda _: "tensor")
     for dtype in dtypes_for(options, name):
         for args, kwargs in variations(name, dtype, options.quick):
-            precise = functools.partial(in_float64, name, args, kwargs)
-            for form, call in forms(name, args, kwargs):
-                shown = mapped(lambda each: f"{each.dtype}{list(each.shape)}", args)
-                cases.append(
-                    (f"{name} {form} {shown} {kwargs}", call, outcome(call, "cpu"), precise)
-                )
+            precise = functools.cache(functools.partial(in_float64, name, args, kwargs))
+            shown = mapped(lambda each: f"{each.dtype}{list(each.shape)}"[6:], args)
+            with unprinted:
+                for form, call in forms(name, args, kwargs):
+                    label = f"{name} {form} {shown} {kwargs}"
+                    cases.append((label, call, outcome(call, "cpu"), precise))
 
     logger, ours = logging.getLogger("tilewright.ops"), KernelCalls()
     logger.setLevel(logging.DEBUG)
@@ -213,27 +166,29 @@ def sweep(options, name):
     logger.propagate = False
     checking = tilewright.check(target=options.target or "sm_90", compile=bool(options.target))
     device = contextlib.nullcontext() if options.gpu else checking
-    # `torch.ops` prints the arguments of each overload that it rejects, which calls operators.
-    unprinted = mock.patch.object(torch.Tensor, "__repr__", lambda _: "tensor")
     with device as report, tilewright.enable(include=name), unprinted:
-        results = [outcome(call, "cuda") for _, call, _, _ in cases]
+        results = []
+        for _, call, _, _ in cases:
+            before = ours.count
+            results.append((outcome(call, "cuda"), ours.count > before))
     logger.removeHandler(ours)
 
     failures = []
-    for (label, call, expected, precise), actual in zip(cases, results, strict=True):
-        found = difference(actual, expected, precise)
-        if found and options.gpu and torch.is_tensor(on_gpu := outcome(call, "cuda")):
+    for (label, call, expected, precise), (actual, is_ours) in zip(cases, results, strict=True):
+        found = difference(name, actual, expected, precise)
+        if found and options.gpu:
             # Where PyTorch's CPU and GPU kernels disagree, ours must match the GPU's.
-            found = difference(actual, on_gpu, precise) and found
+            found = difference(name, actual, outcome(call, "cuda"), precise) and found
         if found:
-            failures.append(f"{label}: {found}")
+            failures.append(f"{label}{'' if is_ours else ', left to PyTorch'}: {found}")
     if report is not None and (report.findings or report.unchecked):
         failures.append(f"{name}: {report}")
     if not ours.count:
         failures.append(f"{name}: no call reached its kernel")
-    errors = sum(not torch.is_tensor(each) for each in results)
-    counts = {"calls": len(cases), "by our kernels": ours.count, "errors, as in PyTorch": errors}
-    return name, counts, failures
+    errors = sum(isinstance(each, Exception) for each, _ in results)
+    taken = sum(is_ours for _, is_ours in results)
+    counts = {"calls": len(cases), "by our kernels": taken, "errors, as in PyTorch": errors}
+    return name, counts, failures, time.perf_counter() - started
 
 
 def dtypes_for(options, name):
@@ -241,7 +196,7 @@ def dtypes_for(options, name):
         return [DTYPES[each] for each in options.dtypes]
     if not options.quick:
         return list(DTYPES.values())
-    return [torch.int32 if name.startswith("bitwise") else torch.float32]
+    return [torch.int32 if any(word in name for word in INTEGERS_ONLY) else torch.float32]
 
 
 def main():
@@ -260,11 +215,12 @@ def main():
         if options.jobs > 1:
             run = stack.enter_context(multiprocessing.get_context("spawn").Pool(options.jobs))
             run = run.imap_unordered
-        for name, counts, failures in run(work, options.operators):
+        for name, counts, failures, seconds in run(work, options.operators):
             total.update(counts)
             failed += bool(failures)
             verdict = f"{len(failures)} FAILED" if failures else "ok"
-            print(f"{name:22}{counts['calls']:6} calls{counts['by our kernels']:6} ours  {verdict}")
+            calls, taken = counts["calls"], counts["by our kernels"]
+            print(f"{name:40}{calls:6} calls{taken:6} ours{seconds:6.1f} s  {verdict}")
             for failure in itertools.islice(failures, 0, None, len(failures) // 6 + 1):
                 print(f"    {failure}")
             sys.stdout.flush()

@@ -10,14 +10,16 @@ from torch._C._dynamo import eval_frame
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 CPU_KEYS = DispatchKeySet(DispatchKey.CPU)
-nn_bindings: Any = torch._C._nn
+BINDINGS: tuple[Any, ...] = (torch._C._nn, torch._C._special, torch._C._linalg)  # type: ignore[attr-defined]
 
 
 def has_own_kernels(op: Any) -> bool:
     """False for an overload that only decomposes into others, or exists only in TorchScript."""
     has = op.has_kernel_for_dispatch_key
     return torch._C._dispatch_has_kernel(op.name()) and (
-        has(DispatchKey.CPU) or not has(DispatchKey.CompositeImplicitAutograd)
+        has(DispatchKey.CPU)
+        or has(DispatchKey.Autograd)
+        or not has(DispatchKey.CompositeImplicitAutograd)
     )
 
 

@@ -9,18 +9,17 @@ from torch._C._dynamo import guards
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
 
-from tilewright.compat.tensors import is_strided_view
+from tilewright.compat.tensors import is_strided_view, tensors_in
 
 _unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 
 
 def needs_autograd(operands: tuple[Any, ...]) -> bool:
     """Whether autograd would have to record a call, in reverse or in forward mode."""
-    if _any_requires_grad(*operands) and torch.is_grad_enabled():
+    if torch.is_grad_enabled() and _any_requires_grad(*operands):
         return True
     return forward_ad._current_level >= 0 and any(
-        isinstance(each, torch.Tensor) and _unpack_dual(each).tangent is not None
-        for each in operands
+        _unpack_dual(each).tangent is not None for each in tensors_in(operands)
     )
 
 

@@ -17,12 +17,22 @@ class Placeholder(NamedTuple):
 
 
 class InferredCall(NamedTuple):
+    """`explicit` has the positions of the results that the function itself casts, if known."""
+
     dtypes: list[str]
     ir: str
+    explicit: tuple[int, ...] = ()
 
 
 def infer(function: Any, arguments: Sequence[Any]) -> InferredCall | None:
     """Return None if the call does not compile. Any argument but a `Placeholder` is a constexpr."""
+    try:
+        return infer_or_raise(function, arguments)
+    except jit.CompilationError:
+        return None
+
+
+def infer_or_raise(function: Any, arguments: Sequence[Any]) -> InferredCall:
     dtypes: list[str] = []
 
     def call_function(_semantic: Any, _generator: Any) -> None:
@@ -44,8 +54,5 @@ def infer(function: Any, arguments: Sequence[Any]) -> InferredCall | None:
 
     backend = jit.make_backend(jit.current_gpu())
     options = backend.parse_options({"enable_fp_fusion": True, "sanitize_overflow": False})
-    try:
-        module = jit.front_end(jit.ASTSource(jit.JITFunction(kernel), {}), backend, options)
-    except jit.CompilationError:
-        return None
+    module = jit.front_end(jit.ASTSource(jit.JITFunction(kernel), {}), backend, options)
     return InferredCall(dtypes, module.str())

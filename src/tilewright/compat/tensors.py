@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.utils import _pytree as pytree
 
 __all__ = [
@@ -70,6 +71,11 @@ def is_strided_view(tensor: torch.Tensor) -> bool:
         and not tensor.is_nested
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
+
+
+def suggested_memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    """Return the memory format that a tensor's strides are most like."""
+    return suggest_memory_format(tensor) if tensor.dim() in (4, 5) else torch.contiguous_format
 
 
 def storage_key(tensor: torch.Tensor) -> int:

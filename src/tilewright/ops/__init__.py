@@ -1,21 +1,36 @@
-"""ATen's pointwise operators as Triton kernels: `tilewright.ops.reciprocal(x)`, `.add_(x, y)`, ...
+"""ATen's operators as Triton kernels: `tilewright.ops.reciprocal(x)`, `.add_(x, y)`, `.sum(x)`, ...
 
-`Backend` and `Tiling` are for those who write a back end. `OPERATORS`, `Pointwise` and `backends`
-are for Tilewright's other packages, and are not public.
+`Backend`, `Tiling`, `RowTiling` and `register` are for those who write a back end. `OPERATORS`,
+`Generated`, `RowFormula` and `backends` are for Tilewright's other packages, and are not public.
 """
 
-from tilewright.ops import backends
-from tilewright.ops.aten import AtenOperator as _AtenOperator
+from tilewright.ops import backends, dispatch, overrides
 from tilewright.ops.backends import Backend
-from tilewright.ops.decorator import Pointwise
+from tilewright.ops.decorator import Generated
 from tilewright.ops.library import OPERATORS
+from tilewright.ops.operators import AtenOperator as _AtenOperator
+from tilewright.ops.overrides import register
+from tilewright.ops.rows.tiling import RowTiling
+from tilewright.ops.rows.tracing import RowFormula
 from tilewright.ops.tiling import Tiling
 
-__all__ = ["OPERATORS", "Backend", "Pointwise", "Tiling", "backends"]
+__all__ = [
+    "OPERATORS",
+    "Backend",
+    "Generated",
+    "RowFormula",
+    "RowTiling",
+    "Tiling",
+    "backends",
+    "register",
+]
 __all__.extend(OPERATORS)
 globals().update(OPERATORS)
 
 
 def __getattr__(name: str) -> _AtenOperator:
-    """Tells type checkers that the operators exist. At run time only unknown names get here."""
-    raise AttributeError(f"tilewright.ops has no operator {name!r}")
+    """Return an operator that the back end adds. To type checkers, this is any operator."""
+    added = overrides.find(backends.current()).added if dispatch.exists(name) else {}
+    if name not in added:
+        raise AttributeError(f"tilewright.ops has no operator {name!r}")
+    return added[name]

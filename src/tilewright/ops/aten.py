@@ -1,116 +1,24 @@
-"""The library's operators: formulas that implement ATen's, and fall back to PyTorch."""
+"""The library's pointwise operators: scalar formulas, and the calls that each takes."""
 
-from collections.abc import Callable, Collection, Iterator
+import inspect
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd.graph import increment_version
-from torch.compiler import is_compiling
 
-from tilewright.compat.guards import needs_autograd
-from tilewright.errors import UsageError
-from tilewright.ops import dispatch, dtypes, overrides, promotion
-from tilewright.ops.backends import Backend
-from tilewright.ops.errors import RejectedCall, UnsupportedCall
+from tilewright.ops import dispatch, dtypes, operands, overrides, plan, promotion
+from tilewright.ops.errors import UnsupportedCall
 from tilewright.ops.formula import Formula, Parameters, Promotion, PromotionRule, jit
 from tilewright.ops.operands import Operands
+from tilewright.ops.operators import OPERATORS, AtenOperator, forms
 from tilewright.ops.promotion import CallDtypes, Priority
-from tilewright.ops.runner import FormulaRunner, log
+from tilewright.ops.runner import Runner
+from tilewright.ops.schedule import Schedule
 
-OPERATORS: dict[str, "AtenOperator"] = {}
-"""Every operator by name, and its in-place form if ATen has one. The library fills this."""
-
-
-class AtenOperator:
-    """An operator with the name and the arguments of one in `torch.ops.aten`."""
-
-    def __init__(self, name: str, formula: Formula, definition: "aten") -> None:
-        self.__name__, self.__doc__ = name, f"`torch.ops.aten.{name}` as a Triton kernel."
-        self.formula, self.parameters = formula, formula.parameters
-        self._definition, self._binding = definition, dispatch.binding(name)
-        self._in_place = name.endswith("_")
-        self._trailing_defaults = self.parameters.trailing_defaults
-        self._runner = FormulaRunner(name, self.parameters, self._choose)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling():
-            inputs, outs = self._bind(args, kwargs, "out")
-            if inputs and not needs_autograd(inputs + outs):
-                try:
-                    result = self._runner.run(inputs, outs)
-                except RejectedCall as reason:
-                    log.debug("%s is left to PyTorch: %s", self.__name__, reason)
-                else:
-                    if outs:
-                        increment_version(outs)
-                    return result
-        return self._fall_back(args, kwargs)
-
-    def source(self, /, *args: Any, out: Any = None, **kwargs: Any) -> str:
-        """Return the source of the kernel that this call would launch, or "" if there is none."""
-        outs = args[:1] if self._in_place else () if out is None else (out,)
-        return self._runner.source(self.parameters.bind(args, kwargs), outs)
-
-    def kernels(self) -> Iterator[tuple[dispatch.AtenOverload, dispatch.PythonKernel]]:
-        """Yield a kernel for each of ATen's overloads whose arguments the formula has."""
-        for overload in dispatch.overloads(self.__name__):
-            if len(overload.inputs) <= len(self.parameters.names):
-                yield overload, self._kernel(overload.out or "out")
-
-    def __repr__(self) -> str:
-        return f"<tilewright.ops.{self.__name__}({', '.join(self.parameters.names)})>"
-
-    def _choose(self, operands: Operands, backend: Backend) -> Formula:
-        found = overrides.find(backend)
-        for name, override in found.items():
-            _check_override(name, override)
-        formula = found.get(self.parameters.function, self.formula)
-        return self._definition.apply(formula, self.parameters, operands)
-
-    def _kernel(self, out_keyword: str) -> dispatch.PythonKernel:
-        def kernel(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            inputs, outs = self._bind(args, kwargs, out_keyword)
-            try:
-                return self._runner.run(inputs, outs) if inputs else NotImplemented
-            except RejectedCall as reason:
-                log.debug("%s is left to PyTorch: %s", self.__name__, reason)
-                return NotImplemented
-
-        return kernel
-
-    def _bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], out_keyword: str
-    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """Return the inputs and the outputs; no inputs if the arguments are not the formula's."""
-        if not kwargs and (tail := self._trailing_defaults.get(len(args))) is not None:
-            args, out = args + tail, None
-        else:
-            kwargs = dict(kwargs)
-            out = None if self._in_place else kwargs.pop(out_keyword, None)
-            try:
-                args = self.parameters.bind(args, kwargs)
-            except TypeError:
-                return (), ()
-        return args, args[:1] if self._in_place else () if out is None else (out,)
-
-    def _fall_back(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (out := kwargs.pop("out", None)) is not None:
-            kwargs["grad_input" if self.__name__.endswith("_backward") else "out"] = out
-        elif not is_compiling():
-            return self._binding(*args, **kwargs)
-        return getattr(torch.ops.aten, self.__name__)(*args, **kwargs)
-
-
-def _check_override(name: str, override: Formula) -> None:
-    if name not in OPERATORS or name.endswith("_"):
-        raise UsageError(
-            f"the override {name} does not have the name of an operator of tilewright.ops. The"
-            " in-place form uses the same override, and a helper's name must start with `_`"
-        )
-    wanted = OPERATORS[name].parameters.names
-    if len(override.parameters.names) != len(wanted):
-        raise UsageError(f"the override {name} must take ({', '.join(wanted)})")
+_COMPLEX: dict[Formula, tuple[Formula, dict[str, Any]]] = {}
+"""What takes a formula's place for complex numbers, and how its rules differ."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +28,8 @@ class aten:
     `operands` are the positions of the inputs that take part in promotion: by default, the
     parameters without a default. `takes` lists the common dtypes that the formula supports.
     `mixed_dtypes` allows those tensors and the output to differ in dtype: by default, if there are
-    several operands. A call is rejected if `unless` returns true for its arguments.
+    several operands. A call is rejected if `unless` returns true for its arguments. The function
+    is `also` these operators. It has `further` results of these dtypes, and `needs` these.
     """
 
     takes: Collection[torch.dtype] = dtypes.ALL
@@ -129,39 +38,86 @@ class aten:
     operands: tuple[int, ...] = ()
     mixed_dtypes: bool | None = None
     unless: Callable[..., Any] | None = None
+    also: tuple[str, ...] = ()
+    further: tuple[torch.dtype, ...] = ()
+    needs: tuple[torch.dtype, ...] = ()
 
     def __call__(self, function: Callable[..., Any]) -> Any:
         """Return a Triton function, which other formulas may call."""
-        formula = Formula(jit(function))
-        for name in (function.__name__, f"{function.__name__}_"):
-            if hasattr(torch.ops.aten, name):
-                OPERATORS[name] = AtenOperator(name, formula, self)
+        formula, signature = Formula(jit(function)), inspect.signature(function)
+        for name in filter(dispatch.exists, (function.__name__, *self.also)):
+            for form in filter(lambda form: form not in OPERATORS, forms(name)):
+                runner = Runner(form, partial(self._schedule, formula), formula.parameters.varying)
+                OPERATORS[form] = AtenOperator(form, signature, runner, formula, takes_out=True)
         return formula.body
 
-    def apply(self, formula: Formula, parameters: Parameters, call: Operands) -> Formula:
-        """Return `formula` with the promotion rule for this call, or reject the call."""
+    def _schedule(
+        self, formula: Formula, schedule: Schedule, args: Sequence[Any], outs: Sequence[Any]
+    ) -> Any:
+        parameters, backend = formula.parameters, schedule.backend
+        call = operands.gather(parameters, args, outs, backend)
         deciding = self.operands or tuple(range(len(parameters.names) - len(parameters.defaults)))
         mixed = len(deciding) > 1 if self.mixed_dtypes is None else self.mixed_dtypes
+        common, own = promotion.common_dtype(call.inputs, deciding), self
+        if common in dtypes.COMPLEX and formula in _COMPLEX:
+            formula, changes = _COMPLEX[formula]
+            own = replace(self, **changes)
+        elif common not in self.takes:
+            raise UnsupportedCall(f"it does not take {common}")
+        if lacking := [dtype for dtype in own.needs if not backend.has(dtype)]:
+            raise UnsupportedCall(f"it needs {lacking[0]}, which the {backend.name} back end lacks")
+        own._check(parameters, call, deciding, common, mixed=mixed)
+
+        kind = own.promotion(*call.values) if callable(own.promotion) else own.promotion
+        rules = tuple(PromotionRule(deciding, kind, result=it) for it in (None, *self.further))
+        formula = replace(overrides.chosen(formula, backend), rules=rules, results=len(rules))
+        types = promotion.decide(formula, call.inputs, torch.get_default_dtype())
+        _check_numbers(call, deciding, types)
+        for out, result in zip(call.outs, types.results, strict=False):
+            is_exact = (
+                not mixed
+                or result in dtypes.FLOAT8
+                or (out is not None and out.dtype in dtypes.FLOAT8)
+            )
+            if is_exact and out is not None and out.dtype != result:
+                raise UnsupportedCall("the output's dtype is not the result's")
+        return plan.make(formula, call, backend).run(schedule)
+
+    def _check(
+        self,
+        parameters: Parameters,
+        call: Operands,
+        deciding: Sequence[int],
+        common: torch.dtype,
+        *,
+        mixed: bool,
+    ) -> None:
         for at, (name, value) in enumerate(zip(parameters.names, call.values, strict=True)):
             if value is None and parameters.defaults.get(name, ...) is not None:
                 raise UnsupportedCall(f"`{name}` is None")
             if torch.is_tensor(value) and at > max(deciding):
                 raise UnsupportedCall(f"`{name}` is a tensor")
-        if (common := promotion.common_dtype(call.inputs, deciding)) not in self.takes:
-            raise UnsupportedCall(f"it does not take {common}")
         given = promotion.runtime_inputs(call.inputs, deciding)
-        if not mixed and any(it.dtype != common for it in given if it.priority < Priority.NUMBER):
+        tensors = {each.dtype for each in given if each.priority < Priority.NUMBER}
+        if tensors - {common} and (not mixed or tensors & dtypes.FLOAT8):
             raise UnsupportedCall("its inputs differ in dtype")
         if self.unless is not None and self.unless(*call.values):
             raise UnsupportedCall("these arguments are a special case")
 
-        kind = self.promotion(*call.values) if callable(self.promotion) else self.promotion
-        formula = replace(formula, rules=(PromotionRule(deciding, kind),), results=1)
-        types = promotion.decide(formula, call.inputs, torch.get_default_dtype())
-        _check_numbers(call, deciding, types)
-        if not mixed and any(out.dtype != types.results[0] for out in call.outs if out is not None):
-            raise UnsupportedCall("the output's dtype is not the result's")
-        return formula
+
+def on_complex(**changes: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for what the operator of a function's name computes on complex numbers.
+
+    They arrive as pairs. `changes` are to the fields of the operator's `aten`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        formula, real = Formula(jit(function)), OPERATORS[function.__name__].formula
+        assert real is not None
+        _COMPLEX[real] = formula, changes
+        return formula.body
+
+    return decorate
 
 
 def _check_numbers(call: Operands, deciding: Collection[int], types: CallDtypes) -> None:
@@ -172,7 +128,7 @@ def _check_numbers(call: Operands, deciding: Collection[int], types: CallDtypes)
             continue
         dtype = types.casts[at][0]
         if at not in deciding and (
-            each.dtype is torch.bool or dtype.is_floating_point > result.is_floating_point
+            each.dtype is torch.bool or dtypes.category(dtype) > max(dtypes.category(result), 1)
         ):
             raise UnsupportedCall(f"{value} does not fit in {result}")
         if dtype in dtypes.INTEGERS:

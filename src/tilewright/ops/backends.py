@@ -12,6 +12,7 @@ import torch
 from tilewright.errors import UsageError
 from tilewright.host import emulated_target
 from tilewright.ops import dtypes
+from tilewright.ops.rows.tiling import RowTiling
 from tilewright.ops.tiling import Tiling
 from tilewright.targets import target
 
@@ -26,7 +27,7 @@ class Backend:
     `device` is PyTorch's device type and `dispatch_key` its key in the dispatcher. `max_threads`
     limits a program, and `max_programs` a grid. A call that needs a dtype outside `dtypes` is
     rejected. `compiler_options` go to Triton on a real GPU. `overrides` names a module whose
-    pointwise functions replace the library's of the same name.
+    functions replace the library's of the same name, or add operators that it lacks.
     """
 
     name: str
@@ -36,10 +37,14 @@ class Backend:
     warp_size: int = _H100.warp_size
     max_threads: int = _H100.max_threads_per_block
     max_programs: int = _H100.max_programs
-    dtypes: frozenset[torch.dtype] = dtypes.ALL
+    dtypes: frozenset[torch.dtype] = dtypes.STORED
     tiling: Tiling = field(default_factory=Tiling)
+    row_tiling: RowTiling = field(default_factory=RowTiling)
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
     overrides: str | None = None
+
+    def has(self, dtype: torch.dtype) -> bool:
+        return dtype in self.dtypes and dtype in dtypes.STORED
 
 
 _FOR_WIDE_WARPS = Tiling(tile_bytes=4096, row_bytes=1024, transposed_warps=4)
@@ -63,7 +68,7 @@ ILUVATAR = Backend(
     name="iluvatar",
     detect=lambda: hasattr(torch, "corex"),
     warp_size=64,
-    dtypes=dtypes.ALL - {torch.float64},
+    dtypes=dtypes.STORED - {torch.float64, torch.complex128},
     tiling=_FOR_WIDE_WARPS,
     overrides="tilewright.ops.library.iluvatar",
 )

@@ -1,20 +1,16 @@
-"""Generate the Triton kernel that applies a formula to tiles."""
+"""Generate the lines that apply a scalar formula to a tile."""
 
 import functools
-import linecache
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
-from tilewright.ops import dtypes
-from tilewright.ops.formula import Formula
-from tilewright.ops.promotion import CallDtypes, Casts, Constexpr, Inputs
+from tilewright.ops import conversions, dtypes
+from tilewright.ops.formula import Formula, reduces
+from tilewright.ops.kernels import Parameter, TileProgram, indented
+from tilewright.ops.promotion import CallDtypes, Casts, Constexpr, Inputs, RuntimeInput
 from tilewright.ops.tiling import TileScheme
-from tilewright.support import cache
-
-_INDENT = "    "
 
 
 @dataclass(frozen=True)
@@ -31,27 +27,23 @@ class KernelSpec:
     stored: tuple[torch.dtype, ...]
     scheme: TileScheme
 
-    @property
-    def name(self) -> str:
-        return f"{self.formula.body.__name__}_kernel"
-
-    def source(self) -> str:
-        """Return a module that needs one more global: `formula`."""
-        return "".join(f"{line}\n" for line in _KernelWriter(self).module())
-
 
 @functools.cache
-def kernel(spec: KernelSpec) -> Any:
-    """Return the jit function. It runs from memory: the file is for people and profilers."""
-    source = spec.source()
-    path = cache.write_source("pointwise", source, f"{spec.name}_")
-    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
-    scope = {"__name__": path.stem, "formula": spec.formula.body}
-    exec(compile(source, path, "exec"), scope)
-    return scope[spec.name]
+def program(spec: KernelSpec) -> TileProgram:
+    writer, body = _TileWriter(spec), spec.formula.body
+    return TileProgram(
+        name=f"{body.__name__}_kernel",
+        comment=f"`formula` is {body.__module__}.{body.__qualname__}.",
+        parameters=tuple(writer.parameters()),
+        integers=tuple(writer.integers()),
+        lines=tuple(writer.lines()),
+        scope={"formula": body},
+        specialized=spec.scheme.specialized,
+        int64_indices=spec.scheme.int64_indices,
+    )
 
 
-class _KernelWriter:
+class _TileWriter:
     """Writes a kernel's lines. The user's names get a suffix, so none clashes with one of ours."""
 
     def __init__(self, spec: KernelSpec) -> None:
@@ -63,56 +55,27 @@ class _KernelWriter:
         self.strides = dict(zip([*loaded, *self.outputs], self.scheme.strides, strict=True))
         self.axes = range(len(self.scheme.blocks))
         self.tiled = [axis for axis in self.axes if self.scheme.blocks[axis] > 1]
+        self.shape = [self.scheme.blocks[axis] for axis in self.tiled]
 
-    def module(self) -> Iterator[str]:
-        body = self.spec.formula.body
-        parameters = list(self._parameters())
-        unspecialized = [
-            name
-            for name, annotation in parameters
-            if annotation != "constexpr" and (annotation or not self.scheme.specialized)
-        ]
-        yield f"# `formula` is {body.__module__}.{body.__qualname__}."
-        yield from ("import triton", "import triton.language as tl", "", "")
-        yield f"@triton.jit(do_not_specialize={unspecialized})" if unspecialized else "@triton.jit"
-        yield f"def {self.spec.name}("
-        yield from _indented(f"{name}: tl.{it}," if it else f"{name}," for name, it in parameters)
-        yield "):"
-        yield from _indented(self._program())
-
-    def _parameters(self) -> Iterator[tuple[str, str]]:
+    def parameters(self) -> Iterator[Parameter]:
         for (name, each), casts in zip(self.inputs.items(), self.spec.types.casts, strict=True):
-            if isinstance(each, Constexpr):
-                yield f"{name}_value", "constexpr"
-            elif each.loaded:
-                yield f"{name}_ptr", ""
-            else:
-                yield f"{name}_number", dtypes.TRITON_NAMES[_passed_as(casts)]
-        yield from ((f"{name}_ptr", "") for name in self.outputs)
-        yield from ((f"size{axis}", "") for axis in self.axes)
+            yield from conversions.parameters(name, each, casts)
+        yield from (Parameter(f"{name}_ptr") for name in self.outputs)
+
+    def integers(self) -> Iterator[str]:
+        yield from (f"size{axis}" for axis in self.axes)
         for name, strides in self.strides.items():
-            yield from ((f"{name}_stride{axis}", "") for axis in self.axes if strides[axis] is None)
-        if self.scheme.grid_stride:
-            yield "tile_count", ""
+            yield from (f"{name}_stride{axis}" for axis in self.axes if strides[axis] is None)
 
-    def _program(self) -> Iterator[str]:
-        first = "tl.program_id(0).to(tl.int64)" if self.scheme.int64_indices else "tl.program_id(0)"
-        if self.scheme.grid_stride:
-            yield f"for tile_index in range({first}, tile_count, tl.num_programs(0)):"
-            yield from _indented(["tile = tile_index", *self._tile()])
-        else:
-            yield f"tile = {first}"
-            yield from self._tile()
-
-    def _tile(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         for axis in reversed(self.axes):
             yield from self._index(axis)
         if self.scheme.unmasked_branch and self.tiled:
             block = self.scheme.blocks[0]
             yield f"if size0 - tile * {block} >= {block}:  # Without a mask, accesses can be wide."
-            yield from _indented(self._load_compute_store(masked=False))
+            yield from indented(self._load_compute_store(masked=False))
             yield "else:"
-            yield from _indented(self._load_compute_store(masked=True))
+            yield from indented(self._load_compute_store(masked=True))
         else:
             yield from self._load_compute_store(masked=True)
 
@@ -136,53 +99,52 @@ class _KernelWriter:
     def _load_compute_store(self, *, masked: bool) -> Iterator[str]:
         types = self.spec.types
         for (name, each), casts in zip(self.inputs.items(), types.casts, strict=True):
-            if isinstance(each, Constexpr):
-                continue
-            if not each.loaded:
-                yield f"{name}_value = {name}_number{_cast(_passed_as(casts), casts)}"
-                continue
-            load = f"tl.load({self._address(name)}{self._mask(name) * masked})"
-            yield f"{name}_value = {load}{_cast(each.dtype, casts)}"
-            if any(self.strides[name][axis] == 0 for axis in self.tiled):
-                tile = [self.scheme.blocks[axis] for axis in self.tiled]
-                yield f"{name}_value = tl.broadcast_to({name}_value, {tile})"
+            if not isinstance(each, Constexpr):
+                yield from self._input(name, each, casts, masked=masked)
         values = ", ".join(f"{name}_value" for name in self.inputs)
         yield f"{', '.join(f'{name}_result' for name in self.outputs)} = formula({values})"
         for name, result, stored in zip(self.outputs, types.results, self.spec.stored, strict=True):
-            value = f"tl.cast({name}_result, tl.{dtypes.TRITON_NAMES[result]})"
-            value += _cast(result, [stored])
-            yield f"tl.store({self._address(name)}, {value}{self._mask(name) * masked})"
+            value, mask = f"{name}_result", self._mask(name) * masked
+            if result in dtypes.FLOAT8 and any(it[-1:] == (result,) for it in types.casts):
+                value = conversions.converted(value, result, [stored])  # It has only moved bytes.
+            else:
+                value = conversions.result(value, result, stored)
+            if stored.is_complex:
+                yield f"store_complex({name}_ptr, {self._offset(name)}, {value}{mask})"
+            else:
+                yield f"tl.store({self._address(name)}, {value}{mask})"
 
-    def _address(self, name: str) -> str:
+    def _input(
+        self, name: str, given: RuntimeInput, casts: Casts, *, masked: bool
+    ) -> Iterator[str]:
+        value = f"{name}_value"
+        if not given.loaded:
+            yield f"{value} = {conversions.number(name, given, casts)}"
+            return
+        mask = self._mask(name) * masked
+        if mask and reduces(self.spec.formula.body):
+            mask += ", other=0"  # A loop that runs until the whole tile is done looks at these too.
+        load = f"tl.load({self._address(name)}{mask})"
+        if given.dtype.is_complex:
+            load = f"load_complex({name}_ptr, {self._offset(name) or 'tl.cast(0, tl.int32)'}{mask})"
+        yield f"{value} = {conversions.converted(load, given.dtype, casts)}"
+        if any(self.strides[name][axis] == 0 for axis in self.tiled):
+            if casts[-1].is_complex:
+                yield f"{value} = broadcast_complex({value}, tl.zeros({self.shape}, tl.int1))"
+            else:
+                yield f"{value} = tl.broadcast_to({value}, {self.shape})"
+
+    def _offset(self, name: str) -> str:
         terms = [
             f"index{axis}" if stride == 1 else f"index{axis} * {name}_stride{axis}"
             for axis, stride in enumerate(self.strides[name])
             if stride != 0
         ]
-        offset = f"({' + '.join(terms)})" if len(terms) > 1 else "".join(terms)
-        return f"{name}_ptr + {offset}" if terms else f"{name}_ptr"
+        return f"({' + '.join(terms)})" if len(terms) > 1 else "".join(terms)
+
+    def _address(self, name: str) -> str:
+        return f"{name}_ptr + {offset}" if (offset := self._offset(name)) else f"{name}_ptr"
 
     def _mask(self, name: str) -> str:
         bounds = [f"inside{axis}" for axis in self.tiled if self.strides[name][axis] != 0]
         return f", mask={' & '.join(bounds)}" if bounds else ""
-
-
-def _passed_as(casts: Casts) -> torch.dtype:
-    """Return the type of a number's parameter, which loses nothing that its casts keep."""
-    if casts[0] is torch.float64:
-        return torch.float64
-    return torch.float32 if casts[0].is_floating_point else torch.int64
-
-
-def _cast(dtype: torch.dtype, casts: Sequence[torch.dtype]) -> str:
-    text = ""
-    for target in casts:
-        if target is not dtype:
-            if target in dtypes.HALVES and dtype is not torch.float32:
-                text += ".to(tl.float32)"  # PyTorch rounds twice too.
-            text, dtype = f"{text}.to(tl.{dtypes.TRITON_NAMES[target]})", target
-    return text
-
-
-def _indented(lines: Iterable[str]) -> Iterator[str]:
-    return (_INDENT + line for line in lines)

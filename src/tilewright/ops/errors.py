@@ -11,3 +11,7 @@ class UnsupportedCall(RejectedCall, TypeError):
 
 class InvalidCall(RejectedCall, RuntimeError):
     """A call whose arguments do not fit together. The message is the same as PyTorch's."""
+
+
+class InvalidAxis(RejectedCall, IndexError):
+    """A call that names an axis which its tensors lack."""

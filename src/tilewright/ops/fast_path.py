@@ -1,18 +1,19 @@
-"""Generate the straight-line Python that repeats a planned call behind guards.
+"""Generate the straight-line Python that repeats a scheduled call behind guards.
 
 An operator's host time is spent in this code. For `add(x, y, 1)` it is:
 
     def fast_path(a0, a1, a2):
         if not (ready() and ... and type(a2) is c3 and c4 <= a2 <= c5 and c6(a0, a1)): return None
-        p0 = a0.data_ptr()
-        if p0 % 16 != 0: return None
+        pa0 = a0.data_ptr()
+        if pa0 % 16 != 0: return None
         ...
-        a3 = allocate(c7, c8, c9)
-        launch(p0, p1, a2, a3.data_ptr())
-        return a3
+        t0 = allocate(c7, c8, c9)
+        c10(pa0, pa1, a2, t0.data_ptr())
+        return t0
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,94 +24,194 @@ from tilewright.compat.tensors import PLAIN_TENSORS
 from tilewright.host import emulation
 from tilewright.ops import outputs
 from tilewright.ops.launchers import CachedLauncher
-from tilewright.ops.plan import CallPlan
-from tilewright.ops.promotion import Constexpr
+from tilewright.ops.launches import ALIGNMENT, Argument
+from tilewright.ops.schedule import Schedule, view_of
 
 FastPath = Callable[..., Any]
 """Takes the inputs and the given outputs. Returns None if a guard fails."""
 
-_PLAIN = (*PLAIN_TENSORS, int, float, bool)
-_ALIGNMENT_BYTES = 16
-"""Triton compiles one kernel for pointers with this alignment, and one for the others."""
-_compile = functools.cache(compile)
+_NUMBERS = (int, float, bool, complex)
+_compile = functools.lru_cache(maxsize=1024)(compile)
 
 
-def is_possible(plan: CallPlan, args: Sequence[Any]) -> bool:
-    """Whether a call can have a fast path. Ask this before any output is resized."""
-    outs, inputs = plan.operands.outs, zip(args, plan.operands.inputs, strict=True)
-    given = [*(value for value, each in inputs if not isinstance(each, Constexpr)), *outs]
-    if not all(type(each) in _PLAIN for each in given):
-        return False
-    if any(isinstance(each, torch.Tensor) and each.is_neg() for each in given):
-        return False
-    fitting = [out for out in outs if out is not None and out.shape == plan.geometries[0].shape]
-    return not outs or len(fitting) == len(plan.geometries)
+class _Unrepeatable(Exception):
+    """The call has something that a guard cannot recognize, or made a tensor in another way."""
 
 
-def make(plan: CallPlan, args: Sequence[Any], launcher: CachedLauncher) -> FastPath:
-    scope: dict[str, Any] = {"torch": torch, **launcher._asdict()}
+def make(
+    schedule: Schedule,
+    args: Sequence[Any],
+    outs: Sequence[Any],
+    result: Any,
+    launchers: Sequence[CachedLauncher],
+) -> FastPath | None:
+    writer = _Writer(schedule, launchers[0])
+    try:
+        source = writer.source(args, outs, result, launchers)
+    except _Unrepeatable:
+        return None
+    exec(_compile(source, "<tilewright fast path>", "exec"), writer.scope)
+    path: FastPath = writer.scope["fast_path"]
+    return path
 
-    def constant(value: Any) -> str:
+
+class _Writer:
+    """A tensor's address is in a variable with its name behind a `p`, as is a CPU scalar's item."""
+
+    def __init__(self, schedule: Schedule, launcher: CachedLauncher) -> None:
+        self.scope: dict[str, Any] = {"torch": torch, **launcher._asdict()}
+        self._schedule, self._by_address = schedule, launcher.by_address
+        default = self._constant(torch.get_default_dtype())
+        self._unpacking: list[str] = []
+        self._guards = ["ready()", f"torch.get_default_dtype() is {default}"]
+        self._body: list[str] = []
+        self._names: dict[int, str] = {}
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._addresses: dict[int, str] = {}
+        values = [value for launch in schedule.launches for value in launch.values]
+        self._passed = {each.place: each for each in values if isinstance(each, Argument)}
+        self._bases = {id(base) for _, base in schedule.views}
+
+    def source(
+        self,
+        args: Sequence[Any],
+        outs: Sequence[Any],
+        result: Any,
+        launchers: Sequence[CachedLauncher],
+    ) -> str:
+        given = [*args, *outs]
+        for at, value in enumerate(given):
+            self._recognize((at,), value)
+        guard = self._constant(_guard(list(self._tensors.values())))
+        self._guards.append(f"{guard}({', '.join(self._tensors)})")
+        self._check_overlaps(args, outs)
+        self._make_tensors()
+        for launch, launcher in zip(self._schedule.launches, launchers, strict=True):
+            values = ", ".join(map(self._value, launch.values))
+            self._body.append(f"{self._constant(launcher.launch)}({values})")
+        lines = [
+            f"def fast_path({', '.join(_name((at,)) for at in range(len(given)))}):",
+            *self._unpacking,
+            f"if not ({' and '.join(self._guards)}): return None",
+            *self._body,
+            f"return {self._result(result)}",
+        ]
+        return "\n    ".join(lines)
+
+    def _constant(self, value: Any) -> str:
         """Constants are globals, so many plans share one code object."""
-        name = f"c{len(scope)}"
-        scope[name] = value
+        name = f"c{len(self.scope)}"
+        self.scope[name] = value
         return name
 
-    def number_guard(name: str, number: float) -> str:
-        if isinstance(number, float):
+    def _recognize(self, place: tuple[int, ...], value: Any) -> None:
+        name = _name(place)
+        if isinstance(value, torch.Tensor):
+            return self._recognize_tensor(place, value)
+        is_same_type = f"type({name}) is {self._constant(type(value))}"
+        if isinstance(value, list | tuple) and any(
+            isinstance(each, torch.Tensor) or (*place, at) in self._passed
+            for at, each in enumerate(value)
+        ):
+            items = "".join(f"{_name((*place, at))}, " for at in range(len(value)))
+            self._unpacking.append(
+                f"if not ({is_same_type} and len({name}) == {len(value)}): return None"
+            )
+            self._unpacking.append(f"{items}= {name}")
+            for at, each in enumerate(value):
+                self._recognize((*place, at), each)
+        elif place not in self._passed:
+            kept = list(value) if type(value) is list else value
+            self._guards += [is_same_type, f"{name} == {self._constant(kept)}"]
+        elif type(value) in _NUMBERS:
+            self._guards += [is_same_type, self._number_guard(name, self._passed[place])]
+        else:
+            raise _Unrepeatable
+        return None
+
+    def _recognize_tensor(self, place: tuple[int, ...], tensor: torch.Tensor) -> None:
+        name = _name(place)
+        if type(tensor) not in PLAIN_TENSORS or tensor.is_neg() or tensor.is_conj():
+            raise _Unrepeatable
+        first = self._names.setdefault(id(tensor), name)
+        if first == name:
+            self._tensors[name] = tensor
+        else:
+            self._guards.append(f"{name} is {first}")
+        if place in self._passed:
+            fits = self._number_guard(f"p{name}", self._passed[place])
+            self._body += [f"p{name} = {name}.item()", f"if not {fits}: return None"]
+        elif tensor.device.type != self._schedule.backend.device:
+            raise _Unrepeatable
+        elif first == name:
+            self._addresses[id(tensor)], rest = f"p{name}", tensor.data_ptr() % ALIGNMENT
+            # The alignment of a view depends on more than whether its base is aligned.
+            differs = f"!= {rest}" if not rest or id(tensor) in self._bases else "== 0"
+            self._body.append(f"p{name} = {name}.data_ptr()")
+            self._body.append(f"if p{name} % {ALIGNMENT} {differs}: return None")
+
+    def _number_guard(self, name: str, argument: Argument) -> str:
+        number = argument.value.item() if torch.is_tensor(argument.value) else argument.value
+        if isinstance(number, complex):
+            return f"{name} == {self._constant(number)}" if argument.limits else "True"
+        if argument.limits is None and isinstance(number, float):
             return f"({name} < 0) is {number < 0}"
-        low, high = map(constant, _equivalent_integers(number))
-        return f"{low} <= {name} <= {high}"
+        low, high = argument.limits or _equivalent_integers(number)
+        if math.isnan(number):
+            return f"{name} != {name}"
+        if not low <= number <= high:
+            low = high = number
+        return f"{self._constant(low)} <= {name} <= {self._constant(high)}"
 
-    outs = plan.operands.outs
-    given: list[Any] = [*args, *outs]
-    values = [*plan.operands.values, *outs]
-    guards = ["ready()", f"torch.get_default_dtype() is {constant(torch.get_default_dtype())}"]
-    tensors, body, passed = {}, [], []
-    for at, each in enumerate(given):
-        a, p = f"a{at}", f"p{at}"
-        if not isinstance(each, torch.Tensor):
-            guards.append(f"type({a}) is {constant(type(each))}")
-            is_constexpr = isinstance(plan.operands.inputs[at], Constexpr)
-            guards.append(f"{a} == {constant(each)}" if is_constexpr else number_guard(a, each))
-            passed.append(a)
-            continue
-        first = next(other for other, it in enumerate(given) if it is each)
-        if first == at:
-            tensors[a] = each
-        else:
-            guards.append(f"{a} is a{first}")
-        if is_cpu_scalar := values[at] is not each:
-            body += [f"{p} = {a}.item()", f"if not {number_guard(p, each.item())}: return None"]
-        elif first == at:
-            differs = "== 0" if each.data_ptr() % _ALIGNMENT_BYTES else "!= 0"
-            body += [f"{p} = {a}.data_ptr()", f"if {p} % {_ALIGNMENT_BYTES} {differs}: return None"]
-        else:
-            body.append(f"{p} = p{first}")
-        passed.append(p if is_cpu_scalar or launcher.by_address else a)
+    def _check_overlaps(self, args: Sequence[Any], outs: Sequence[Any]) -> None:
+        if not outs:
+            return
+        inputs = [
+            it for each in args for it in (each if isinstance(each, list | tuple) else [each])
+        ]
+        given = [each if id(each) in self._addresses else None for each in (*inputs, *outs)]
+        for check in outputs.overlap_checks(given, len(inputs)):
+            out, other = (self._addresses[id(given[at])] for at in (check.out, check.other))
+            if out != other:
+                if self._schedule.views:  # Then the same address is not the same element.
+                    check = check._replace(may_coincide=False)
+                self._body.append(f"if {self._constant(check.fails)}({out} - {other}): return None")
 
-    for check in outputs.overlap_checks(values, len(args)):
-        if given[check.out] is not given[check.other]:
-            body.append(f"if {constant(check.fails)}(p{check.out} - p{check.other}): return None")
+    def _make_tensors(self) -> None:
+        for at, tensor in enumerate(self._schedule.allocated):
+            layout = ", ".join(map(self._constant, (*outputs.geometry_of(tensor), tensor.dtype)))
+            self._body.append(f"t{at} = allocate({layout})")
+            self._names[id(tensor)], self._addresses[id(tensor)] = f"t{at}", f"t{at}.data_ptr()"
+        for view, base in self._schedule.views:
+            if id(base) not in self._addresses:
+                raise _Unrepeatable
+            offset = view.storage_offset() - base.storage_offset()
+            place = ", ".join(map(self._constant, (outputs.geometry_of(view), offset)))
+            self._names[id(view)] = f"{self._constant(view_of)}({self._names[id(base)]}, {place})"
+            shift = self._constant(offset * view.itemsize)
+            self._addresses[id(view)] = f"{self._addresses[id(base)]} + {shift}"
 
-    names = [f"a{at}" for at in range(len(args) + len(plan.stored))]
-    results = names[len(args) :]
-    if not outs:
-        for name, geometry, dtype in zip(results, plan.geometries, plan.stored, strict=True):
-            body.append(f"{name} = allocate({', '.join(map(constant, (*geometry, dtype)))})")
-            passed.append(f"{name}.data_ptr()" if launcher.by_address else name)
+    def _value(self, value: Any) -> str:
+        if isinstance(value, Argument):
+            name = "p" * torch.is_tensor(value.value) + _name(value.place)
+            return f"{name}.{value.part}" if value.part else name
+        if not isinstance(value, torch.Tensor):
+            return self._constant(value)
+        if id(value) not in self._addresses:
+            raise _Unrepeatable
+        return (self._addresses if self._by_address else self._names)[id(value)]
 
-    guards.append(f"{constant(_guard(list(tensors.values())))}({', '.join(tensors)})")
-    lines = [
-        f"def fast_path({', '.join(names[: len(given)])}):",
-        f"if not ({' and '.join(guards)}): return None",
-        *body,
-        f"launch({', '.join(passed)})",
-        f"return {', '.join(results)}",
-    ]
-    exec(_compile("\n    ".join(lines), "<tilewright fast path>", "exec"), scope)
-    path: FastPath = scope["fast_path"]
-    return path
+    def _result(self, result: Any) -> str:
+        if isinstance(result, list | tuple):
+            items = "".join(f"{self._result(each)}, " for each in result)
+            return f"[{items}]" if isinstance(result, list) else f"({items})"
+        if result is not None and id(result) not in self._names:
+            raise _Unrepeatable
+        return "None" if result is None else self._names[id(result)]
+
+
+def _name(place: tuple[int, ...]) -> str:
+    return f"a{'_'.join(map(str, place))}"
 
 
 def _guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:

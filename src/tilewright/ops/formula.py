@@ -1,19 +1,23 @@
 """A scalar function, with the rules that decide its result types."""
 
+import ast
 import enum
 import functools
 import inspect
 import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 import triton
 
+from tilewright.compat.return_types import InferredCall, infer
 from tilewright.errors import UsageError
-from tilewright.ops.tiling import Tiling
 
 _OUT_KEYWORD = re.compile(r"out\d*")
+_REDUCTIONS = frozenset({"max", "min", "sum", "reduce", "reduce_or"})
 
 
 class Promotion(enum.Enum):
@@ -24,14 +28,19 @@ class Promotion(enum.Enum):
     INT_TO_FLOAT = enum.auto()
     ALWAYS_BOOL = enum.auto()
     BOOL_TO_LONG = enum.auto()
-    COMPLEX_TO_FLOAT = DEFAULT  # They differ on complex inputs only, which no kernel takes.
+    COMPLEX_TO_FLOAT = enum.auto()
 
 
 class PromotionRule(NamedTuple):
-    """The positions of the inputs that decide a result's dtype, and the kind of promotion."""
+    """The positions of the inputs that decide a result's dtype, and the kind of promotion.
+
+    The library may also name the inputs' `common` dtype, and the `result`'s.
+    """
 
     inputs: tuple[int, ...]
     promotion: Promotion
+    common: torch.dtype | None = None
+    result: torch.dtype | None = None
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,9 @@ class Parameters:
             ),
         )
 
-    @functools.cached_property
-    def trailing_defaults(self) -> dict[int, tuple[Any, ...]]:
-        """The defaults that complete a call, by the number of its positional arguments."""
-        required, defaults = len(self.names) - len(self.defaults), tuple(self.defaults.values())
-        return {required + given: defaults[given:] for given in range(len(defaults) + 1)}
+    @property
+    def varying(self) -> set[int]:
+        return set(range(len(self.names))) - set(self.constants)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Return a value for each parameter. This empties `kwargs`."""
@@ -96,26 +103,59 @@ class Formula:
 
     body: Any
     rules: tuple[PromotionRule, ...] = ()
-    tiling: Tiling | None = None
+    tiling: Any = None
     results: int | None = None
 
     @property
     def parameters(self) -> Parameters:
         return Parameters.of(self.body.fn)
 
+    def infer(self, arguments: Sequence[Any]) -> InferredCall | None:
+        """Return the dtypes of the results, or None if the body does not compile."""
+        return infer(self.body, arguments)
+
     def __hash__(self) -> int:
         # Hashing a jit function captures its globals, which may not all be defined yet.
         return hash((id(self.body), self.rules, self.tiling))
 
 
-def jit(function: Callable[..., Any]) -> Any:
+def reduces(body: Any) -> bool:
+    """Whether a jit function, or one that it calls, may combine the elements of a tile."""
+    return any(not _REDUCTIONS.isdisjoint(each.fn.__code__.co_names) for each in callees(body))
+
+
+def callees(body: Any) -> list[Any]:
+    """Return a jit function, and those outside Triton that it calls."""
+    found = [body]
+    for each in found:
+        reached = inspect.getclosurevars(each.fn)
+        values = [*reached.globals.values(), *reached.nonlocals.values()]
+        for module in filter(inspect.ismodule, values[:]):
+            values += map(vars(module).get, each.fn.__code__.co_names)
+        for value in values:
+            is_new = isinstance(value, triton.JITFunction) and all(value is not it for it in found)
+            if is_new and not value.fn.__module__.startswith("triton."):
+                found.append(value)
+    return found
+
+
+def syntax_tree(body: Any) -> ast.FunctionDef:
+    """Return a jit function's definition, without its docstring."""
+    (tree,) = ast.parse(textwrap.dedent(body.src)).body
+    assert isinstance(tree, ast.FunctionDef)
+    if ast.get_docstring(tree):
+        del tree.body[0]
+    return tree
+
+
+def jit(function: Callable[..., Any], decorator: str = "pointwise") -> Any:
     """Return `function` as a Triton function, which it may be already."""
     if isinstance(function, triton.JITFunction):
         return function
     plain = getattr(function, "fn", function)  # Triton's interpreter has a wrapper of its own.
     if not inspect.isfunction(plain) or plain.__name__ == "<lambda>":
         raise UsageError(
-            f"pointwise decorates a `def`, with or without triton.jit, not {function!r}"
+            f"{decorator} decorates a `def`, with or without triton.jit, not {function!r}"
         )
     try:
         return triton.JITFunction(plain)

@@ -8,6 +8,7 @@ from triton import knobs
 
 from tilewright.compat import direct_launch
 from tilewright.host import Session
+from tilewright.ops import dtypes
 
 
 class CachedLauncher(NamedTuple):
@@ -35,6 +36,7 @@ class TritonLaunch(NamedTuple):
     def run(self, *values: Any) -> Any:
         """Launch through Triton, which uses the current device. Return the compiled kernel."""
         launch, index = self.kernel[(self.programs,)], self.device.index
+        values = tuple(map(_as_in_kernels, values))
         module = torch.get_device_module(self.device.type)
         if index is None or index == module.current_device():
             return launch(*values, *self.integers, **self.options)
@@ -71,3 +73,9 @@ class TritonLaunch(NamedTuple):
 
         launch = direct_launch.launcher(compiled, index, self.programs, self.integers)
         return CachedLauncher(ready, allocate, launch, by_address=True)
+
+
+def _as_in_kernels(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or value.dtype in dtypes.ALL:
+        return value
+    return torch.view_as_real(value.detach()) if value.is_complex() else value.view(torch.uint8)

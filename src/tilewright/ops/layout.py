@@ -65,17 +65,16 @@ def broadcast(shapes: Sequence[Sizes]) -> Sizes:
 def output_strides(shape: Sizes, operands: Sequence[TensorGeometry]) -> Sizes:
     """Return the strides that PyTorch gives the result. A number counts as a 0-dim tensor."""
     row_major = list(reversed(range(len(shape))))
-    contiguous = _packed(tuple(1 if size == 0 else size for size in shape), row_major)
     if all(same(each.shape, shape) for each in operands):
         if all(each.is_packed(row_major) for each in operands):
-            return contiguous
+            return contiguous(shape).strides
         if len(shape) == 4 and all(each.is_packed(_CHANNELS_LAST) for each in operands):
             return _packed(shape, _CHANNELS_LAST)
         first = operands[0]
         if first.is_dense() and all(each.strides == first.strides for each in operands):
             return first.strides
     order = _axis_order(shape, [each.broadcast_strides(shape) for each in operands])
-    return contiguous if order == row_major else _packed(shape, order)
+    return contiguous(shape).strides if order == row_major else _packed(shape, order)
 
 
 def coalesce(
@@ -98,6 +97,11 @@ def coalesce(
     if not sizes:
         return (1,), [(1,)] * len(strides)
     return tuple(sizes), list(zip(*steps, strict=True))
+
+
+def contiguous(shape: Sequence[int]) -> TensorGeometry:
+    sizes = tuple(1 if size == 0 else size for size in shape)
+    return TensorGeometry(tuple(shape), _packed(sizes, range(len(shape))[::-1]))
 
 
 def _packed(shape: Sizes, fastest_first: Sequence[int]) -> Sizes:

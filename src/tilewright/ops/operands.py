@@ -11,6 +11,7 @@ from tilewright.compat.guards import is_addressable
 from tilewright.ops.backends import Backend
 from tilewright.ops.errors import InvalidCall, UnsupportedCall
 from tilewright.ops.formula import Parameters
+from tilewright.ops.launches import Argument, parts, plain
 from tilewright.ops.promotion import Constexpr, Inputs, Priority, RuntimeInput
 
 _INT64 = range(-(2**63), 2**63)
@@ -18,10 +19,14 @@ _INT64 = range(-(2**63), 2**63)
 
 @dataclass(frozen=True, slots=True)
 class Operands:
-    """A call's arguments. In `values`, a 0-dim tensor on the CPU has become a number."""
+    """A call's arguments. In `values`, a 0-dim tensor on the CPU has become a number.
+
+    `passed` are the arguments of a kernel for these values.
+    """
 
     inputs: Inputs
     values: tuple[Any, ...]
+    passed: tuple[Any, ...]
     outs: tuple[torch.Tensor | None, ...]
     device: torch.device
 
@@ -35,28 +40,37 @@ def gather(
 ) -> Operands:
     inputs: list[RuntimeInput | Constexpr] = []
     values, devices = [], []
-    for at, (name, value) in enumerate(zip(parameters.names, args, strict=True)):
-        what = f"{parameters.function}'s `{name}`"
+    passed: list[Any] = []
+    for at, (name, given) in enumerate(zip(parameters.names, args, strict=True)):
+        what, value = f"{parameters.function}'s `{name}`", plain(given)
         if value is None or at in parameters.constants:
             inputs.append(_constant(what, value))
         elif isinstance(value, torch.Tensor):
-            _check_tensor(what, value, backend)
+            check_tensor(what, value, backend)
             priority = Priority.DIMENSIONED if value.dim() else Priority.ZERO_DIM
             device = value.device
             on_cpu = priority is Priority.ZERO_DIM and device.type == "cpu" != backend.device
             inputs.append(RuntimeInput(value.dtype, priority, loaded=not on_cpu))
             devices += [] if on_cpu else [device]
-            value = value.item() if on_cpu else value.resolve_neg() if value.is_neg() else value
+            value = value.item() if on_cpu else _resolved(value)
         else:
             value, dtype = _number(what, value)
             inputs.append(RuntimeInput(dtype, Priority.NUMBER, loaded=False))
         values.append(value)
+        if isinstance(inputs[-1], Constexpr):
+            passed.append(value)
+        else:
+            passed += parts(given if isinstance(given, Argument) else value)
     for out in outs:
         if out is not None:
             _check_out(f"{parameters.function}'s output", out, backend)
             devices.append(out.device)
     device = _one_device(parameters.function, devices, backend)
-    return Operands(tuple(inputs), tuple(values), tuple(outs), device)
+    return Operands(tuple(inputs), tuple(values), tuple(passed), tuple(outs), device)
+
+
+def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor
 
 
 def _constant(what: str, value: Any) -> Constexpr:
@@ -78,11 +92,13 @@ def _number(what: str, value: Any) -> tuple[Any, torch.dtype]:
         return int(value), torch.int64
     if isinstance(value, numbers.Real):
         return float(value), torch.get_default_dtype()
+    if isinstance(value, numbers.Complex):
+        return complex(value), torch.promote_types(torch.get_default_dtype(), torch.complex64)
     raise UnsupportedCall(f"{what} must be a tensor or a real number, not a {type(value).__name__}")
 
 
-def _check_tensor(what: str, tensor: torch.Tensor, backend: Backend) -> None:
-    if tensor.dtype not in backend.dtypes:
+def check_tensor(what: str, tensor: torch.Tensor, backend: Backend) -> None:
+    if not backend.has(tensor.dtype):
         raise UnsupportedCall(f"{what} is {tensor.dtype}, which the {backend.name} back end lacks")
     if not is_addressable(tensor):
         raise UnsupportedCall(f"{what} is not a strided tensor with memory of its own")
@@ -91,9 +107,9 @@ def _check_tensor(what: str, tensor: torch.Tensor, backend: Backend) -> None:
 def _check_out(what: str, out: Any, backend: Backend) -> None:
     if not isinstance(out, torch.Tensor):
         raise UnsupportedCall(f"{what} must be a tensor, not a {type(out).__name__}")
-    _check_tensor(what, out, backend)
-    if out.is_neg():
-        raise UnsupportedCall(f"{what} is a negated view")
+    check_tensor(what, out, backend)
+    if out.is_neg() or out.is_conj():
+        raise UnsupportedCall(f"{what} is a {'negated' if out.is_neg() else 'conjugated'} view")
 
 
 def _one_device(function: str, devices: Sequence[torch.device], backend: Backend) -> torch.device:
@@ -109,3 +125,12 @@ def _one_device(function: str, devices: Sequence[torch.device], backend: Backend
             " tilewright.check() provides such a device without a GPU"
         )
     return devices[0]
+
+
+def refuse_complex(parameters: Parameters, operands: Operands) -> None:
+    """A function of the user's would get pairs, which only the library's are written for."""
+    for name, each in zip(parameters.names, operands.inputs, strict=True):
+        if isinstance(each, RuntimeInput) and each.dtype.is_complex:
+            raise UnsupportedCall(
+                f"{parameters.function}'s `{name}` is {each.dtype}: pass its parts separately"
+            )

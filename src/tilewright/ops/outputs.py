@@ -37,14 +37,14 @@ def geometry_of(tensor: torch.Tensor) -> TensorGeometry:
     return TensorGeometry(tuple(tensor.shape), tuple(tensor.stride()))
 
 
-def check(results: Sequence[tuple[Any, torch.dtype]], shape: Sizes, inputs: Sequence[Any]) -> None:
-    """Check each given output against the dtype of its result, the inputs and the other outputs."""
-    for at, (out, dtype) in enumerate(results):
+def check(results: Sequence[tuple[Any, torch.dtype, Sizes]], inputs: Sequence[Any]) -> None:
+    """Check each given output against its result's dtype and shape, and the other operands."""
+    for at, (out, dtype, shape) in enumerate(results):
         _check_alone(out, dtype, shape, is_input=any(out is each for each in inputs))
         for each in inputs:
             if each is not out:
                 _check_overlap(out, each, other_is_input=True)
-        for earlier, _ in results[:at]:
+        for earlier, *_ in results[:at]:
             _check_overlap(out, earlier, other_is_input=False)
 
 
@@ -76,8 +76,9 @@ def overlap_checks(operands: Sequence[object], first_out: int) -> Iterator[Overl
         for at, each in enumerate(operands)
         if isinstance(each, torch.Tensor) and each.numel() and geometry_of(each).is_dense()
     }
-    for (other_at, other), (at, out) in itertools.combinations(dense.items(), 2):
-        if at >= first_out:
+    outs = [(at, out) for at, out in dense.items() if at >= first_out]
+    for (other_at, other), (at, out) in itertools.product(dense.items(), outs):
+        if other_at < at:
             out_bytes, other_bytes = out.numel() * out.itemsize, other.numel() * other.itemsize
             same_layout = out_bytes == other_bytes and layout.same(out.stride(), other.stride())
             may_coincide = other_at < first_out and bool(same_layout)
@@ -101,6 +102,6 @@ def resize(out: torch.Tensor, geometry: TensorGeometry) -> None:
             "An output with one or more elements was resized since it had shape"
             f" {list(out.shape)}, which does not match the required output shape"
             f" {list(geometry.shape)}. Resize it to zero elements first, with t.resize_(0).",
-            stacklevel=6,
+            stacklevel=9,
         )
     out.resize_(geometry.shape).as_strided_(*geometry)

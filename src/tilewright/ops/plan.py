@@ -1,19 +1,21 @@
-"""Everything about a call that is decided before memory is touched."""
+"""Everything about a pointwise call that is decided before memory is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 import torch
 
-from tilewright.ops import layout, outputs, promotion, tiling
+from tilewright.ops import codegen, layout, outputs, promotion, tiling
 from tilewright.ops.backends import Backend
-from tilewright.ops.codegen import KernelSpec
-from tilewright.ops.errors import UnsupportedCall
+from tilewright.ops.errors import InvalidCall, UnsupportedCall
 from tilewright.ops.formula import Formula
+from tilewright.ops.launches import Step
 from tilewright.ops.layout import Sizes, TensorGeometry
 from tilewright.ops.operands import Operands
 from tilewright.ops.promotion import CallDtypes
+from tilewright.ops.schedule import Schedule
 
 _NUMBER = TensorGeometry((), ())
 
@@ -28,50 +30,75 @@ class CallPlan:
     geometries: tuple[TensorGeometry, ...]
     stored: tuple[torch.dtype, ...]
 
-    @property
-    def is_empty(self) -> bool:
-        return any(size == 0 for size in self.geometries[0].shape)
+    def run(self, schedule: Schedule) -> Any:
+        """Schedule the call. Return its result, or a tuple of several."""
+        results = prepare_outputs(schedule, self.operands, self.geometries, self.stored)
+        schedule.launch(self._steps(results, schedule))
+        return results[0] if len(results) == 1 else tuple(results)
 
-    def tile(self, backend: Backend) -> tuple[KernelSpec, tiling.TileGrid]:
+    def _steps(self, results: Sequence[torch.Tensor], schedule: Schedule) -> Iterator[Step]:
+        """Yield one step, or none if the tensors are empty."""
+        if any(size == 0 for size in self.geometries[0].shape):
+            return
         loaded = self.operands.loaded
         tensors = [*map(outputs.geometry_of, loaded), *self.geometries]
         sizes, strides = layout.coalesce(self.geometries[0], tensors)
-        widest = max(dtype.itemsize for dtype in (*(it.dtype for it in loaded), *self.stored))
-        chosen = self.formula.tiling or backend.tiling
-        grid = tiling.tile_grid(sizes, strides, widest, chosen, backend.max_programs)
-        spec = KernelSpec(self.formula, self.operands.inputs, self.types, self.stored, grid.scheme)
-        return spec, grid
-
-    def prepare_outputs(self) -> list[torch.Tensor]:
-        """Allocate the outputs that were not given, and resize those of another shape."""
-        results = []
-        for out, geometry, dtype in zip_longest(self.operands.outs, self.geometries, self.stored):
-            if out is None:
-                out = torch.empty_strided(*geometry, dtype=dtype, device=self.operands.device)
-            elif not layout.same(out.shape, geometry.shape):
-                outputs.resize(out, geometry)
-            results.append(out)
-        return results
+        dtypes = [*(it.dtype for it in loaded), *self.stored]
+        chosen = self.formula.tiling or schedule.backend.tiling
+        grid = tiling.tile_grid(sizes, strides, dtypes, chosen, batched=schedule.is_batching)
+        inputs, values = self.operands.inputs, (*self.operands.passed, *results)
+        spec = codegen.KernelSpec(self.formula, inputs, self.types, self.stored, grid.scheme)
+        yield Step(codegen.program(spec), grid.tiles, grid.warps, values, grid.integers)
 
 
-def make(formula: Formula, operands: Operands, backend: Backend) -> CallPlan:
-    name = formula.body.__name__
+def make(
+    formula: Formula, operands: Operands, backend: Backend, *, fills: bool = False
+) -> CallPlan:
+    """With `fills`, the inputs are broadcast to the output, which is never resized."""
     types = promotion.decide(formula, operands.inputs, torch.get_default_dtype())
-    if lacking := set(types.results).union(*types.casts) - backend.dtypes:
-        raise UnsupportedCall(
-            f"{name} needs {lacking.pop()}, which the {backend.name} back end lacks"
+    outs = checked_outs(formula.body.__name__, operands, types, backend)
+    inputs = _input_geometries(formula, operands)
+    filled = [tuple(out.shape) for out in outs if fills and out is not None]
+    shape = layout.broadcast([*filled, *(each.shape for each in inputs)])
+    if filled and not layout.same(filled[0], shape):
+        raise InvalidCall(
+            f"output with shape {list(filled[0])} doesn't match the broadcast shape {list(shape)}"
         )
+    results = list(zip(outs, types.results, strict=True))
+    outputs.check([(out, it, shape) for out, it in results if out is not None], operands.loaded)
+    stored = tuple(dtype if out is None else out.dtype for out, dtype in results)
+    return CallPlan(formula, operands, types, _output_geometries(outs, shape, inputs), stored)
+
+
+def checked_outs(
+    name: str, operands: Operands, types: CallDtypes, backend: Backend
+) -> tuple[torch.Tensor | None, ...]:
+    """Return an output or None for each result, or reject a call that the back end cannot run."""
+    for dtype in set(types.results).union(*types.casts):
+        if not backend.has(dtype):
+            raise UnsupportedCall(f"{name} needs {dtype}, which the {backend.name} back end lacks")
     count = len(types.results)
     if len(operands.outs) > count:
         raise UnsupportedCall(f"{name} has {count} result(s), but got {len(operands.outs)} outputs")
-    outs = operands.outs + (None,) * (count - len(operands.outs))
+    return operands.outs + (None,) * (count - len(operands.outs))
 
-    inputs = _input_geometries(formula, operands)
-    shape = layout.broadcast([each.shape for each in inputs])
-    results = list(zip(outs, types.results, strict=True))
-    outputs.check([pair for pair in results if pair[0] is not None], shape, operands.loaded)
-    stored = tuple(dtype if out is None else out.dtype for out, dtype in results)
-    return CallPlan(formula, operands, types, _output_geometries(outs, shape, inputs), stored)
+
+def prepare_outputs(
+    schedule: Schedule,
+    operands: Operands,
+    geometries: Sequence[TensorGeometry],
+    stored: Sequence[torch.dtype],
+) -> list[torch.Tensor]:
+    """Allocate the outputs that were not given, and resize those of another shape."""
+    results = []
+    for out, geometry, dtype in zip_longest(operands.outs, geometries, stored):
+        if out is None:
+            schedule.repeatable &= not operands.outs
+            out = schedule.allocate(geometry, dtype, operands.device)
+        elif not layout.same(out.shape, geometry.shape):
+            out = schedule.resized(out, geometry)
+        results.append(out)
+    return results
 
 
 def _input_geometries(formula: Formula, operands: Operands) -> list[TensorGeometry]:

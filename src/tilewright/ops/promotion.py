@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilewright.compat.return_types import InferredCall, Placeholder, infer
+from tilewright.compat.return_types import InferredCall, Placeholder
 from tilewright.errors import UsageError
 from tilewright.ops import dtypes
+from tilewright.ops.dtypes import category
 from tilewright.ops.errors import UnsupportedCall
 from tilewright.ops.formula import Formula, Promotion, PromotionRule
 
@@ -19,7 +20,9 @@ Casts = tuple[torch.dtype, ...]
 
 _WIDENED = {torch.bool: torch.int8, torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _BOOL_ADDITION = re.compile(r"arith\.addi .* : (?:tensor<\d+x)?i1\b")
-_BY_TRITON_NAME = {name: dtype for dtype, name in dtypes.TRITON_NAMES.items()}
+_COMPLEX_OF = {dtype.to_real(): dtype for dtype in dtypes.COMPLEX} | {
+    torch.bfloat16: torch.complex64
+}
 
 
 class Priority(enum.IntEnum):
@@ -65,8 +68,10 @@ def common_dtype(inputs: Inputs, positions: Sequence[int]) -> torch.dtype:
     deciding, common = runtime_inputs(inputs, positions), None
     for priority in Priority:
         if group := [each.dtype for each in deciding if each.priority is priority]:
-            dtype = functools.reduce(torch.promote_types, group)
-            if common is None or _category(dtype) > _category(common):
+            dtype = functools.reduce(_promote_types, group)
+            if common is not None and common.is_floating_point and dtype.is_complex:
+                common = _COMPLEX_OF.get(common, torch.complex32)
+            elif common is None or category(dtype) > category(common):
                 common = dtype
     if common is None:
         raise UnsupportedCall("the inputs that decide the result's dtype are all constants")
@@ -79,7 +84,8 @@ def decide(formula: Formula, inputs: Inputs, default: torch.dtype) -> CallDtypes
     if not formula.rules:
         return _inferred_from_body(formula, inputs, default)
     types = _by_rules(formula.rules, inputs, default)
-    if formula.results is not None and (torch.bool,) not in types.casts:
+    is_plain = all(each[-1] in dtypes.ALL for each in types.casts if each)
+    if not is_plain or (formula.results is not None and (torch.bool,) not in types.casts):
         return types
     if (inferred := _infer(formula, inputs, types.casts)) is None:
         return types  # The launch will report why the body does not compile.
@@ -104,27 +110,40 @@ def _by_rules(rules: Sequence[PromotionRule], inputs: Inputs, default: torch.dty
             return ()
         promoted = [dtype for rule, dtype in zip(rules, commons, strict=True) if at in rule.inputs]
         if promoted:
-            dtype = functools.reduce(torch.promote_types, promoted)
-        elif (
-            each.loaded or each.dtype is torch.bool or _category(each.dtype) > _category(commons[0])
-        ):
+            dtype = functools.reduce(_promote_types, promoted)
+        elif each.loaded or each.dtype is torch.bool or category(each.dtype) > category(commons[0]):
             dtype = each.dtype
         else:
             dtype = commons[0]
-        if not widens or dtype not in dtypes.HALVES:
+        # Only the library's copies, which name their dtype, get fp8 as it is stored.
+        is_encoded = dtype in dtypes.FLOAT8 and rules[0].common is None
+        if not (widens or is_encoded) or dtypes.widened(dtype) is dtype:
             return (dtype,)
-        return (dtype, torch.float32) if each.loaded or rounds_numbers else (torch.float32,)
+        is_rounded = each.loaded or rounds_numbers or not widens
+        return (dtype, torch.float32) if is_rounded else (torch.float32,)
 
-    results = tuple(
-        torch.bool if rule.promotion is Promotion.ALWAYS_BOOL else dtype
-        for rule, dtype in zip(rules, commons, strict=True)
-    )
+    results = tuple(map(_result, rules, commons))
     return CallDtypes(tuple(casts(at, each) for at, each in enumerate(inputs)), results)
 
 
+def _result(rule: PromotionRule, common: torch.dtype) -> torch.dtype:
+    if rule.promotion is Promotion.ALWAYS_BOOL:
+        return torch.bool
+    is_real = rule.promotion is Promotion.COMPLEX_TO_FLOAT
+    return rule.result or (common.to_real() if is_real else common)
+
+
+def _promote_types(first: torch.dtype, second: torch.dtype) -> torch.dtype:
+    """PyTorch does not promote fp8. Here it gives way to any other float."""
+    if first is second or dtypes.FLOAT8.isdisjoint((first, second)):
+        return torch.promote_types(first, second)
+    narrow, other = (first, second) if first in dtypes.FLOAT8 else (second, first)
+    return torch.float32 if other in dtypes.FLOAT8 else other if category(other) > 1 else narrow
+
+
 def _promoted(rule: PromotionRule, inputs: Inputs, default: torch.dtype) -> torch.dtype:
-    common = common_dtype(inputs, rule.inputs)
-    if rule.promotion is Promotion.INT_TO_FLOAT and not common.is_floating_point:
+    common = rule.common or common_dtype(inputs, rule.inputs)
+    if rule.promotion is Promotion.INT_TO_FLOAT and common in dtypes.INTEGRAL:
         return default
     if rule.promotion is Promotion.BOOL_TO_LONG and common is torch.bool:
         return torch.int64
@@ -138,14 +157,17 @@ def _inferred_from_body(formula: Formula, inputs: Inputs, default: torch.dtype) 
         inferred = _infer(formula, inputs, casts)
         if inferred is None or _BOOL_ADDITION.search(inferred.ir):
             continue
-        if unknown := set(inferred.dtypes) - set(_BY_TRITON_NAME):
+        if unknown := set(inferred.dtypes) - set(dtypes.BY_TRITON_NAME):
             raise UnsupportedCall(
                 f"{formula.body.__name__} returns {min(unknown)}, which is not a supported dtype"
             )
-        returned = [_BY_TRITON_NAME[name] for name in inferred.dtypes]
+        returned = [dtypes.BY_TRITON_NAME[name] for name in inferred.dtypes]
         if not common.is_floating_point and torch.float32 in returned and default is torch.float64:
             continue  # The integers must arrive as float64.
-        results = tuple(_narrowed(each, common, casts, default) for each in returned)
+        results = tuple(
+            each if at in inferred.explicit else _narrowed(each, common, casts, default)
+            for at, each in enumerate(returned)
+        )
         return CallDtypes(casts, results)
     return attempts[0]  # The launch will report why the body does not compile.
 
@@ -182,19 +204,18 @@ def _narrowed(
     return default if returned is torch.float32 and not common.is_floating_point else returned
 
 
-def _infer(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> InferredCall | None:
-    arguments = [
+def placeholders(inputs: Inputs, casts: Sequence[Casts]) -> list[Any]:
+    """Return the arguments as the body gets them, without their values."""
+    return [
         Placeholder(dtypes.TRITON_NAMES[steps[-1]], each.loaded)
         if isinstance(each, RuntimeInput)
         else each.value
         for each, steps in zip(inputs, casts, strict=True)
     ]
-    inferred = infer(formula.body, arguments)
+
+
+def _infer(formula: Formula, inputs: Inputs, casts: Sequence[Casts]) -> InferredCall | None:
+    inferred = formula.infer(placeholders(inputs, casts))
     if inferred is not None and not inferred.dtypes:
         raise UsageError(f"{formula.body.__name__} returns nothing")
     return inferred
-
-
-def _category(dtype: torch.dtype) -> int:
-    """Order bools, integers and floats."""
-    return 2 if dtype.is_floating_point else int(dtype is not torch.bool)

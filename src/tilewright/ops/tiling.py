@@ -3,19 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
 
 from tilewright.errors import UsageError
 from tilewright.ops.layout import Sizes
 
-_INT32_LIMIT = 2**31
+INT32_LIMIT = 2**31
 _REGISTER_BYTES = 4
 _TRITON_DIVISOR = 16
 """Triton vectorizes a masked access only if it knows that this divides the size."""
 
 # Below this size a launch takes the same time whatever the tiling, so all layouts of an operator
 # share two unspecialized kernels, and few are compiled.
-_SMALL_ELEMENTS = 4096
+SMALL_ELEMENTS = 4096
 _SMALL_FLAT, _SMALL_STRIDED, _SMALL_WARPS = (256,), (1, 4, 4, 16), 4
+_BATCHED_TILES = 2
+"""A program of a batch first looks for its tensor, which a larger tile pays for."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,12 +40,17 @@ class Tiling:
     transposed_warps: int = 8
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if type(value) is not int or not 1 <= value <= 2**20 or value & (value - 1):
-                raise UsageError(
-                    f"Tiling's {field.name} must be a power of two up to 2**20, not {value!r}"
-                )
+        check_powers_of_two(self)
+
+
+def check_powers_of_two(tiling: Any) -> None:
+    for field in fields(tiling):
+        value = getattr(tiling, field.name)
+        if type(value) is not int or not 1 <= value <= 2**20 or value & (value - 1):
+            raise UsageError(
+                f"{type(tiling).__name__}'s {field.name} must be a power of two up to 2**20,"
+                f" not {value!r}"
+            )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,16 +59,14 @@ class TileScheme:
 
     `blocks` is the tile's extent on each axis. `strides` has 0, 1 or None (an argument) for each
     tensor and axis. `specialized` lets Triton specialize on the arguments. `unmasked_branch` adds a
-    branch without masks for whole tiles, and `grid_stride` a loop over several tiles per program.
+    branch without masks for whole tiles.
     """
 
     blocks: Sizes
     strides: tuple[tuple[int | None, ...], ...]
-    warps: int
     specialized: bool
     unmasked_branch: bool
     int64_indices: bool
-    grid_stride: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,20 +74,35 @@ class TileGrid:
     """A scheme, with the grid and the integer arguments that go with it."""
 
     scheme: TileScheme
-    programs: int
+    tiles: int
+    warps: int
     integers: tuple[int, ...]
 
 
 def tile_grid(
-    sizes: Sizes, strides: Sequence[Sizes], item_bytes: int, tiling: Tiling, max_programs: int
+    sizes: Sizes,
+    strides: Sequence[Sizes],
+    dtypes: Sequence[torch.dtype],
+    tiling: Tiling,
+    *,
+    batched: bool,
 ) -> TileGrid:
-    """Tile a space of coalesced axes, whose last is the output's fastest."""
-    needs_int64 = any(_largest_offset(sizes, each) >= _INT32_LIMIT for each in strides)
-    small = math.prod(sizes) <= _SMALL_ELEMENTS
+    """Tile a space of coalesced axes, whose last is the output's fastest.
+
+    Dense tensors that are `batched` get one scheme whatever their size, and so share a launch.
+    """
+    item_bytes = max(dtype.itemsize for dtype in dtypes)
+    parts = 2 if any(dtype.is_complex for dtype in dtypes) else 1
+    needs_int64 = any(largest_offset(sizes, each) * parts >= INT32_LIMIT for each in strides)
+    small = math.prod(sizes) <= SMALL_ELEMENTS
     flat = len(sizes) == 1 and all(each[0] == 1 for each in strides)
+    uniform = batched and len(sizes) == 1 and all(each[0] in (0, 1) for each in strides)
     blocks: Sizes
     known: list[tuple[int | None, ...]]
-    if small and flat:
+    if uniform:
+        blocks, warps = (max(_BATCHED_TILES * tiling.tile_bytes // item_bytes, 2),), tiling.warps
+        small, known = False, list(strides)
+    elif small and flat:
         blocks, warps, known = _SMALL_FLAT, _SMALL_WARPS, [(1,)] * len(strides)
     elif small:
         padding = max(len(_SMALL_STRIDED) - len(sizes), 0)
@@ -88,7 +111,7 @@ def tile_grid(
         warps, known = _SMALL_WARPS, [(None,) * len(sizes)] * len(strides)
     else:
         blocks, warps = _blocks(sizes, strides, item_bytes, tiling)
-        known = [tuple(map(_known, each)) for each in strides]
+        known = [tuple(map(known_stride, each)) for each in strides]
 
     count = math.prod(
         (size + block - 1) // block for size, block in zip(sizes, blocks, strict=True)
@@ -96,11 +119,10 @@ def tile_grid(
     scheme = TileScheme(
         blocks=blocks,
         strides=tuple(known),
-        warps=warps,
         specialized=not small,
-        unmasked_branch=bool(len(sizes) == 1 and not small and sizes[0] % _TRITON_DIVISOR != 0),
+        unmasked_branch=uniform
+        or bool(len(sizes) == 1 and not small and sizes[0] % _TRITON_DIVISOR != 0),
         int64_indices=needs_int64,
-        grid_stride=bool(count > max_programs),
     )
     passed = (
         stride
@@ -108,16 +130,14 @@ def tile_grid(
         for stride, constant in zip(each, constants, strict=True)
         if constant is None
     )
-    if scheme.grid_stride:
-        return TileGrid(scheme, max_programs, (*sizes, *passed, count))
-    return TileGrid(scheme, count, (*sizes, *passed))
+    return TileGrid(scheme, count, warps, (*sizes, *passed))
 
 
-def _largest_offset(sizes: Sizes, strides: Sizes) -> int:
+def largest_offset(sizes: Sizes, strides: Sizes) -> int:
     return sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
 
 
-def _known(stride: int) -> int | None:
+def known_stride(stride: int) -> int | None:
     return 0 if stride == 0 else 1 if stride == 1 else None
 
 

@@ -16,7 +16,7 @@ from tilewright.host.device import (
     streams,
 )
 from tilewright.host.device.autograd import wrap_custom_functions
-from tilewright.host.device.memory import torch_storage, write_map_of
+from tilewright.host.device.memory import on_device, torch_storage, write_map_of
 from tilewright.host.device.names import EMPTY
 from tilewright.host.device.overrides import is_python, register_cuda_kernel
 from tilewright.host.device.places import CPU, CUDA, names_device
@@ -38,6 +38,7 @@ __all__ = [
     "is_watching",
     "left_running",
     "names_device",
+    "on_device",
     "register_cuda_kernel",
     "replaced_by",
     "torch_storage",

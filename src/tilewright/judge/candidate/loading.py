@@ -139,7 +139,7 @@ class Candidate:
             return function
         from tilewright import ops
 
-        if not isinstance(function, ops.Pointwise) or name not in ops.OPERATORS:
+        if not isinstance(function, ops.Generated) or name not in ops.OPERATORS:
             return function
         os.environ["TILEWRIGHT_OVERRIDES"] = self._file
         if backend := self._options.backend or vars(self._module).get("BACKEND"):

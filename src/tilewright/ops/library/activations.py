@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 import triton.language as tl
 from triton.language import tensor
 from triton.language.extra import libdevice
@@ -10,6 +11,7 @@ from triton.language.extra import libdevice
 from tilewright.ops.aten import aten
 from tilewright.ops.dtypes import FLOATS, NUMBERS
 from tilewright.ops.formula import Promotion
+from tilewright.ops.library.common import dtype_of
 from tilewright.ops.library.functions import sigmoid
 from tilewright.ops.library.rounding import clamp
 
@@ -31,6 +33,11 @@ def leaky_relu(x: tensor, negative_slope: tensor = 0.01) -> tensor:
 @aten(FLOATS)
 def elu(x: tensor, alpha: tensor = 1, scale: tensor = 1, input_scale: tensor = 1) -> tensor:
     return scale * tl.where(x > 0, x, alpha * libdevice.expm1(x * input_scale))
+
+
+@aten(FLOATS, unless=lambda x, alpha: type(alpha) not in (int, float) or alpha == 0)
+def celu(x: tensor, alpha: tl.constexpr = 1.0) -> tensor:
+    return tl.where(x > 0, x, alpha * libdevice.expm1(x * (1 / alpha)))
 
 
 def _is_unknown_gelu(*args: Any) -> bool:
@@ -120,3 +127,8 @@ def sigmoid_backward(grad_output: tensor, output: tensor) -> tensor:
 @aten(FLOATS, mixed_dtypes=False)
 def tanh_backward(grad_output: tensor, output: tensor) -> tensor:
     return grad_output * (1 - output * output)
+
+
+@aten(FLOATS, operands=(0, 1), unless=lambda grad, mask, scale: dtype_of(mask) is not torch.bool)
+def native_dropout_backward(grad_output: tensor, mask: tensor, scale: tensor) -> tensor:
+    return grad_output * mask * scale

@@ -8,7 +8,7 @@ from triton.language import tensor
 from triton.language.extra import libdevice
 
 from tilewright.ops.aten import aten
-from tilewright.ops.dtypes import ALL, FLOATS, NUMBERS
+from tilewright.ops.dtypes import ALL, FLOAT8, FLOATS, INTEGERS, INTEGRAL, NUMBERS
 from tilewright.ops.formula import Promotion, jit
 from tilewright.ops.library.common import divide, dtype_of
 from tilewright.ops.library.functions import rsqrt, sqrt
@@ -24,7 +24,7 @@ def neg(x: tensor) -> tensor:
     return x * -1.0 if x.dtype.is_floating() else -x  # Triton's -x is 0 - x, which is never -0.0.
 
 
-@aten(NUMBERS)
+@aten(NUMBERS | FLOAT8)
 def abs(x: tensor) -> tensor:
     return tl.abs(x)
 
@@ -48,7 +48,7 @@ def rsub(x: tensor, other: tensor, alpha: tensor = 1) -> tensor:
     return other - alpha * x
 
 
-@aten()
+@aten(ALL | FLOAT8)
 def mul(x: tensor, other: tensor) -> tensor:
     return x * other
 
@@ -82,8 +82,9 @@ def _promotion_of_div(x: Any, other: Any, rounding_mode: str | None) -> Promotio
 
 
 def _cannot_round(x: Any, other: Any, rounding_mode: str | None) -> bool:
-    on_bools = dtype_of(x) is dtype_of(other) is torch.bool
-    return rounding_mode is not None and (on_bools or rounding_mode not in ("trunc", "floor"))
+    both = dtype_of(x), dtype_of(other)
+    is_unordered = both == (torch.bool, torch.bool) or any(each.is_complex for each in both)
+    return rounding_mode is not None and (is_unordered or rounding_mode not in ("trunc", "floor"))
 
 
 @aten(ALL, _promotion_of_div, unless=_cannot_round)
@@ -124,7 +125,7 @@ def _power_by_number(x: tensor, exponent: tensor) -> tensor:
 
 
 def _is_negative_integer_power(x: Any, exponent: Any) -> bool:
-    return isinstance(exponent, int) and exponent < 0 and not dtype_of(x).is_floating_point
+    return isinstance(exponent, int) and exponent < 0 and dtype_of(x) in INTEGRAL
 
 
 @aten(NUMBERS, unless=_is_negative_integer_power)
@@ -150,9 +151,37 @@ def addcmul(x: tensor, tensor1: tensor, tensor2: tensor, value: tensor = 1) -> t
 
 
 def _divides_integers(x: Any, tensor1: Any, tensor2: Any, value: Any) -> bool:
-    return not (dtype_of(tensor1).is_floating_point or dtype_of(tensor2).is_floating_point)
+    return {dtype_of(tensor1), dtype_of(tensor2)} <= INTEGRAL
 
 
 @aten(FLOATS, unless=_divides_integers)
 def addcdiv(x: tensor, tensor1: tensor, tensor2: tensor, value: tensor = 1) -> tensor:
     return x + value * divide(tensor1, tensor2)
+
+
+@aten(ALL, also=("_conj_physical",))
+def conj_physical(x: tensor) -> tensor:
+    return x
+
+
+@aten(INTEGERS)
+def gcd(x: tensor, other: tensor) -> tensor:
+    a, b = tl.broadcast(tl.abs(x), tl.abs(other))
+    while tl.max(tl.ravel((b != 0).to(tl.int32))) > 0:
+        a, b = tl.where(b != 0, b, a), tl.where(b != 0, a % tl.where(b != 0, b, 1), 0)
+    return a
+
+
+@aten(INTEGERS)
+def lcm(x: tensor, other: tensor) -> tensor:
+    common = gcd(x, other)
+    factor = x // tl.where(common == 0, 1, common)
+    return tl.abs(
+        factor.to(tl.int32) * other if x.dtype.primitive_bitwidth < 32 else factor * other
+    )
+
+
+@aten(ALL, Promotion.INT_TO_FLOAT)
+def ldexp(x: tensor, other: tensor) -> tensor:
+    whole = libdevice.trunc(tl.minimum(tl.maximum(other, -4096), 4096))
+    return libdevice.ldexp(x * libdevice.exp2(other - whole), whole.to(tl.int32))

@@ -1,5 +1,6 @@
 """Helpers that several formulas share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,5 +23,29 @@ def divide(x: tensor, y: tensor) -> tensor:
 
 
 @jit
+def larger(a: tensor, b: tensor) -> tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@jit
+def smaller(a: tensor, b: tensor) -> tensor:
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@jit
 def bits(x: tensor) -> tensor:
     return x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+
+
+def series(term: Callable[[int], float], count: int) -> tl.constexpr:
+    """Return the first coefficients of a power series, as `polynomial` takes them."""
+    return tl.constexpr(tuple(map(term, reversed(range(count)))))
+
+
+@jit
+def polynomial(x: tensor, coefficients: tl.constexpr) -> tensor:
+    """The highest power comes first."""
+    total = x * coefficients[0] + coefficients[1]
+    for at in tl.static_range(2, len(coefficients)):
+        total = total * x + coefficients[at]
+    return total

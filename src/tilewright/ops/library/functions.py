@@ -14,145 +14,145 @@ from tilewright.ops.library.common import INFINITY, divide
 _PI = tl.constexpr(math.pi)
 _LOG2_E = tl.constexpr(math.log2(math.e))
 
-_real_function = aten(ALL, Promotion.INT_TO_FLOAT)
+real_function = aten(ALL, Promotion.INT_TO_FLOAT)
 
 
-@_real_function
+@real_function
 def sqrt(x: tensor) -> tensor:
     return tl.sqrt_rn(x) if x.dtype.is_fp32() else libdevice.sqrt(x)
 
 
-@_real_function
+@real_function
 def rsqrt(x: tensor) -> tensor:
     return libdevice.rsqrt(x)
 
 
-@_real_function
+@real_function
 def exp(x: tensor) -> tensor:
     return libdevice.exp(x)
 
 
-@_real_function
+@real_function
 def exp2(x: tensor) -> tensor:
     return libdevice.exp2(x)
 
 
-@_real_function
+@real_function
 def expm1(x: tensor) -> tensor:
     return libdevice.expm1(x)
 
 
-@_real_function
+@real_function
 def log(x: tensor) -> tensor:
     return libdevice.log(x)
 
 
-@_real_function
+@real_function
 def log2(x: tensor) -> tensor:
     return libdevice.log2(x)
 
 
-@_real_function
+@real_function
 def log10(x: tensor) -> tensor:
     return libdevice.log10(x)
 
 
-@_real_function
+@real_function
 def log1p(x: tensor) -> tensor:
     return libdevice.log1p(x)
 
 
-@_real_function
+@real_function
 def sin(x: tensor) -> tensor:
     return libdevice.sin(x)
 
 
-@_real_function
+@real_function
 def cos(x: tensor) -> tensor:
     return libdevice.cos(x)
 
 
-@_real_function
+@real_function
 def tan(x: tensor) -> tensor:
     return libdevice.tan(x)
 
 
-@_real_function
+@real_function
 def asin(x: tensor) -> tensor:
     return libdevice.asin(x)
 
 
-@_real_function
+@real_function
 def acos(x: tensor) -> tensor:
     return libdevice.acos(x)
 
 
-@_real_function
+@real_function
 def atan(x: tensor) -> tensor:
     return libdevice.atan(x)
 
 
-@_real_function
+@real_function
 def sinh(x: tensor) -> tensor:
     return libdevice.sinh(x)
 
 
-@_real_function
+@real_function
 def cosh(x: tensor) -> tensor:
     return libdevice.cosh(x)
 
 
-@_real_function
+@real_function
 def tanh(x: tensor) -> tensor:
     return libdevice.tanh(x)
 
 
-@_real_function
+@real_function
 def asinh(x: tensor) -> tensor:
     return libdevice.asinh(x)
 
 
-@_real_function
+@real_function
 def acosh(x: tensor) -> tensor:
     return libdevice.acosh(x)
 
 
-@_real_function
+@real_function
 def atanh(x: tensor) -> tensor:
     return libdevice.atanh(x)
 
 
-@_real_function
+@real_function
 def erf(x: tensor) -> tensor:
     return libdevice.erf(x)
 
 
-@_real_function
+@real_function
 def erfc(x: tensor) -> tensor:
     return libdevice.erfc(x)
 
 
-@_real_function
+@real_function
 def erfinv(x: tensor) -> tensor:
     return libdevice.erfinv(x)
 
 
-@_real_function
+@real_function
 def lgamma(x: tensor) -> tensor:
     return libdevice.lgamma(x)
 
 
-@_real_function
+@real_function
 def i0(x: tensor) -> tensor:
     return libdevice.cyl_bessel_i0(x) + (x - x)  # PyTorch's is NaN at infinity.
 
 
-@_real_function
+@real_function
 def sinc(x: tensor) -> tensor:
     return tl.where(x == 0, 1.0, divide(libdevice.sin(x * _PI), x * _PI))
 
 
-@_real_function
+@real_function
 def sigmoid(x: tensor) -> tensor:
     return 1.0 / (1.0 + libdevice.exp(-x))
 
@@ -164,24 +164,44 @@ def logit(x: tensor, eps: tensor = None) -> tensor:
     return libdevice.log(divide(x, 1 - x))
 
 
-@_real_function
+@aten(FLOATS, mixed_dtypes=False, unless=lambda grad, x, eps: eps is not None and eps < 0)
+def logit_backward(grad_output: tensor, x: tensor, eps: tensor = None) -> tensor:
+    slope = divide(grad_output, x * (1 - x))
+    if eps is None:
+        result = tl.where((x < 0) | (x > 1), float("nan"), slope)
+    else:
+        result = tl.where((x < eps) | (x > 1 - eps), 0, slope)
+    return result
+
+
+@real_function
 def deg2rad(x: tensor) -> tensor:
     return x * (_PI / 180)
 
 
-@_real_function
+@real_function
 def rad2deg(x: tensor) -> tensor:
     return x * (180 / _PI)
 
 
-@_real_function
+@real_function
 def atan2(x: tensor, other: tensor) -> tensor:
     return libdevice.atan2(x, other)
 
 
-@_real_function
+@real_function
 def xlogy(x: tensor, other: tensor) -> tensor:
     return tl.where((x == 0) & (other == other), 0.0, x * libdevice.log(other))
+
+
+@real_function
+def special_xlog1py(x: tensor, other: tensor) -> tensor:
+    return tl.where((x == 0) & (other == other), 0.0, x * libdevice.log1p(other))
+
+
+@real_function
+def angle(x: tensor) -> tensor:
+    return tl.where(x != x, x, (x < 0).to(x.dtype) * _PI)
 
 
 @aten(FLOATS)

@@ -5,19 +5,20 @@ import triton.language as tl
 from triton.language import tensor
 
 from tilewright.ops.aten import aten
-from tilewright.ops.dtypes import ALL, INTEGERS, INTEGRAL
+from tilewright.ops.dtypes import ALL, FLOAT8, INTEGERS, INTEGRAL
 from tilewright.ops.formula import Promotion
 from tilewright.ops.library.common import INFINITY, bits, dtype_of
 
 _predicate = aten(ALL, Promotion.ALWAYS_BOOL)
+_float8_predicate = aten(ALL | FLOAT8, Promotion.ALWAYS_BOOL)
 
 
-@_predicate
+@_float8_predicate
 def eq(x: tensor, other: tensor) -> tensor:
     return x == other
 
 
-@_predicate
+@_float8_predicate
 def ne(x: tensor, other: tensor) -> tensor:
     return x != other
 
@@ -42,7 +43,7 @@ def ge(x: tensor, other: tensor) -> tensor:
     return x >= other
 
 
-@_predicate
+@_float8_predicate
 def isnan(x: tensor) -> tensor:
     return x != x
 
@@ -88,7 +89,7 @@ def logical_xor(x: tensor, other: tensor) -> tensor:
 
 
 @aten(
-    ALL,
+    ALL | FLOAT8,
     Promotion.NO_OPMATH,
     operands=(1, 2),
     mixed_dtypes=False,
@@ -118,13 +119,13 @@ def bitwise_xor(x: tensor, other: tensor) -> tensor:
     return x ^ other
 
 
-@aten(INTEGERS)
+@aten(INTEGERS, also=("__lshift__",))
 def bitwise_left_shift(x: tensor, other: tensor) -> tensor:
     fits = (other >= 0) & (other < x.dtype.primitive_bitwidth)
     return tl.where(fits, x << tl.where(fits, other, 0), 0)
 
 
-@aten(INTEGERS)
+@aten(INTEGERS, also=("__rshift__",))
 def bitwise_right_shift(x: tensor, other: tensor) -> tensor:
     fits = (other >= 0) & (other < x.dtype.primitive_bitwidth)
     return tl.where(fits, x >> tl.where(fits, other, 0), -(x < 0).to(x.dtype))

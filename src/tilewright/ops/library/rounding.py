@@ -1,5 +1,6 @@
 """Rounding, signs and bounds."""
 
+import torch
 import triton.language as tl
 from triton.language import tensor
 from triton.language.extra import libdevice
@@ -67,6 +68,22 @@ def nan_to_num(
         result = tl.where(x == -INFINITY, extreme if neginf is None else neginf, result)
         result = tl.where(x != x, tl.zeros_like(x) if nan is None else nan, result)
     return result
+
+
+@aten(FLOATS, Promotion.NO_OPMATH)
+def nextafter(x: tensor, other: tensor) -> tensor:
+    """Neighbouring floats of one sign have neighbouring bits."""
+    moved = tl.where((x < other) == (x > 0), bits(x) + 1, bits(x) - 1)
+    least = tl.where(other < 0, 1 - 2 ** (x.dtype.primitive_bitwidth - 1), 1).to(moved.dtype)
+    moved = tl.where(x == 0, least, moved).to(x.dtype, bitcast=True)
+    return tl.where((x == other) | (other != other), other, tl.where(x != x, x, moved))
+
+
+@aten(FLOATS, further=(torch.int32,))
+def frexp(x: tensor) -> tuple[tensor, tensor]:
+    is_plain = (x != 0) & (tl.abs(x) < INFINITY)
+    exponent = tl.where(is_plain, libdevice.ilogb(tl.where(is_plain, x, 1)) + 1, 0)
+    return libdevice.ldexp(x, -exponent), exponent
 
 
 @aten()
