@@ -47,7 +47,8 @@ class KernelCalls(logging.Handler):
 
 def function(name, device):
     if name == "_fused_rms_norm_backward" and device == "cpu":
-        return decomposition_table[aten._fused_rms_norm_backward.default]  # It has no kernel.
+        decomposed = decomposition_table[aten._fused_rms_norm_backward.default]  # It has no kernel.
+        return lambda *args: mapped(torch.Tensor.contiguous, decomposed(*args))
     return getattr(aten, name)
 
 
@@ -86,7 +87,7 @@ def difference(name, actual, expected, precise):
     also be close to the one that PyTorch gives in float64."""
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         agree = isinstance(actual, PYTORCH_ERRORS) and isinstance(expected, PYTORCH_ERRORS)
-        return None if agree else f"{actual!r:.300} instead of {expected!r:.300}"
+        return None if agree else " ".join(f"{actual!r:.150} instead of {expected!r:.150}".split())
     ours, theirs = pytree.tree_leaves(actual), pytree.tree_leaves(expected)
     if len(ours) != len(theirs):
         return f"{len(ours)} results instead of {len(theirs)}"

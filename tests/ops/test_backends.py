@@ -111,4 +111,61 @@ def test_every_kind_of_tiling_compiles_for_both_vendors():
     with tilewright.check(["sm_90", "gfx942"]) as report:
         x = twos(70, 70)
         ops.reciprocal(x), ops.add(x, x.t()), ops.gelu(x[:, 1:].bfloat16()[:3])
-    assert (report.launches, report.ok) == (3, True), str(report)
+        ops._foreach_neg([x, x[0]]), ops.cumsum(x, 0)
+    assert (report.launches, report.ok) == (5, True), str(report)
+
+
+ADDITIONS = """
+    import triton.language as tl
+    import tilewright
+
+    @tilewright.pointwise
+    def hardtanh_backward(grad_output, x, min_val, max_val):
+        return tl.where((x > min_val) & (x < max_val), grad_output, 0)
+
+    @tilewright.rowwise
+    def _nansum(x):
+        return tl.sum(tl.where(x == x, x, 0))
+
+    @tilewright.ops.register
+    def nansum(x, dim=None, keepdim=False, *, dtype=None):
+        return _nansum(x, dim=dim, keepdim=keepdim) if dtype is None else NotImplemented
+
+    @tilewright.rowwise
+    def softmax(x):
+        return x / tl.sum(x)
+"""
+
+
+def test_a_back_end_adds_operators_and_overrides_a_row_function(checked, project, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_OVERRIDES", str(project("added.py", ADDITIONS)))
+    x = torch.tensor([0.5, 1.5], device="cuda", requires_grad=True)
+    with tilewright.enable(include=["hardtanh_backward", "nansum", "softmax"], report=True) as on:
+        torch.nn.functional.hardtanh(x).nansum().backward()
+        assert x.detach().nansum(dtype=torch.float64).item() == ops.nansum(x.detach()).item() == 2
+        assert x.detach().softmax(0).tolist() == [0.25, 0.75]
+    assert x.grad.tolist() == [1, 0]
+    assert on.report.taken == {"nansum": 1, "hardtanh_backward": 1, "_softmax": 1}
+    assert on.report.fell_back["nansum", "the back end's function returned NotImplemented"] == 1
+
+
+@pytest.mark.parametrize(
+    ("decorator", "header", "words"),
+    [
+        (
+            "ops.register",
+            "nansum(x, y, z, w)",
+            r"would never run: PyTorch calls it as aten::nansum",
+        ),
+        ("ops.register", "square(x)", "would never run: PyTorch composes it"),
+        ("ops.register", "sum(x)", "is in the library: override its formula"),
+        ("ops.register", "nansumm(x)", "is not in ATen"),
+        ("rowwise", "nansum(x)", "from one with @tilewright.ops.register"),
+        ("pointwise", "sum(x)", "must be a rowwise function"),
+    ],
+)
+def test_a_wrong_addition_is_an_error(project, monkeypatch, decorator, header, words):
+    text = f"import tilewright\n@tilewright.{decorator}\ndef {header}:\n    return x\n"
+    monkeypatch.setenv("TILEWRIGHT_OVERRIDES", str(project("wrong.py", text)))
+    with pytest.raises(UsageError, match=words):
+        tilewright.enable()

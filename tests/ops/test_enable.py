@@ -5,6 +5,7 @@ import torch
 
 import tilewright
 from tilewright import ops
+from tilewright.compat import dispatcher, schemas
 from tilewright.errors import UsageError
 
 
@@ -14,9 +15,9 @@ def names(labels):
 
 def test_there_are_80_operators_with_in_place_and_out_forms():
     def has_out(operator):
-        return any(overload.out for overload, _ in operator.kernels())
+        return any(overload.outs for overload, _ in operator.kernels())
 
-    in_place = [name for name in ops.OPERATORS if name.endswith("_")]
+    in_place = [name for name in ops.OPERATORS if name.endswith("_") and name[0] != "_"]
     assert sum(has_out(getattr(ops, name[:-1])) for name in in_place) >= 80
 
 
@@ -26,7 +27,7 @@ def test_all_three_forms_are_taken_until_the_block_ends(real_or_emulated_gpu, ca
         results = x.reciprocal(), x.clone().reciprocal_(), torch.reciprocal(x, out=x.clone())
         x.cpu().reciprocal()
     x.reciprocal()
-    assert names(calls()) == ["reciprocal", "reciprocal_", "reciprocal"]
+    assert names(calls()) == ["reciprocal", "clone", "reciprocal_", "clone", "reciprocal"]
     assert [each.tolist() for each in results] == [[0.5, 0.25]] * 3
 
 
@@ -70,9 +71,8 @@ def test_it_may_come_before_the_check():
 
 
 UNCOVERED = {
-    "complex": lambda x: x.cfloat() + 2,
-    "a complex number": lambda x: x * 2j,
-    "0-dim and a complex number": lambda x: x[0] * 2j,
+    "another dtype": lambda x: x.chalf() + 2,
+    "a complex number that needs it": lambda x: x.half() * 2j,
     "a number that wraps": lambda x: x.to(torch.uint8) + 300,
     "another overload": lambda x: x.round(decimals=1),
     "a wider output": lambda x: torch.exp(x, out=x.double()),
@@ -117,14 +117,16 @@ def test_a_direct_call_is_left_to_pytorch_on_the_cpu_and_for_autograd(real_or_em
 
 
 def test_every_operator_can_be_left_to_pytorch_with_its_own_keywords():
-    for name in ops.OPERATORS:
-        operator = getattr(ops, name)
-        x = torch.tensor([3, 1]) if name.startswith("bitwise") else torch.tensor([0.25, 0.5])
+    for name, operator in ops.OPERATORS.items():
+        parameters = operator.formula.parameters
+        if parameters.names != tuple(operator.signature.parameters) or name[0] == "_":
+            continue
+        on_integers = name.startswith(("bitwise", "gcd", "lcm"))
+        x = torch.tensor([3, 1]) if on_integers else torch.tensor([0.25, 0.5])
         given = {"condition": x > 0, "threshold": 0.3, "value": 2, "min": 0.3, "max": 0.4}
-        named = {key: given.get(key, it) for key, it in operator.parameters.defaults.items()}
-        inputs = [
-            given.get(key, x.clone()) for key in operator.parameters.names if key not in named
-        ]
+        given |= {"mask": x > 0, "scale": 2.0, "p": 1} | ({"n": 1} if "gamma" in name else {})
+        named = {key: given.get(key, it) for key, it in parameters.defaults.items()}
+        inputs = [given.get(key, x.clone()) for key in parameters.names if key not in named]
         expected = getattr(torch.ops.aten, name)(*copy.deepcopy(inputs), **named)
         torch.testing.assert_close(operator(*inputs, **named), expected, equal_nan=True)
 
@@ -154,3 +156,50 @@ def test_a_cuda_graph_replays_the_kernels(real_or_emulated_gpu, calls):
     x.fill_(5)
     graph.replay()
     assert (y.tolist(), names(calls())) == ([-5] * 4, ["neg"] * 3)
+
+
+def test_every_pointwise_operator_of_aten_that_is_no_composite_is_in_the_library():
+    tagged = {
+        name
+        for name in schemas.aten_names()
+        for op in schemas.aten_overloads(name).values()
+        if torch.Tag.pointwise in op.tags and dispatcher.has_own_kernels(op)
+    }
+    assert len(tagged) > 200 and not tagged - ops.OPERATORS.keys()
+
+
+def test_a_composite_s_name_enables_its_parts(real_or_emulated_gpu, calls):
+    x = torch.randn(2, 3, device="cuda", requires_grad=True)
+    with tilewright.enable(include="softmax"):
+        x.softmax(1)[0, 0].backward()
+    assert names(calls()) == ["_softmax", "_softmax_backward_data"]
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "layer_norm", "rms_norm"])
+def test_a_composite_may_be_called_directly(real_or_emulated_gpu, calls, name):
+    x = torch.randn(2, 3, device="cuda")
+    args = (x, 0) if "softmax" in name else (x, [3], x[0])
+    torch.testing.assert_close(getattr(ops, name)(*args), getattr(torch, name)(*args))
+    assert names(calls()) == [name]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_report_says_what_fell_back_and_why(real_or_emulated_gpu, mode):
+    x = torch.ones(2, 2, device="cuda")
+    with mode(), tilewright.enable(exclude="exp", report=True) as switch:
+        x.t().neg().neg().exp().matmul(x).round(decimals=1).sum(dtype=torch.cfloat)
+        torch.ones(2).neg()
+    x.neg().exp()
+    assert switch.report.taken == {"neg": 2}
+    assert switch.report.fell_back == {
+        ("exp", "it is not enabled"): 1,
+        ("mm", "the library lacks it"): 1,
+        ("round", "the library lacks aten.round.decimals"): 1,
+        ("sum", "it does not take torch.complex64"): 1,
+    }
+    assert str(switch.report).startswith("tilewright.ops took 2 of 6 calls")
+
+
+def test_there_is_no_report_unless_it_was_asked_for():
+    with tilewright.enable(include=[]) as switch, pytest.raises(UsageError, match="report=True"):
+        print(switch.report)

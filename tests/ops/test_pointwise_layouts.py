@@ -94,14 +94,18 @@ def test_axes_merge_where_every_operand_allows(real_or_emulated_gpu):
 )
 def test_the_tile_follows_the_layout(sizes, input_strides, blocks):
     chosen = Tiling(tile_bytes=4096, row_bytes=1024, transposed_elements=4096)
-    tiles = tiling.tile_grid(sizes, [input_strides, (sizes[1], 1)], 4, chosen, 2**31 - 1)
+    tiles = tiling.tile_grid(
+        sizes, [input_strides, (sizes[1], 1)], [torch.float32], chosen, batched=False
+    )
     assert tiles.scheme.blocks == blocks
 
 
 @pytest.mark.parametrize(("size", "int64"), [(2**31, False), (2**31 + 1, True)])
 def test_indices_widen_when_an_offset_would_pass_int32(size, int64):
     assert (
-        tiling.tile_grid((size,), [(1,), (1,)], 1, Tiling(), 2**31 - 1).scheme.int64_indices
+        tiling.tile_grid(
+            (size,), [(1,), (1,)], [torch.int8], Tiling(), batched=False
+        ).scheme.int64_indices
         is int64
     )
 

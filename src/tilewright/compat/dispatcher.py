@@ -23,6 +23,10 @@ def has_own_kernels(op: Any) -> bool:
     )
 
 
+def keys_of(name: str) -> DispatchKeySet:
+    return DispatchKeySet(getattr(DispatchKey, name))
+
+
 def unregister(library: Any) -> None:
     """Remove all that was registered through a `torch.library.Library`."""
     library._destroy()

@@ -49,6 +49,7 @@ class Backend:
 
 _FOR_WIDE_WARPS = Tiling(tile_bytes=4096, row_bytes=1024, transposed_warps=4)
 """Gives each thread as many elements, with warps of 64, as the default does with warps of 32."""
+_FOR_LITTLE_SHARED_MEMORY = RowTiling(whole_elements=16384, prefetch=False)
 
 NVIDIA = Backend(
     name="nvidia",
@@ -63,6 +64,7 @@ AMD = Backend(
     max_threads=_MI300X.max_threads_per_block,
     max_programs=_MI300X.max_programs,
     tiling=_FOR_WIDE_WARPS,
+    row_tiling=_FOR_LITTLE_SHARED_MEMORY,
 )
 ILUVATAR = Backend(
     name="iluvatar",
@@ -70,6 +72,7 @@ ILUVATAR = Backend(
     warp_size=64,
     dtypes=dtypes.STORED - {torch.float64, torch.complex128},
     tiling=_FOR_WIDE_WARPS,
+    row_tiling=_FOR_LITTLE_SHARED_MEMORY,
     overrides="tilewright.ops.library.iluvatar",
 )
 # Iluvatar's PyTorch also reports a CUDA version, so the order matters.

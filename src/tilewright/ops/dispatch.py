@@ -90,14 +90,14 @@ def binding(name: str) -> Any:
 
 
 def original(overload: AtenOverload, dispatch_key: str) -> Callable[..., Any]:
-    """Return PyTorch's kernel, as a function of the dispatch keys, the arguments and keywords."""
-    op = overload.op
+    """Return PyTorch's kernel, as a function of a call's arguments and keywords."""
+    op, keys = overload.op, dispatcher.keys_of(dispatch_key)
     try:
         kernel = torch.library.get_kernel(op, dispatch_key)
     except RuntimeError:
         kernel = None  # This build of PyTorch lacks the device, so it will be emulated.
 
-    def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         wrapped = overload.wrap_numbers(args)
         if kernel is None or host.emulation() is not None:
             return op.redispatch(dispatcher.CPU_KEYS, *wrapped, **kwargs)
@@ -117,14 +117,14 @@ def replace_kernel(
     op, name = overload.op, overload.op.overloadpacket.__name__
 
     @dispatcher.hidden_from_dynamo
-    def replacement(keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
         try:
             return kernel(*args, **kwargs)
         except RejectedCall as reason:
             log.debug("%s is left to PyTorch: %s", name, reason)
-        return fall_back(keys, args, kwargs)
+        return fall_back(args, kwargs)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         # An emulation that starts later must know of this kernel too.
-        register_cuda_kernel(library, op, replacement, dispatch_key, with_keyset=True)
+        register_cuda_kernel(library, op, replacement, dispatch_key)

@@ -45,12 +45,14 @@ class Batch(NamedTuple):
     """How one launch serves up to `slots` calls.
 
     It takes the `shared` parameters once, and then for each slot the others, the integers and the
-    slot's first tile. `divisors` has a factor of each integer, which Triton would otherwise find
+    slot's first tile. It leaves out `aliases`, pointers that equal an earlier one, as in place.
+    `divisors` has a factor of each integer, which Triton would otherwise find
     for each slot and compile a kernel for each combination. So for `aligned` pointers.
     """
 
     slots: int
     shared: frozenset[str]
+    aliases: tuple[tuple[str, str], ...]
     divisors: tuple[int, ...]
     aligned: bool
 
@@ -136,7 +138,11 @@ def _signature(kernel: Kernel) -> tuple[list[Parameter], list[str]]:
 
 
 def _slot(program: TileProgram, batch: Batch) -> list[Parameter]:
-    own = [each for each in program.parameters if each.name not in batch.shared]
+    own = [
+        each
+        for each in program.parameters
+        if each.name not in {*batch.shared, *dict(batch.aliases)}
+    ]
     return [*own, *(Parameter(name, "int32") for name in (*program.integers, "first_tile"))]
 
 
@@ -151,6 +157,7 @@ def _body(kernel: Kernel) -> Iterator[str]:
     if batch is not None:
         yield from _search([each.name for each in _slot(program, batch)], range(batch.slots))
         yield "tile -= first_tile"
+        yield from (f"{alias} = {earlier}" for alias, earlier in batch.aliases)
         yield from multiples(program.integers, batch.divisors)
     yield from program.lines
 

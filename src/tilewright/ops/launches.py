@@ -11,7 +11,7 @@ from tilewright.ops.kernels import Batch, Kernel, TileProgram
 
 ALIGNMENT = 16
 """Triton compiles one kernel for pointers and integers that this divides, and one for others."""
-_SLOTS = (2, 8, 32)
+_SLOTS = (2, 8, 32, 64)
 _MOST_PARAMETER_BYTES = 4096
 _INT32_LIMIT = 2**31
 
@@ -108,15 +108,23 @@ def _batched(steps: Sequence[Step]) -> Launch:
         if parameter.annotation == "constexpr"
         or (parameter.annotation and all(each is value for each in others))
     }
+    first_with: dict[object, str] = {}
+    earliest = {
+        parameter.name: first_with.setdefault(tuple(map(id, column)), parameter.name)
+        for parameter, *column in columns
+        if not parameter.annotation
+    }
+    aliases = {name: earlier for name, earlier in earliest.items() if earlier != name}
     tensors = [each for step in steps for each in step.values if isinstance(each, torch.Tensor)]
     integers = zip(*(step.integers for step in steps), strict=True)
     batch = Batch(
         slots=next(count for count in _SLOTS if count >= len(steps)),
         shared=frozenset(shared),
+        aliases=tuple(aliases.items()),
         divisors=tuple(_divisor(each) if program.specialized else 1 for each in integers),
         aligned=program.specialized and not any(it.data_ptr() % ALIGNMENT for it in tensors),
     )
-    own = [at for at, each in enumerate(program.parameters) if each.name not in shared]
+    own = [at for at, each in enumerate(program.parameters) if each.name not in shared | aliases]
     values, tiles = list(shared.values()), 0
     for slot in range(batch.slots):
         # A spare slot starts behind the last tile, so no program takes it.

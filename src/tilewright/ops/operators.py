@@ -10,6 +10,7 @@ from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
 from tilewright.compat.guards import needs_autograd
+from tilewright.compat.tensors import tensors_in
 from tilewright.ops import dispatch
 from tilewright.ops.errors import RejectedCall
 from tilewright.ops.formula import Formula
@@ -54,13 +55,14 @@ class AtenOperator:
             inputs, outs = self._bind(*args, **kwargs)
         except TypeError:
             return self._fall_back(args, kwargs)
-        if not needs_autograd(inputs + outs):
+        operands = inputs + outs
+        if not needs_autograd(tuple(tensors_in(operands)) if self._takes_lists else operands):
             try:
                 result = self._run(inputs, outs)
             except RejectedCall as reason:
                 log.debug("%s is left to PyTorch: %s", self.__name__, reason)
             else:
-                if outs:
+                if outs and isinstance(outs[0], torch.Tensor):
                     increment_version(outs)
                 return result
         return self._fall_back(args, kwargs)
@@ -77,6 +79,13 @@ class AtenOperator:
 
     def __repr__(self) -> str:
         return f"<tilewright.ops.{self.__name__}({', '.join(self.signature.parameters)})>"
+
+    @functools.cached_property
+    def _takes_lists(self) -> bool:
+        inputs = (
+            each for overload in dispatch.overloads(self.__name__) for each in overload.inputs
+        )
+        return any("List" in str(each.type) and "Tensor" in str(each.type) for each in inputs)
 
     @functools.cached_property
     def _bind(self) -> Callable[..., tuple[tuple[Any, ...], tuple[Any, ...]]]:

@@ -46,6 +46,8 @@ class Tiling:
 def check_powers_of_two(tiling: Any) -> None:
     for field in fields(tiling):
         value = getattr(tiling, field.name)
+        if field.type is bool and type(value) is bool:
+            continue
         if type(value) is not int or not 1 <= value <= 2**20 or value & (value - 1):
             raise UsageError(
                 f"{type(tiling).__name__}'s {field.name} must be a power of two up to 2**20,"

@@ -59,7 +59,9 @@ def _target(call: Call, x: Tensor) -> Tensor:
 
 @composed(_copy, in_place=True)
 def copy(call: Call, x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    call.check(x)
     call.check(src)
+    require(call.outs or outputs.geometry_of(x).is_dense(), "the result would have gaps")
     return _convert(call, _target(call, x), src)
 
 
@@ -102,7 +104,7 @@ def zero(call: Call, x: Tensor) -> Tensor:
 
 @composed(_masked_fill, in_place=True, varying=["value"])
 def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
-    call.check(x)
+    call.check(x, dtypes.ALL | dtypes.COMPLEX)
     call.check(mask, [torch.bool])
     shape = layout.broadcast([tuple(x.shape), tuple(mask.shape)])
     out = x if call.outs else call.empty(x, layout.contiguous(shape))

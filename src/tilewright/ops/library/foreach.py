@@ -86,8 +86,8 @@ def _count_writes(inputs: Sequence[Any], result: Any) -> None:
 
 def add_all() -> None:
     for name in aten_names():
-        single = name.removeprefix("_foreach_")
+        single = name.removeprefix("_foreach_").removesuffix("_")
         if name in _OTHER_NAMES:
             _add(name, OPERATORS[_OTHER_NAMES[name][0]], _OTHER_NAMES[name][1])
-        elif single != name and single in OPERATORS:
+        elif name.startswith("_foreach_") and single in OPERATORS:
             _add(name, OPERATORS[single])

@@ -133,7 +133,8 @@ def _layer_norm_backward_row(
     grad_out: tensor, x: tensor, mean: tensor, rstd: tensor, weight: tensor
 ) -> tensor:
     normalized, grad = (x - mean) * rstd, _affine(grad_out, weight)
-    return rstd * (grad - _mean(grad) - normalized * _mean(grad * normalized))
+    count = x.shape[0].to(x.dtype)
+    return (grad * count - tl.sum(grad) - normalized * tl.sum(grad * normalized)) * (rstd / count)
 
 
 @row

@@ -114,17 +114,20 @@ def _first_smallest(a: tensor, i: tensor, b: tensor, j: tensor) -> tuple[tensor,
 @jit
 def _first_in_tile(best: tensor, values: tensor, indices: tensor) -> tuple[tensor, tensor]:
     never: tl.constexpr = 2 ** (indices.dtype.primitive_bitwidth - 1) - 1
-    return best, tl.min(tl.where(_is_at(values, best), indices, never), 1, keep_dims=True)
+    places = tl.where(_is_at(values, best), indices, never)
+    return best, tl.reduce(places, -1, _smaller, keep_dims=len(values.shape) > 1)
 
 
 @jit
-def _first_largest_in_tile(values: tensor, indices: tensor) -> Any:
-    return _first_in_tile(tl.reduce(values, 1, _larger_or_nan, keep_dims=True), values, indices)
+def _first_largest_in_tile(values: tensor, indices: tensor) -> tuple[tensor, tensor]:
+    best = tl.reduce(values, -1, _larger_or_nan, keep_dims=len(values.shape) > 1)
+    return _first_in_tile(best, values, indices)
 
 
 @jit
-def _first_smallest_in_tile(values: tensor, indices: tensor) -> Any:
-    return _first_in_tile(tl.reduce(values, 1, _smaller_or_nan, keep_dims=True), values, indices)
+def _first_smallest_in_tile(values: tensor, indices: tensor) -> tuple[tensor, tensor]:
+    best = tl.reduce(values, -1, _smaller_or_nan, keep_dims=len(values.shape) > 1)
+    return _first_in_tile(best, values, indices)
 
 
 @jit
@@ -150,14 +153,14 @@ def _online_softmax_or_nan(
 @jit
 def pick(values: tensor, chosen: tensor) -> tensor:
     """Return each row's element in the one column that is `chosen`, with its exact bits."""
-    if values.dtype.is_floating():
-        width: tl.constexpr = values.dtype.primitive_bitwidth
-        bits = values.to(
-            tl.int64 if width == 64 else tl.int32 if width == 32 else tl.int16, None, True
-        )
+    if values.dtype.is_fp64():
+        bits = values.to(tl.int64, bitcast=True)
+    elif values.dtype.is_floating():
+        bits = values.to(tl.int32 if values.dtype.is_fp32() else tl.int16, bitcast=True)
     else:
         bits = values
-    picked = tl.reduce(tl.where(chosen, bits, tl.zeros_like(bits)), 1, _either, keep_dims=True)
+    alone = tl.where(chosen, bits, tl.zeros_like(bits))
+    picked = tl.reduce(alone, -1, _either, keep_dims=len(values.shape) > 1)
     return picked.to(values.dtype, bitcast=True)
 
 

@@ -30,10 +30,11 @@ class Node:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Leaf(Node):
-    """The input at a position, or else "index" or "length"."""
+    """The input at a position, or else "index" or "length". A `scalar` is one for all rows."""
 
     what: int | str
     dtype: torch.dtype
+    scalar: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -17,7 +17,8 @@ from tilewright.ops.layout import Sizes, TensorGeometry
 from tilewright.ops.operands import Operands
 from tilewright.ops.promotion import CallDtypes
 from tilewright.ops.rows import codegen, tiling, tracing
-from tilewright.ops.rows.codegen import RowScheme, RowSpec
+from tilewright.ops.rows.expressions import RowSpec
+from tilewright.ops.rows.indexing import RowScheme
 from tilewright.ops.rows.graph import Graph, Way, directions
 from tilewright.ops.rows.tiling import RowProblem, RowTiles, ceiling, power_of_two
 from tilewright.ops.schedule import Schedule
@@ -25,6 +26,8 @@ from tilewright.ops.tiling import INT32_LIMIT, known_stride, largest_offset
 
 _SMALL_RANKS = (3, 2)
 """Small calls are padded to this many axes across and along the rows, and so share a kernel."""
+_VECTOR = 4
+"""The fewest elements that are worth loading at once."""
 _LAST_PARTIALS = 2048
 _LARGEST_INT32_COUNT = INT32_LIMIT - 2**21
 """Leaves room for the rest of the last tile."""
@@ -95,7 +98,8 @@ class RowPlan:
             yield Step(program, count * parts, warps, values, integers)
         if not problem.writes_rows:
             rows = min(tiles.rows, max(_LAST_PARTIALS // scheme.parts, 1))
-            program = codegen.program(replace(spec, step=last, scheme=replace(scheme, rows=rows)))
+            last_scheme = replace(scheme, rows=rows, even_rows=scheme.even_rows or rows == 1)
+            program = codegen.program(replace(spec, step=last, scheme=last_scheme))
             yield Step(program, ceiling(problem.rows, rows), min(warps, 4), values, integers)
 
     def _axes(self) -> tuple[Axes, Axes]:
@@ -143,11 +147,16 @@ class RowPlan:
         main = whole[0] if whole else 0
         step = min((stride for stride in along.strides[main] if stride != 0), default=0)
         is_strided = across.elements > 1 and 0 < across.strides[main][-1] < step
+        fastest, other = (across, along) if is_strided else (along, across)
+        others = (fastest.sizes[-1], *fastest.strides[main][:-1], *other.strides[main])
         return RowProblem(
             rows=across.elements,
             columns=along.elements,
             item_bytes=loaded[main].itemsize,
-            adjacent_rows=across.sizes[-1] if is_strided else 1,
+            strided=bool(is_strided),
+            aligned=bool(
+                fastest.strides[main][-1] == 1 and all(it % _VECTOR == 0 for it in others)
+            ),
             inputs=max(len(whole), 1),
             passes=graph.streamed.passes,
             writes_rows=any(node.varies for node in graph.results),
@@ -190,7 +199,7 @@ class RowPlan:
             parts=parts,
             stages=tiles.stages,
             evict=tiles.evict,
-            even_rows=not is_small and bool(rows % tiles.rows == 0),
+            even_rows=tiles.rows == 1 or (not is_small and bool(rows % tiles.rows == 0)),
             even_columns=not (is_small or batched) and bool(columns % tiles.columns == 0 < columns),
             strides=tuple(known),
             divisors=tuple(divisors),
@@ -295,4 +304,4 @@ def _hidden_divisor(integer: int) -> int:
     """Return 8 or 4 if that is a factor. Triton only looks for 16."""
     if integer % ALIGNMENT == 0:
         return 1
-    return next((factor for factor in (8, 4) if integer % factor == 0), 1)
+    return next((factor for factor in (2 * _VECTOR, _VECTOR) if integer % factor == 0), 1)

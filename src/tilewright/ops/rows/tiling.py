@@ -6,27 +6,32 @@ from typing import NamedTuple
 from tilewright.ops.tiling import SMALL_ELEMENTS, check_powers_of_two
 
 MOST_PARTS = 1024
+LONGEST_TILE = 2**16
 _MOST_PARTIALS = 8192
 """A program that goes on with its part of the rows first reduces a tile of partial results."""
-LONGEST_TILE = 2**16
+_SECTOR_BYTES = 32
+_REGISTER_BYTES = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RowTiling:
-    """How much of the rows one program takes. Every field is a power of two.
+    """How much of the rows one program takes. Every number is a power of two.
 
-    A row of up to `whole_elements` is read once, and stays in registers. Narrow rows are gathered
-    into tiles of `tile_elements`, and longer ones are taken in chunks of that size. A thread holds
-    `thread_elements` of a tile. Where neighbours in memory belong to different rows, a tile spans
-    `strided_bytes` of them. Long rows are split among programs until there are `programs` of those.
-    The defaults were the best of a search on an H100.
+    Rows of up to `whole_elements`, over all inputs, are read once and stay in registers. Narrow
+    rows are gathered into tiles of `tile_elements`, and the chunks of long ones are multiples of
+    that. A thread holds `thread_elements` of a whole row, and half as many of a chunk. Where
+    neighbours in memory belong to different rows, a tile spans `strided_bytes` of them, and with
+    `prefetch` its loop loads ahead through shared memory. Long rows are split until there are
+    `programs`, unless there is an eighth of that already. The defaults were the best of a search on
+    an H100.
     """
 
-    whole_elements: int = 16384
+    whole_elements: int = 32768
     tile_elements: int = 2048
-    thread_elements: int = 16
+    thread_elements: int = 32
     strided_bytes: int = 128
     programs: int = 1024
+    prefetch: bool = True
 
     def __post_init__(self) -> None:
         check_powers_of_two(self)
@@ -35,14 +40,16 @@ class RowTiling:
 class RowProblem(NamedTuple):
     """What a tiling depends on.
 
-    `adjacent_rows` is the number of rows that are neighbours in memory, if their elements are not.
-    A row in chunks is read in `passes`. `inputs` counts the tensors that have a row for each row.
+    Rows are `strided` if their neighbours in memory are other rows, and `aligned` if a thread can
+    load several elements at once. `inputs` counts the tensors that have a row for each row. A row
+    in chunks is read in `passes`.
     """
 
     rows: int
     columns: int
     item_bytes: int
-    adjacent_rows: int
+    strided: bool
+    aligned: bool
     inputs: int
     passes: int
     writes_rows: bool
@@ -74,31 +81,76 @@ def is_small(problem: RowProblem) -> bool:
 def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     if is_small(problem):
         return RowTiles(4, 64, 128) if problem.columns <= 64 else RowTiles(1, 512, 128, looped=True)
-    rows, columns = power_of_two(problem.rows), power_of_two(problem.columns)
-    across = min(rows, max(tiling.strided_bytes // problem.item_bytes, 1))
-    across = across if problem.adjacent_rows > 1 else 1
-    if across * columns <= tiling.whole_elements or not problem.can_loop:
-        across = min(across, max(tiling.whole_elements // columns, 1))
-        across = max(across, min(rows, tiling.tile_elements // columns))
-        return RowTiles(across, columns, _threads(across * columns, tiling))
-    along = max(tiling.tile_elements // across, 1)
-    tiles, chunks = ceiling(problem.rows, across), ceiling(problem.columns, along)
-    parts = min(ceiling(tiling.programs, tiles), ceiling(chunks, 2), MOST_PARTS)
-    if problem.passes > 1 or problem.writes_rows:
-        parts = min(parts, max(_MOST_PARTIALS // across, 1))
-    parts = parts if problem.can_split else 1
-    return RowTiles(across, along, _threads(across * along, tiling), True, parts)
+    registers = problem.inputs * max(problem.item_bytes // _REGISTER_BYTES, 1)
+    whole = max(tiling.whole_elements // power_of_two(registers), 1)
+    if not problem.can_loop:
+        whole = max(whole, power_of_two(problem.columns))
+    if problem.strided and problem.can_loop:
+        return _strided(problem, tiling, whole)
+    return _contiguous(problem, tiling, whole)
 
 
 def batched(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     """Return tiles that differ only in their parts, so that rows of any length share a launch."""
     along = 2 * tiling.tile_elements
     parts = min(ceiling(problem.columns, 4 * along), MOST_PARTS)
-    return RowTiles(1, along, _threads(along, tiling), True, parts)
+    return RowTiles(1, along, 2 * along // tiling.thread_elements, True, parts)
 
 
-def _threads(elements: int, tiling: RowTiling) -> int:
-    return max(elements // tiling.thread_elements, 1)
+def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
+    columns, tile = power_of_two(problem.columns), tiling.tile_elements
+    if not problem.aligned:
+        tile = max(tile // 4, 1)  # Single loads are best kept within one warp.
+    # Unaligned elements cost instructions each, and so do those that pad a row to a power of two.
+    is_wasteful = not problem.aligned and columns > 2 * tile and problem.columns * 10 < columns * 7
+    if columns > whole:
+        if problem.passes > 1 and _fills_device(problem.rows, tiling):
+            # Few, large programs leave each row in the L2 cache for its next pass.
+            return _in_chunks(problem, tiling, 1, min(8 * tiling.tile_elements, whole), split=False)
+        return _in_chunks(problem, tiling, 1, tiling.tile_elements * (1 if problem.scans else 2))
+    if is_wasteful and problem.can_loop and problem.rows >= tiling.programs:
+        return RowTiles(1, tile, 4 * tile // tiling.thread_elements, looped=True)
+    rows = max(min(power_of_two(problem.rows), tile // columns), 1)
+    each = tiling.thread_elements if problem.aligned else tiling.thread_elements // 2
+    if not _fills_device(ceiling(problem.rows, rows) // 4, tiling):
+        each = tiling.thread_elements // 4  # Few programs wait for latency, not for bandwidth.
+    return RowTiles(rows, columns, rows * columns // max(each, 1))
+
+
+def _strided(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
+    rows, columns = power_of_two(problem.rows), power_of_two(problem.columns)
+    across = max(min(rows, tiling.strided_bytes // problem.item_bytes), 1)
+    if across * columns <= 2 * tiling.tile_elements:
+        across = max(across, min(rows, tiling.tile_elements // columns))
+        return RowTiles(across, columns, 2 * across * columns // tiling.thread_elements)
+    narrowest = max(min(across, _SECTOR_BYTES // problem.item_bytes), 1)
+    if problem.passes > 1 and narrowest * columns <= whole:
+        across = min(across, whole // columns)
+        return RowTiles(across, columns, across * columns // (2 * tiling.thread_elements))
+    large = min(8 * tiling.tile_elements * 2 // max(problem.item_bytes, 2), whole // 2)
+    is_simple = problem.inputs == 1 and problem.aligned and not problem.scans
+    tiles = ceiling(problem.rows, across)
+    if is_simple and _fills_device(tiles, tiling) and across * problem.columns >= 8 * large:
+        threads, stages = large // tiling.thread_elements, 3 if tiling.prefetch else 1
+        return RowTiles(across, max(large // across, 1), threads, looped=True, stages=stages)
+    return _in_chunks(problem, tiling, across, max(tiling.tile_elements // across, 1))
+
+
+def _in_chunks(
+    problem: RowProblem, tiling: RowTiling, across: int, along: int, *, split: bool = True
+) -> RowTiles:
+    tiles, chunks = ceiling(problem.rows, across), ceiling(problem.columns, along)
+    parts = min(max(tiling.programs // tiles, 1), ceiling(chunks, 2), MOST_PARTS)
+    if problem.passes > 1 or problem.writes_rows:
+        parts = min(parts, max(_MOST_PARTIALS // across, 1))
+    if problem.scans and _fills_device(tiles // 2, tiling):
+        parts = 1  # A split scan reads its row twice.
+    threads = 2 * across * along // tiling.thread_elements
+    return RowTiles(across, along, threads, True, parts if split and problem.can_split else 1)
+
+
+def _fills_device(programs: int, tiling: RowTiling) -> bool:
+    return programs * 8 >= tiling.programs
 
 
 def power_of_two(size: int) -> int:

@@ -81,9 +81,7 @@ def _trace(
 ) -> Graph:
     tracer, name = Tracer(index_dtype, _method), formula.body.__name__
     values = [
-        Value(tracer, Leaf(varies[at], what=at, dtype=dtypes.BY_TRITON_NAME[each.dtype]))
-        if isinstance(each, Placeholder)
-        else each
+        Value(tracer, _leaf(at, each, varies[at])) if isinstance(each, Placeholder) else each
         for at, (_, each) in enumerate(arguments)
     ]
     try:
@@ -105,6 +103,11 @@ def _trace(
         raise UsageError(f"{_place(formula, error)}: {type(error).__name__}: {error}") from None
     cast = (at for at, it in enumerate(nodes) if isinstance(it, Map) and _CAST.match(it.template))
     return Graph(nodes, found, tuple(cast), tracer.scope)
+
+
+def _leaf(at: int, given: Placeholder, varies: bool) -> Leaf:
+    dtype = dtypes.BY_TRITON_NAME[given.dtype]
+    return Leaf(varies, what=at, dtype=dtype, scalar=not given.is_tile)
 
 
 def _place(formula: Formula, error: Exception) -> str:

@@ -26,7 +26,7 @@ class Tracer:
         self.scope: dict[str, Any] = {"libdevice": libdevice}
         self.method = method
         self.index = Value(self, Leaf(True, what="index", dtype=index_dtype))
-        self.length = Value(self, Leaf(False, what="length", dtype=index_dtype))
+        self.length = Value(self, Leaf(False, what="length", dtype=index_dtype, scalar=True))
         self._nodes: dict[object, Node] = {}
 
     def map(self, template: str, *operands: Any, varies: bool = False) -> "Value":
@@ -77,7 +77,8 @@ class Tracer:
             if isinstance(each, Map):
                 lines.append(f"{name} = {each.template.format(*map(names.get, each.args))}")
             else:
-                given[name] = Placeholder(dtypes.TRITON_NAMES[self.dtype_of(each)], True)
+                is_tile = not (isinstance(each, Leaf) and each.scalar)
+                given[name] = Placeholder(dtypes.TRITON_NAMES[self.dtype_of(each)], is_tile)
         body = "\n".join(kernels.indented([*lines, f"return {names[node]}"]))
         source = f"{kernels.IMPORTS}\n@triton.jit\ndef expression({', '.join(given)}):\n{body}\n"
         found = _inferred(source, tuple(given.values()), tuple(self.scope.items()))
