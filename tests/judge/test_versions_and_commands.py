@@ -14,7 +14,7 @@ from tilewright.errors import UsageError
 from tilewright.judge import Summary, Verdict, VersionStore
 from tilewright.judge.generate.variants import variants
 from tilewright.judge.verdict import Speed
-from tilewright.ops import backends, overrides
+from tilewright.ops import OPERATORS, backends, overrides
 
 
 def timed(speedup, verdict="accepted"):
@@ -110,7 +110,7 @@ def test_a_generated_module_loads_as_an_override(warm_command, project, monkeypa
     written = runpy.run_path(str(folder / "tests" / "test_reciprocal.py"))
     written["test_reciprocal_agrees_with_pytorch"](monkeypatch, torch.float32, (37, 131))
 
-    chosen = overrides.find(backends.current())["reciprocal"]
+    chosen = overrides.find(backends.current()).formulas[OPERATORS["reciprocal"].formula]
     assert chosen.body.fn.__code__.co_filename == str(folder / "reciprocal.py")
     assert chosen.tiling == backends.named("iluvatar").tiling
 

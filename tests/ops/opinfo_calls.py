@@ -47,7 +47,9 @@ DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
 """On integers these have no answer for a zero divisor, and the checker says so."""
 UNDEFINED_AT_INFINITY = ("_to_copy", "backward", "layer_norm", "var", "std")
 """A cast to an integer has no defined result. For the others it depends on the order of a sum."""
-WITH_FLOAT8 = "_to_copy abs cat clone copy eq fill isnan masked_fill mul ne where zero".split()  # noqa: SIM905
+UNDECIDED = {("logit_backward", 1, "nan"), ("special_zeta", 0, "inf")}
+"""PyTorch's kernels disagree on the first. For the second they give NaN where the limit is 0."""
+WITH_FLOAT8 = "_to_copy cat clone copy eq fill isnan ne where zero".split()  # noqa: SIM905
 
 INFO_NAMES = {
     "_log_softmax": ["log_softmax"],
@@ -183,7 +185,8 @@ def special_values(name, position, dtype):
     if position and "polynomial" in name:
         return [degree for degree in DEGREES if degree >= 0 or dtype is not torch.uint8]
     if dtype not in dtypes.INTEGERS:
-        return COMPLEX_EXTREMES if dtype.is_complex else FLOAT_EXTREMES
+        values = COMPLEX_EXTREMES if dtype.is_complex else FLOAT_EXTREMES
+        return [value for value in values if (name, position, str(value)) not in UNDECIDED]
     limits = torch.iinfo(dtype)
     values = [n for n in (limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max) if n >= limits.min]
     return [n for n in values if n or position == 0 or name not in DIVISIONS]

@@ -34,6 +34,10 @@ NAMES = [
 ]
 PYTORCH_ERRORS = (RuntimeError, IndexError)
 INTEGERS_ONLY = ("bitwise", "shift__", "gcd", "lcm")
+INEXACT = tuple(f"special_bessel_{kind}" for kind in ("j0", "j1", "y0", "y1"))
+"""PyTorch's are off by up to 1e-6 in float64. test_special_functions.py asks mpmath instead."""
+ANY_STRIDES = ("ldexp",)
+"""PyTorch's result has the layout that an intermediate power of two gives it."""
 SAVES_STATISTICS = ("native_layer_norm", "_fused_rms_norm")
 """PyTorch's CUDA kernels keep these in float32, and its CPU kernels do not."""
 
@@ -94,6 +98,10 @@ def difference(name, actual, expected, precise):
     for at, (one, other) in enumerate(zip(ours, theirs, strict=True)):
         if at and name in SAVES_STATISTICS:
             one = one.to(other.dtype)
+        if name in INEXACT and one.dtype is torch.float64:
+            one, other = one.float(), other.float()
+        if name in ANY_STRIDES:
+            one, other = one.contiguous(), other.contiguous()
         if found := differs(one, other, lambda at=at: pytree.tree_leaves(precise())[at]):
             return found
     return None

@@ -55,6 +55,11 @@ def test_large_complex_tensors_in_any_layout(calls):
     assert len(calls()) == 7
 
 
+def test_nan_to_num_takes_each_part_of_a_complex_number(calls):
+    z = torch.tensor([complex(math.nan, 1), complex(-math.inf, math.inf)], device="cuda")
+    assert torch.equal(ops.nan_to_num(z, 2.0, 3.0), z.nan_to_num(2.0, 3.0)) and calls()
+
+
 def test_a_copy_leaves_to_pytorch_what_is_not_on_one_device_or_not_plain(calls):
     x = torch.tensor([1 + 2j, 3j], device="cuda")
     with tilewright.enable(include=["copy", "clone", "_to_copy"]):

@@ -1,4 +1,4 @@
-"""`tilewright generate`: write a back end's module for a pointwise operator."""
+"""`tilewright generate`: write a back end's module for an operator."""
 
 import contextlib
 from pathlib import Path
@@ -32,11 +32,13 @@ def command(
 
     No language model is used. Exits with 0 if a module was written, even if it misses the target.
     """
-    from tilewright.judge.generate import OutputFiles, check_operator, search
+    from tilewright.judge.generate import OutputFiles, search, subject_of
     from tilewright.ops import backends
 
-    check_operator(operator)
+    asked, operator = operator, subject_of(operator)
     check_target(target_speedup)
+    if operator != asked:
+        show(f"{asked} runs the formula of {operator}, so the module is written for {operator}")
     name = (backends.named(backend) if backend else backends.current()).name
     targets = tuple(target or [_TARGETS.get(name, "sm_90")])
     options = Options(targets=targets, general=True, backend=name)

@@ -1,12 +1,13 @@
 """ATen's operators as Triton kernels: `tilewright.ops.reciprocal(x)`, `.add_(x, y)`, `.sum(x)`, ...
 
-`Backend`, `Tiling`, `RowTiling` and `register` are for those who write a back end. `OPERATORS`,
-`Generated`, `RowFormula` and `backends` are for Tilewright's other packages, and are not public.
+`Backend`, `Tiling`, `RowTiling` and `register` are for those who write a back end. The
+other names that are no operators are for Tilewright's other packages, and are not public.
 """
 
 from tilewright.ops import backends, dispatch, overrides
 from tilewright.ops.backends import Backend
 from tilewright.ops.decorator import Generated
+from tilewright.ops.formula import syntax_tree
 from tilewright.ops.library import OPERATORS
 from tilewright.ops.operators import AtenOperator as _AtenOperator
 from tilewright.ops.overrides import register
@@ -23,6 +24,7 @@ __all__ = [
     "Tiling",
     "backends",
     "register",
+    "syntax_tree",
 ]
 __all__.extend(OPERATORS)
 globals().update(OPERATORS)

@@ -29,7 +29,8 @@ class aten:
     parameters without a default. `takes` lists the common dtypes that the formula supports.
     `mixed_dtypes` allows those tensors and the output to differ in dtype: by default, if there are
     several operands. A call is rejected if `unless` returns true for its arguments. The function
-    is `also` these operators. It has `further` results of these dtypes, and `needs` these.
+    is `also` these operators. It has `further` results of these dtypes, and `needs` these. A
+    `contiguous` result does not follow the layout of the inputs.
     """
 
     takes: Collection[torch.dtype] = dtypes.ALL
@@ -41,6 +42,7 @@ class aten:
     also: tuple[str, ...] = ()
     further: tuple[torch.dtype, ...] = ()
     needs: tuple[torch.dtype, ...] = ()
+    contiguous: bool = False
 
     def __call__(self, function: Callable[..., Any]) -> Any:
         """Return a Triton function, which other formulas may call."""
@@ -81,7 +83,7 @@ class aten:
             )
             if is_exact and out is not None and out.dtype != result:
                 raise UnsupportedCall("the output's dtype is not the result's")
-        return plan.make(formula, call, backend).run(schedule)
+        return plan.make(formula, call, backend, contiguous=own.contiguous).run(schedule)
 
     def _check(
         self,

@@ -70,12 +70,18 @@ def _load(backend: Backend, places: str) -> Overrides:
                 found.added[name] = _python_operator(name, value.function)
             elif not isinstance(value, Generated):
                 continue
-            elif name in OPERATORS and (own := OPERATORS[name].formula) and not is_in_place(name):
+            elif name in OPERATORS and (own := OPERATORS[name].formula) and _has_own(name):
                 _check_override(name, value.formula, own)
                 found.formulas[own] = value.formula
             elif not name.startswith("_"):
                 found.added |= _pointwise_operators(name, value)
     return found
+
+
+def _has_own(name: str) -> bool:
+    """Whether an operator is not just the in-place form of another's formula."""
+    plain = OPERATORS.get(name.removesuffix("_"))
+    return not is_in_place(name) or plain is None or plain.formula is not OPERATORS[name].formula
 
 
 def _check_override(name: str, override: Formula, own: Formula) -> None:

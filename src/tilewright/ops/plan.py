@@ -52,7 +52,12 @@ class CallPlan:
 
 
 def make(
-    formula: Formula, operands: Operands, backend: Backend, *, fills: bool = False
+    formula: Formula,
+    operands: Operands,
+    backend: Backend,
+    *,
+    fills: bool = False,
+    contiguous: bool = False,
 ) -> CallPlan:
     """With `fills`, the inputs are broadcast to the output, which is never resized."""
     types = promotion.decide(formula, operands.inputs, torch.get_default_dtype())
@@ -66,6 +71,7 @@ def make(
         )
     results = list(zip(outs, types.results, strict=True))
     outputs.check([(out, it, shape) for out, it in results if out is not None], operands.loaded)
+    inputs = [layout.contiguous(shape)] if contiguous else inputs
     stored = tuple(dtype if out is None else out.dtype for out, dtype in results)
     return CallPlan(formula, operands, types, _output_geometries(outs, shape, inputs), stored)
 

@@ -1,16 +1,16 @@
-"""Generates a back end's override of a pointwise operator, by judging variants of its source."""
+"""Generates a back end's override of an operator, by judging variants of its source."""
 
 import itertools
 from collections.abc import Iterator
 
 from tilewright.judge.client import Judge
 from tilewright.judge.generate.output import OutputFiles
-from tilewright.judge.generate.variants import check_operator, variants
+from tilewright.judge.generate.variants import subject_of, variants
 from tilewright.judge.store import Version, VersionStore
 from tilewright.judge.submission import Options, Source, Submission
 from tilewright.judge.summary import Summary
 
-__all__ = ["OutputFiles", "check_operator", "search"]
+__all__ = ["OutputFiles", "search", "subject_of"]
 
 
 def search(

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from tilewright.errors import UsageError
-from tilewright.judge.generate.variants import MARK
+from tilewright.judge.generate.variants import MARK, is_rowwise
 from tilewright.judge.problems.aten import AtenProblem
 from tilewright.judge.store import Version
 from tilewright.judge.submission import Options
@@ -29,21 +29,37 @@ MODULE = Path(__file__).parent.parent / "{operator}.py"
 
 
 @pytest.mark.parametrize("dtype", [{dtypes}])
-@pytest.mark.parametrize("shape", [(), (0, 3), (37, 131), (64, 1024)])
-def test_{operator}_agrees_with_pytorch(monkeypatch, dtype, shape):
+@pytest.mark.parametrize("shape", [{shapes}])
+def test_{name}_agrees_with_pytorch(monkeypatch, dtype, shape):
     monkeypatch.setenv("TILEWRIGHT_BACKEND", {backend!r})
     monkeypatch.setenv("TILEWRIGHT_OVERRIDES", str(MODULE))
     with contextlib.nullcontext() if torch.cuda.is_available() else tilewright.check() as report:
 
-        def values(dtype=dtype):
-            drawn = torch.randn(shape, device="cuda") * 3
+        def values(dtype=dtype, shape=shape):
+            drawn = {drawn}
             return (drawn if dtype.is_floating_point else drawn.abs() + 1).to(dtype)
 
         inputs = [{inputs}]
-        result, expected = tilewright.ops.{operator}(*inputs), torch.ops.aten.{operator}(*inputs)
-        torch.testing.assert_close(result, expected, equal_nan=True)
+        result = tilewright.ops.{operator}(*inputs)
+{comparison}
     assert report is None or not (report.findings or report.unchecked)
 '''
+_POINTWISE = {
+    "shapes": "(), (0, 3), (37, 131), (64, 1024)",
+    "drawn": 'torch.randn(shape, device="cuda") * 3',
+    "comparison": """\
+        expected = {reference}(*inputs)
+        torch.testing.assert_close(result, expected, equal_nan=True)""",
+}
+_ROWWISE = {
+    "shapes": "(1, 2), (37, 131), (64, 1024), (3, 40000)",
+    "drawn": 'torch.randn(shape, device="cuda") / 32 + 1  # So that products stay in range.',
+    "comparison": """\
+        wide = [each.double() if torch.is_tensor(each) else each for each in inputs]
+        expected = {reference}(*(torch.float64 if each is dtype else each for each in wide))
+        close = {{"rtol": 1e-3, "atol": 1e-3}} if dtype.itemsize > 2 else {{"rtol": 0.02, "atol": 0.02}}
+        torch.testing.assert_close(result, expected, check_dtype=False, **close)""",
+}
 
 
 class OutputFiles:
@@ -77,20 +93,29 @@ class OutputFiles:
             write_file(path, text)
 
     def _test(self) -> str:
-        first = self._problem.cases()[0]
-        examples = self._problem.inputs(first.setup)
-        dtype = next(it.dtype for it in reversed(examples) if torch.is_tensor(it))
-        dtypes = [dtype, torch.float16, torch.bfloat16] if dtype.is_floating_point else [dtype]
+        examples = self._problem.inputs(self._problem.cases()[0].setup)
+        tensors = [it for it in examples if torch.is_tensor(it)]
+        shape = tensors[0].shape
+        dtype = next((it.dtype for it in tensors if it.dtype is not torch.bool), torch.bool)
+        dtypes = [it for it in (dtype, torch.float16, torch.bfloat16) if self._problem.works(it)]
 
         def source(example: object) -> str:
             if not isinstance(example, torch.Tensor):
-                return repr(example)
+                is_shape = isinstance(example, list) and example == [shape[-1]]
+                return "dtype" if example is dtype else "shape[-1:]" if is_shape else repr(example)
+            if example.shape != shape:
+                return f"values(shape={'shape[-1:]' if example.dim() == 1 else '(shape[0], 1)'})"
             return "values()" if example.dtype == dtype else "values(torch.float32) > 0"
 
+        parts = _ROWWISE if is_rowwise(self._operator) else _POINTWISE
         return _TEST.format(
             operator=self._operator,
+            name=self._operator.strip("_"),
             backend=self._options.backend,
             mark=MARK,
-            dtypes=", ".join(map(str, dtypes)),
+            dtypes=", ".join(map(str, dtypes if dtype.is_floating_point else [dtype])),
+            shapes=parts["shapes"],
+            drawn=parts["drawn"],
             inputs=", ".join(map(source, examples)),
+            comparison=parts["comparison"].format(reference=self._problem.reference_source),
         )

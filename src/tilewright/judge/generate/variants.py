@@ -1,8 +1,6 @@
 """The back-end modules to try for an operator: each formulation of it, under each tiling."""
 
 import ast
-import inspect
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from types import ModuleType
@@ -13,7 +11,7 @@ import triton.language as tl
 
 from tilewright.errors import UsageError
 from tilewright.judge.submission import Source
-from tilewright.ops import OPERATORS, Backend, Tiling, backends
+from tilewright.ops import OPERATORS, Backend, RowFormula, RowTiling, Tiling, backends, syntax_tree
 from tilewright.support.spelling import did_you_mean
 
 MARK = "Written by `tilewright generate`."
@@ -29,6 +27,8 @@ _FORMULATIONS: dict[str, dict[str, str]] = {
 }
 _STEPS = ((1, 1), (2, 1), (4, 2), (2, 2), (0.5, 1), (8, 2), (4, 1), (1, 0.5), (4, 4), (0.5, 0.5))
 """Multipliers of the back end's bytes and warps per tile, the most promising first."""
+_ROW_STEPS = ((1, 1), (1, 0.5), (1, 2), (2, 1), (0.5, 0.5), (2, 2), (1, 0.25), (4, 1), (0.5, 1))
+"""Multipliers of the back end's elements per tile and per thread."""
 _MODULE = '''"""`{operator}` for the {backend} back end. {mark}
 
 To register it, name this file or its folder in TILEWRIGHT_OVERRIDES.
@@ -39,52 +39,73 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import tilewright
-from tilewright.ops import Tiling
+from tilewright.ops import {kind}
 
 BACKEND = {backend!r}
-TILING = Tiling(
+TILING = {kind}(
 {tiling}
 )
 
 
-{helpers}@tilewright.pointwise(tiling=TILING)
+{helpers}@tilewright.{decorator}(tiling=TILING)
 {body}
 '''
 
 
-def check_operator(operator: str) -> None:
-    if operator not in OPERATORS or operator.endswith("_"):
-        plain = [name for name in OPERATORS if not name.endswith("_")]
-        likely = did_you_mean(operator, plain)
-        raise UsageError(f"{operator} is not a pointwise operator of tilewright.ops{likely}")
+def subject_of(operator: str) -> str:
+    """Return the operator whose override serves this one too, as `add`'s does `_foreach_add`."""
+    if operator not in OPERATORS:
+        likely = did_you_mean(operator, [name for name in OPERATORS if not name.endswith("_")])
+        raise UsageError(f"{operator} is not an operator of tilewright.ops{likely}")
+    formula = OPERATORS[operator].formula
+    sharing = [name for name, each in OPERATORS.items() if each.formula is formula]
+    return next((name for name in sharing if OPERATORS[name].stands_for), sharing[0])
+
+
+def is_rowwise(operator: str) -> bool:
+    return isinstance(OPERATORS[operator].formula, RowFormula)
 
 
 def variants(operator: str, backend: str) -> Iterator[Source]:
+    formula, on_rows = OPERATORS[operator].formula, is_rowwise(operator)
+    assert formula is not None
     formulas: dict[tuple[str, str], str] = {}
     for name, calls in _FORMULATIONS.items():
         writer = _Writer(calls)
-        body = writer.function(OPERATORS[operator].formula.body, operator)
+        body = writer.function(formula.body, operator)
         formulas.setdefault(("".join(f"{it}\n\n\n" for it in writer.helpers.values()), body), name)
-    for tiling in _tilings(backends.named(backend)):
+    for tiling, words in (_row_tilings if on_rows else _tilings)(backends.named(backend)):
         fields = "\n".join(f"    {name}={value}," for name, value in asdict(tiling).items())
         for (helpers, body), name in formulas.items():
             text = _MODULE.format(
                 operator=operator,
                 backend=backend,
                 mark=MARK,
+                kind=type(tiling).__name__,
+                decorator="rowwise" if on_rows else "pointwise",
                 tiling=fields,
                 helpers=helpers,
                 body=body,
             )
-            yield Source(f"{name}, {tiling.tile_bytes} bytes and {tiling.warps} warps a tile", text)
+            yield Source(f"{name}, {words}", text)
 
 
-def _tilings(backend: Backend) -> Iterator[Tiling]:
+def _tilings(backend: Backend) -> Iterator[tuple[Tiling | RowTiling, str]]:
     usual = backend.tiling
     for more_bytes, more_warps in _STEPS:
-        warps = int(usual.warps * more_warps)
+        size, warps = int(usual.tile_bytes * more_bytes), int(usual.warps * more_warps)
         if 0 < warps * backend.warp_size <= backend.max_threads:
-            yield replace(usual, tile_bytes=int(usual.tile_bytes * more_bytes), warps=warps)
+            tiling = replace(usual, tile_bytes=size, warps=warps)
+            yield tiling, f"{size} bytes and {warps} warps a tile"
+
+
+def _row_tilings(backend: Backend) -> Iterator[tuple[Tiling | RowTiling, str]]:
+    usual = backend.row_tiling
+    for more, more_each in _ROW_STEPS:
+        size, each = int(usual.tile_elements * more), int(usual.thread_elements * more_each)
+        if size and each:
+            tiling = replace(usual, tile_elements=size, thread_elements=each)
+            yield tiling, f"{size} elements a tile and {each} a thread"
 
 
 class _Writer:
@@ -95,11 +116,8 @@ class _Writer:
         self.helpers: dict[str, str] = {}
 
     def function(self, jitted: Any, name: str) -> str:
-        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(jitted.fn))).body
-        assert isinstance(tree, ast.FunctionDef)
+        tree = syntax_tree(jitted)
         tree.name, tree.decorator_list, tree.returns = name, [], None
-        if ast.get_docstring(tree):
-            del tree.body[0]
         for parameter in tree.args.args:
             is_constant = parameter.annotation and "constexpr" in ast.unparse(parameter.annotation)
             parameter.annotation = ast.Name("tl.constexpr") if is_constant else None

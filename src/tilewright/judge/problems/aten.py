@@ -1,12 +1,13 @@
 """An ATen operator as a problem. Its inputs are made from its schema."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 
 from tilewright.compat.modes import schema
-from tilewright.compat.schemas import aten_names, aten_overloads
+from tilewright.compat.schemas import aten_names, aten_overloads, decomposition_of
 from tilewright.errors import UsageError
 from tilewright.judge.problems.cases import Case, Kept, Rejects, Setup
 from tilewright.judge.submission import Options
@@ -39,7 +40,10 @@ _PRODUCTS = {
     "outer": ("m", "k"),
 }
 _USUAL_OVERLOADS = {"where": "self"}
+_WITHOUT_CPU_KERNEL = ("_fused_rms_norm_backward",)
 _MASKS = ("condition", "mask")
+_PARAMETERS, _STATISTICS = ("weight", "bias"), ("mean", "rstd")
+"""A norm has these for each element of a row, and for each row."""
 _SCALARS = (0.75, 2.5, 3.0)
 
 
@@ -61,13 +65,15 @@ class AtenProblem:
     def __init__(self, name: str, options: Options) -> None:
         self.entry, _, overload = name.partition(".")
         self._general, self._backend = options.general, options.backend
-        overloads = _overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""))
+        # A back end's module is called through the library, which takes the optional arguments too.
+        also = ("dim", *_PARAMETERS) if self._backend else ()
+        overloads = _overloads(self.entry, overload or _USUAL_OVERLOADS.get(name, ""), also)
         if not overloads:
             hint = did_you_mean(self.entry, aten_names())
             raise UsageError(f"{name} is neither a file nor an ATen operator{hint}")
         for self._operator, self._parameters in overloads:
             for self._dtype in (torch.float32, torch.int32, torch.bool):
-                if self._works():
+                if self.works(self._dtype):
                     self.full = self._setup(_FULL_PRODUCT if self.entry in _PRODUCTS else _FULL)
                     return
         raise UsageError(
@@ -99,6 +105,13 @@ class AtenProblem:
         special = first.variant("zeros, infinities and NaN", values="special", rejects=optional)
         return [*cases, special]
 
+    @property
+    def reference_source(self) -> str:
+        """An expression for the reference, in a module that imports `torch`."""
+        if self.entry in _WITHOUT_CPU_KERNEL:
+            return f"torch._decomp.decomposition_table[torch.ops.aten.{self.entry}.default]"
+        return f"torch.ops.aten.{self.entry}"
+
     def shrunk(self, setup: Setup) -> dict[str, list[int]]:
         return {}
 
@@ -121,8 +134,11 @@ class AtenProblem:
         shape, dtype = cast("tuple[Shape, torch.dtype]", setup.sizes)
         shapes, scalars = iter(self._shapes(shape)), iter(_SCALARS)
         made: list[Any] = []
+        is_norm = any(name == "normalized_shape" for name, _ in self._parameters)
         for name, kind in self._parameters:
-            if kind == "Tensor":
+            if is_norm and name in _PARAMETERS + _STATISTICS:
+                made.append(_tensor(shape[-1:] if name in _PARAMETERS else (*shape[:-1], 1), dtype))
+            elif kind == "Tensor":
                 made.append(_tensor(next(shapes), torch.bool if name in _MASKS else dtype))
             elif kind in ("number", "float", "Optional[number]"):
                 made.append(next(scalars) if dtype.is_floating_point else int(next(scalars)) + 1)
@@ -130,8 +146,12 @@ class AtenProblem:
                 made.append([-1] if "List" in kind else -1)
             elif name == "normalized_shape":
                 made.append(list(shape[-1:]))
+            elif name == "input_dtype":
+                made.append(dtype)
+            elif name == "output_mask":
+                made.append([True] * (1 + sum(it in _PARAMETERS for it, _ in self._parameters)))
             else:
-                made.append({"bool": False}[kind])
+                made.append({"bool": False, "n": 2, "p": 2}[name if kind == "int" else kind])
         return made
 
     def _is_supported(self, dtype: torch.dtype) -> bool:
@@ -149,28 +169,42 @@ class AtenProblem:
     def _setup(self, shape: Shape, dtype: torch.dtype | None = None) -> Setup:
         return Setup(sizes=(shape, dtype or self._dtype), seed=0)
 
-    def _works(self) -> bool:
+    def works(self, dtype: torch.dtype) -> bool:
         try:
-            inputs = self.inputs(self._setup((4, 8)))
+            inputs = self.inputs(self._setup((4, 8), dtype))
             self._operator(*inputs)
         except Exception:
             return False
         return any(isinstance(each, torch.Tensor) for each in inputs)
 
 
-def _overloads(name: str, only: str) -> list[Overload]:
-    """List the overloads without an `out`: fewest arguments first, then fewest non-tensors."""
+def _overloads(name: str, only: str, also: tuple[str, ...]) -> list[Overload]:
+    """List the overloads without an `out`: fewest arguments first, then fewest non-tensors.
+
+    Arguments that are `also` wanted are given if they follow the required ones, and come first.
+    """
     found: list[Overload] = []
     for each, overload in aten_overloads(name).items():
         arguments = schema(overload).arguments
         required = [it for it in arguments if not it.has_default_value()]
         if only in ("", each) and not any(it.kwarg_only for it in required):
             # `clamp` has defaults for both bounds, but needs at least one.
-            bounds = [
-                it for it in arguments if it.name in ("min", "max") and it.has_default_value()
-            ]
-            found.append((overload, [(it.name, str(it.type)) for it in required + bounds]))
-    return sorted(found, key=lambda it: (len(it[1]), sum(kind != "Tensor" for _, kind in it[1])))
+            wanted = (it for it in arguments[len(required) :] if not it.kwarg_only)
+            optional = itertools.takewhile(lambda it: it.name in ("min", "max", *also), wanted)
+            parameters = [(it.name, str(it.type)) for it in (*required, *optional)]
+            found.append((_with_cpu_kernel(overload), parameters))
+
+    def order(overload: Overload) -> tuple[bool, int, int]:
+        names, kinds = [it[0] for it in overload[1]], [it[1] for it in overload[1]]
+        return set(also).isdisjoint(names), len(names), sum(kind != "Tensor" for kind in kinds)
+
+    return sorted(found, key=order)
+
+
+def _with_cpu_kernel(overload: Any) -> Callable[..., Any]:
+    """Return the overload, or its decomposition if only a GPU can run it."""
+    is_cuda_only = overload.overloadpacket.__name__ in _WITHOUT_CPU_KERNEL
+    return (is_cuda_only and decomposition_of(overload)) or overload
 
 
 def _tensor(shape: Shape, dtype: torch.dtype) -> torch.Tensor:

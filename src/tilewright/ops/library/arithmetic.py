@@ -8,7 +8,7 @@ from triton.language import tensor
 from triton.language.extra import libdevice
 
 from tilewright.ops.aten import aten
-from tilewright.ops.dtypes import ALL, FLOAT8, FLOATS, INTEGERS, INTEGRAL, NUMBERS
+from tilewright.ops.dtypes import ALL, FLOATS, INTEGERS, INTEGRAL, NUMBERS
 from tilewright.ops.formula import Promotion, jit
 from tilewright.ops.library.common import divide, dtype_of
 from tilewright.ops.library.functions import rsqrt, sqrt
@@ -24,7 +24,7 @@ def neg(x: tensor) -> tensor:
     return x * -1.0 if x.dtype.is_floating() else -x  # Triton's -x is 0 - x, which is never -0.0.
 
 
-@aten(NUMBERS | FLOAT8)
+@aten(NUMBERS)
 def abs(x: tensor) -> tensor:
     return tl.abs(x)
 
@@ -48,7 +48,7 @@ def rsub(x: tensor, other: tensor, alpha: tensor = 1) -> tensor:
     return other - alpha * x
 
 
-@aten(ALL | FLOAT8)
+@aten()
 def mul(x: tensor, other: tensor) -> tensor:
     return x * other
 

@@ -67,7 +67,7 @@ def abs(z: Pair) -> tensor:
     return libdevice.hypot(z[0], z[1])
 
 
-@on_complex(promotion=Promotion.COMPLEX_TO_FLOAT)
+@on_complex(promotion=Promotion.COMPLEX_TO_FLOAT, contiguous=True)
 def angle(z: Pair) -> tensor:
     return libdevice.atan2(z[1], z[0])
 
@@ -121,7 +121,7 @@ def addcmul(z: Pair, tensor1: Pair, tensor2: Pair, value: Pair) -> Pair:
 
 @on_complex()
 def addcdiv(z: Pair, tensor1: Pair, tensor2: Pair, value: Pair) -> Pair:
-    return add(z, div(tensor1, tensor2), value)
+    return _plus(z, div(mul(value, tensor1), tensor2))
 
 
 @on_complex()
@@ -198,7 +198,9 @@ def pow(z: Pair, exponent: Pair) -> Pair:
     base, power = cast_complex(z, tl.float64), cast_complex(exponent, tl.float64)
     result = exp(mul(power, log(base)))
     result = where(is_nonzero(z) | ~(exponent[0] > 0), result, (0.0, 0.0))
-    return where(is_nonzero(exponent), result, (1.0, 0.0))
+    if len(exponent[0].shape) == 0:  # In PyTorch, 0 ** 0 is 1 only if the exponent is a number.
+        result = where(is_nonzero(exponent), result, (1.0, 0.0))
+    return result
 
 
 @on_complex(needs=(torch.float64,))

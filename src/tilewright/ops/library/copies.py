@@ -57,18 +57,18 @@ def _target(call: Call, x: Tensor) -> Tensor:
     return x if call.outs else call.empty(x, _layout_like(x))
 
 
+@composed(_copy)
+def clone(call: Call, x: Tensor, *, memory_format: Any = None) -> Tensor:
+    call.check(x)
+    return _convert(call, call.empty(x, _layout_like(x, memory_format)), x)
+
+
 @composed(_copy, in_place=True)
 def copy(call: Call, x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     call.check(x)
     call.check(src)
     require(call.outs or outputs.geometry_of(x).is_dense(), "the result would have gaps")
     return _convert(call, _target(call, x), src)
-
-
-@composed(_copy)
-def clone(call: Call, x: Tensor, *, memory_format: Any = None) -> Tensor:
-    call.check(x)
-    return _convert(call, call.empty(x, _layout_like(x, memory_format)), x)
 
 
 @composed(_copy)

@@ -113,7 +113,11 @@ def polygamma(n: tl.constexpr, x: tensor) -> tensor:
 
 
 @aten(
-    NUMBERS, Promotion.INT_TO_FLOAT, operands=(0,), unless=lambda x, p: type(p) is not int or p < 1
+    NUMBERS,
+    Promotion.INT_TO_FLOAT,
+    operands=(0,),
+    unless=lambda x, p: type(p) is not int or p < 1,
+    contiguous=True,
 )
 def mvlgamma(x: tensor, p: tl.constexpr) -> tensor:
     total = tl.zeros_like(x) + p * (p - 1) * _LOG_PI / 4
@@ -142,7 +146,7 @@ def _incomplete_gamma(shape: tensor, bound: tensor, upper: tl.constexpr) -> tens
     """Sum the series of P(a, x), or else the continued fraction of Q(a, x), until all converge."""
     a, x = tl.broadcast(shape.to(tl.float64), bound.to(tl.float64))
     is_large = a > 1e5
-    is_upper = x > tl.where(is_large, a, a + 1)
+    is_upper = (x > tl.where(is_large, a, a + 1)) | (x == INFINITY)
     going = (a > 0) & (x > 0) & (x < INFINITY) & ~is_large
     # Both are sums, of terms that each step multiplies by a factor: Steed's algorithm.
     ratio = 1 / tl.where(is_upper, x + 1 - a, a)
@@ -158,7 +162,7 @@ def _incomplete_gamma(shape: tensor, bound: tensor, upper: tl.constexpr) -> tens
     part = tl.where(is_large, _large_gamma(a, x), part)
     part = tl.where((a == 0) | (x == 0) | (a == INFINITY) | (x == INFINITY), 0, part)
     result = tl.where((is_upper | (a == 0)) == upper, part, 1 - part)
-    is_undefined = ~((a >= 0) & (x >= 0)) | ((a == x) & ((a == 0) | (a == INFINITY)))
+    is_undefined = (a < 0) | (x < 0) | ((a == 0) & ~(x > 0)) | ((a == x) & (a == INFINITY))
     return tl.where(is_undefined, float("nan"), result)
 
 
