@@ -189,6 +189,8 @@ def special_values(name, position, dtype):
         return [value for value in values if (name, position, str(value)) not in UNDECIDED]
     limits = torch.iinfo(dtype)
     values = [n for n in (limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max) if n >= limits.min]
+    if name.startswith(("special_", "polygamma")):  # Far out, an oscillation has no phase left.
+        values = [n for n in values if abs(n) < 2**15]
     return [n for n in values if n or position == 0 or name not in DIVISIONS]
 
 
@@ -227,7 +229,7 @@ def variations(name, dtype, quick):
                 yield mapped(lambda each: each.new_empty(3, 0), args), kwargs
             elif dtype in dtypes.FLOATS and not any(word in name for word in UNDEFINED_AT_INFINITY):
                 yield from ((sprinkled(args, it), kwargs) for it in (math.nan, math.inf, -math.inf))
-        if quick:
+        if quick and name != "equal":  # Its first samples differ in shape.
             return
 
 

@@ -20,6 +20,12 @@ def ndtri(p):
         return mp.sqrt(2) * mp.erfinv(2 * mp.mpf(p) - 1)
 
 
+def zeta(s, q):
+    """mpmath's own goes wrong far to the left."""
+    steps = max(int(-q) + 1, 0)
+    return mp.fsum((mp.mpf(q) + k) ** -s for k in range(steps)) + mp.zeta(s, mp.mpf(q) + steps)
+
+
 def upper_gamma(a, x):
     return mp.gammainc(a, x, mp.inf, regularized=True)
 
@@ -38,7 +44,7 @@ FUNCTIONS = {
     "special_bessel_j0": (mp.j0, BOTH),
     "special_bessel_y1": (lambda x: mp.bessely(1, x), POSITIVE),
     "special_ndtri": (ndtri, (1e-300, 1e-20, 0.049, 0.051, 0.4, 0.97, 1 - 2**-40)),
-    "special_zeta": (mp.zeta, list(itertools.product((2, 3, 17), (0.01, 4.5, 1e3, -2.25, -300.4)))),
+    "special_zeta": (zeta, list(itertools.product((2, 3, 17), (0.01, 4.5, 1e3, -2.25, -300.4)))),
     "igammac": (
         upper_gamma,
         [(a, a * ratio + more) for a in SHAPES for ratio, more in ((0.99, 0), (1, 0.9), (1.02, 4))]

@@ -25,11 +25,17 @@ def _max(x: Any) -> tuple[Any, ...]:
     return x, None, False
 
 
-_OTHER_NAMES = {"_foreach_norm": ("linalg_vector_norm", _norm), "_foreach_max": ("amax", _max)}
-"""The operator for one tensor, and the function that gives its arguments."""
+_SINGLES = {
+    "norm": "linalg_vector_norm",
+    "max": "amax",
+    "maximum": "clamp_min",
+    "minimum": "clamp_max",
+}
+"""The operator that PyTorch applies to each tensor, if it has another name."""
+_ARGUMENTS: dict[str, Callable[..., Any]] = {"norm": _norm, "max": _max}
 
 
-def _add(name: str, single: AtenOperator, arguments: Callable[..., Any] | None = None) -> None:
+def _add(name: str, single: AtenOperator, arguments: Callable[..., Any] | None) -> None:
     in_place = is_in_place(name)
 
     def scheduler(schedule: Schedule, args: Sequence[Any], outs: Sequence[Any]) -> Any:
@@ -86,8 +92,6 @@ def _count_writes(inputs: Sequence[Any], result: Any) -> None:
 
 def add_all() -> None:
     for name in aten_names():
-        single = name.removeprefix("_foreach_").removesuffix("_")
-        if name in _OTHER_NAMES:
-            _add(name, OPERATORS[_OTHER_NAMES[name][0]], _OTHER_NAMES[name][1])
-        elif name.startswith("_foreach_") and single in OPERATORS:
-            _add(name, OPERATORS[single])
+        stem = name.removeprefix("_foreach_").removesuffix("_")
+        if name.startswith("_foreach_") and (single := OPERATORS.get(_SINGLES.get(stem, stem))):
+            _add(name, single, _ARGUMENTS.get(stem))
