@@ -62,3 +62,11 @@ def test_a_custom_operator_sees_the_device(device_types):
     y = getattr(torch.ops.host_test, f"mark_{device_types}")(x)
     y.backward()
     assert (y.is_cuda, y.item(), mark(x).item(), x.grad.item()) == (True, 7, 7, 9)
+
+
+def test_an_operator_that_decomposes_only_for_tracing_runs_its_own_kernel(aten):
+    aten.impl("neg", lambda x: marked(x, 7), "CUDA")
+    assert torch.ops.aten.native_batch_norm.default in torch._decomp.decomposition_table
+    x = torch.tensor([[1.0], [3.0]], device="cuda")
+    result = torch.nn.functional.batch_norm(x, None, None, training=True)
+    assert result.round().tolist() == [[-1], [1]]

@@ -1,5 +1,6 @@
 """PyTorch's dispatcher: which kernels an operator has, and Python kernels in their place."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,9 +14,14 @@ CPU_KEYS = DispatchKeySet(DispatchKey.CPU)
 BINDINGS: tuple[Any, ...] = (torch._C._nn, torch._C._special, torch._C._linalg)  # type: ignore[attr-defined]
 
 
+def is_registered(op: Any, key: DispatchKey) -> bool:
+    """Whether the dispatcher has a kernel. The operator itself also counts those for tracing."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
 def has_own_kernels(op: Any) -> bool:
     """False for an overload that only decomposes into others, or exists only in TorchScript."""
-    has = op.has_kernel_for_dispatch_key
+    has = functools.partial(is_registered, op)
     return torch._C._dispatch_has_kernel(op.name()) and (
         has(DispatchKey.CPU)
         or has(DispatchKey.Autograd)

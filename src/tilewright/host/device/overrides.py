@@ -15,6 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils import _python_dispatch
 
+from tilewright.compat.dispatcher import is_registered
 from tilewright.compat.interception import with_cuda_autocast
 from tilewright.compat.modes import DispatchMode
 from tilewright.compat.tensors import storage_of, tensors_in, unwatched
@@ -109,7 +110,7 @@ class _ToCuda(DispatchMode):
         kwargs = kwargs or {}
         if (kernel := _cuda_kernel(op)) is None:
             with unwatched():
-                if not op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
+                if not is_registered(op, DispatchKey.CompositeImplicitAutograd):
                     return op(*args, **kwargs)
                 with self:  # The operators that it decomposes into may have overrides.
                     return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
