@@ -70,3 +70,10 @@ def test_an_operator_that_decomposes_only_for_tracing_runs_its_own_kernel(aten):
     x = torch.tensor([[1.0], [3.0]], device="cuda")
     result = torch.nn.functional.batch_norm(x, None, None, training=True)
     assert result.round().tolist() == [[-1], [1]]
+
+
+def test_a_custom_operator_may_default_to_none_for_a_type_that_is_not_optional():
+    with torch.library._scoped_library("defaults", "DEF") as library:
+        library.define("shift(Tensor x, ScalarType dtype=None, int by=1) -> Tensor")
+        library.impl("shift", lambda x, dtype=None, by=1: x + by, "CUDA")
+        assert torch.ops.defaults.shift(torch.ones(1, device="cuda"), by=2).item() == 3

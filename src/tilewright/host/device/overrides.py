@@ -97,6 +97,26 @@ def _cuda_kernel(op: OpOverload) -> Callable[..., Any] | None:
     return None
 
 
+def _without_false_nones(
+    op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A mode gets the default of `ScalarType x=None`, which PyTorch refuses as an argument."""
+    if op.namespace == "aten":
+        return args, kwargs
+    given = list(zip(op._schema.arguments, args, strict=False))
+    false = [
+        value is None and it.has_default_value() and not isinstance(it.type, torch.OptionalType)
+        for it, value in given
+    ]
+    first = false.index(True) if any(false) else len(args)
+    named = {
+        it.name: value
+        for (it, value), skip in zip(given[first:], false[first:], strict=True)
+        if not skip
+    }
+    return args[:first], {**named, **kwargs}
+
+
 class _ToCuda(DispatchMode):
     """Sends operators to their Python CUDA kernels, during one call on the device."""
 
@@ -107,7 +127,7 @@ class _ToCuda(DispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = _without_false_nones(op, args, kwargs or {})
         if (kernel := _cuda_kernel(op)) is None:
             with unwatched():
                 if not is_registered(op, DispatchKey.CompositeImplicitAutograd):
