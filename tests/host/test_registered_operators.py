@@ -77,3 +77,13 @@ def test_a_custom_operator_may_default_to_none_for_a_type_that_is_not_optional()
         library.define("shift(Tensor x, ScalarType dtype=None, int by=1) -> Tensor")
         library.impl("shift", lambda x, dtype=None, by=1: x + by, "CUDA")
         assert torch.ops.defaults.shift(torch.ones(1, device="cuda"), by=2).item() == 3
+
+
+def test_derivatives_pass_through_vmap_and_forward_mode_beside_a_replacement(aten):
+    aten.impl("neg", lambda x: marked(x, 7), "CUDA")
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    torch.vmap(lambda each: each * 3)(x).sum().backward()
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(x.detach(), x.grad)
+        tangent = torch.autograd.forward_ad.unpack_dual(dual * 2).tangent
+    assert (x.grad.tolist(), tangent.tolist()) == ([3, 3], [6, 6])

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload, OpOverloadPacket
+from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
 from tilewright.compat.dispatcher import is_registered
@@ -148,7 +149,11 @@ def dispatch(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Make a call for the device, using the registered kernels."""
     operands = tensors_in((*args, *kwargs.values()))
     with _ToCuda(operands):
-        if any(tensor.requires_grad for tensor in operands):
+        # Under vmap and forward mode, `requires_grad` does not tell that there is a derivative.
+        is_transformed = (
+            torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        )
+        if is_transformed or any(tensor.requires_grad for tensor in operands):
             return func(*args, **kwargs)
         # Autograd would take a composite operator apart before the mode could see it.
         with torch._C._ExcludeDispatchKeyGuard(_AUTOGRAD_KEYS):
