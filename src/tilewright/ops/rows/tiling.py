@@ -81,7 +81,7 @@ def is_small(problem: RowProblem) -> bool:
 def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     if is_small(problem):
         return RowTiles(4, 64, 128) if problem.columns <= 64 else RowTiles(1, 512, 128, looped=True)
-    registers = problem.inputs * max(problem.item_bytes // _REGISTER_BYTES, 1)
+    registers = (problem.inputs + problem.scans) * max(problem.item_bytes // _REGISTER_BYTES, 1)
     whole = max(tiling.whole_elements // power_of_two(registers), 1)
     if not problem.can_loop:
         whole = max(whole, power_of_two(problem.columns))
