@@ -74,7 +74,7 @@ UNCOVERED = {
     "another dtype": lambda x: x.chalf() + 2,
     "a complex number that needs it": lambda x: x.half() * 2j,
     "a number that wraps": lambda x: x.to(torch.uint8) + 300,
-    "another overload": lambda x: x.round(decimals=1),
+    "a special case": lambda x: x.round(decimals=40),
     "a wider output": lambda x: torch.exp(x, out=x.double()),
 }
 
@@ -85,7 +85,7 @@ def test_what_is_not_covered_is_left_to_pytorch(real_or_emulated_gpu, calls, cal
     with tilewright.enable(include=["add", "mul", "round", "exp"]):
         result = call(x)
     assert not calls()
-    torch.testing.assert_close(result, call(x), rtol=0, atol=0)
+    torch.testing.assert_close(result, call(x), rtol=0, atol=0, equal_nan=True)
 
 
 WRONG = {
@@ -187,14 +187,15 @@ def test_a_composite_may_be_called_directly(real_or_emulated_gpu, calls, name):
 def test_the_report_says_what_fell_back_and_why(real_or_emulated_gpu, mode):
     x = torch.ones(2, 2, device="cuda")
     with mode(), tilewright.enable(exclude="exp", report=True) as switch:
-        x.t().neg().neg().exp().matmul(x).round(decimals=1).sum(dtype=torch.cfloat)
+        x.t().neg().neg().exp().matmul(x).sum(dtype=torch.cfloat)
+        torch.max(x, out=x[0, 0])
         torch.ones(2).neg()
     x.neg().exp()
     assert switch.report.taken == {"neg": 2}
     assert switch.report.fell_back == {
         ("exp", "it is not enabled"): 1,
         ("mm", "the library lacks it"): 1,
-        ("round", "the library lacks aten.round.decimals"): 1,
+        ("max", "the library lacks aten.max.unary_out"): 1,
         ("sum", "it does not take torch.complex64"): 1,
     }
     assert str(switch.report).startswith("tilewright.ops took 2 of 6 calls")

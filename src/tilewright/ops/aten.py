@@ -29,7 +29,7 @@ class aten:
     parameters without a default. `takes` lists the common dtypes that the formula supports.
     `mixed_dtypes` allows those tensors and the output to differ in dtype: by default, if there are
     several operands. A call is rejected if `unless` returns true for its arguments. The function
-    is `also` these operators. It has `further` results of these dtypes, and `needs` these. A
+    is `also` these operators, or their other overloads. It has `further` results of these dtypes, and `needs` these. A
     `contiguous` result does not follow the layout of the inputs.
     """
 
@@ -48,9 +48,11 @@ class aten:
         """Return a Triton function, which other formulas may call."""
         formula, signature = Formula(jit(function)), inspect.signature(function)
         for name in filter(dispatch.exists, (function.__name__, *self.also)):
-            for form in filter(lambda form: form not in OPERATORS, forms(name)):
+            for form in forms(name):
                 runner = Runner(form, partial(self._schedule, formula), formula.parameters.varying)
-                OPERATORS[form] = AtenOperator(form, signature, runner, formula, takes_out=True)
+                operator = AtenOperator(form, signature, runner, formula, takes_out=True)
+                if (first := OPERATORS.setdefault(form, operator)) is not operator and self.also:
+                    first.variant = operator
         return formula.body
 
     def _schedule(

@@ -68,7 +68,7 @@ class _Writer:
         self._names: dict[int, str] = {}
         self._tensors: dict[str, torch.Tensor] = {}
         self._addresses: dict[int, str] = {}
-        values = [value for launch in schedule.launches for value in launch.values]
+        values = [*schedule.arguments, *(it for each in schedule.launches for it in each.values)]
         self._passed = {each.place: each for each in values if isinstance(each, Argument)}
         self._bases = {id(base) for _, base in schedule.views}
 

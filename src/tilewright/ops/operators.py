@@ -25,7 +25,8 @@ class AtenOperator:
 
     `formula` is what an override of this name replaces. With `takes_out`, the operator has an
     `out=` form. `finish` turns the runner's result into the operator's. `stands_for` names the
-    operators that PyTorch composes this one of, and differentiates it with.
+    operators that PyTorch composes this one of, and differentiates it with. A `variant` takes the
+    overloads with other arguments.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class AtenOperator:
         self.__name__, self.__doc__ = name, f"`torch.ops.aten.{name}` as a Triton kernel."
         self.signature, self.runner, self.formula = signature, runner, formula
         self.stands_for = stands_for
+        self.variant: AtenOperator | None = None
         self._binding, self._in_place = dispatch.binding(name), is_in_place(name)
         self._takes_out = takes_out and not self._in_place
         self._run: Callable[..., Any] = runner.run
@@ -54,7 +56,7 @@ class AtenOperator:
         try:
             inputs, outs = self._bind(*args, **kwargs)
         except TypeError:
-            return self._fall_back(args, kwargs)
+            return self.variant(*args, **kwargs) if self.variant else self._fall_back(args, kwargs)
         operands = inputs + outs
         if not needs_autograd(tuple(tensors_in(operands)) if self._takes_lists else operands):
             try:
@@ -76,6 +78,7 @@ class AtenOperator:
         for overload in dispatch.overloads(self.__name__):
             if overload.fits(self.signature) and (self._takes_out or not overload.outs):
                 yield overload, self._binder(overload.outs, self._run)
+        yield from self.variant.kernels() if self.variant else ()
 
     def __repr__(self) -> str:
         return f"<tilewright.ops.{self.__name__}({', '.join(self.signature.parameters)})>"

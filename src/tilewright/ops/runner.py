@@ -65,7 +65,7 @@ class Runner:
     ) -> tuple[Schedule, Any]:
         schedule = Schedule(backends.current(), purpose)
         marked = [
-            _marked((at,), each, schedule.backend) if at in self.varying else each
+            _marked((at,), each, schedule) if at in self.varying else each
             for at, each in enumerate(args)
         ]
         return schedule, self.scheduler(schedule, marked, outs)
@@ -98,15 +98,17 @@ def label(name: str, backend: Backend) -> str:
     return f"TILEWRIGHT_{backend.name} {name}".upper()
 
 
-def _marked(place: tuple[int, ...], value: Any, backend: Backend) -> Any:
-    if isinstance(value, torch.Tensor):
-        on_cpu = not value.dim() and value.device.type == "cpu" != backend.device
-        return Argument(place, value) if on_cpu else value
+def _marked(place: tuple[int, ...], value: Any, schedule: Schedule) -> Any:
     if type(value) in (list, tuple) and len(place) == 1:
-        return [_marked((*place, at), each, backend) for at, each in enumerate(value)]
-    if type(value) in (bool, int, float, complex):
-        return Argument(place, value)
-    return value
+        return [_marked((*place, at), each, schedule) for at, each in enumerate(value)]
+    if isinstance(value, torch.Tensor):
+        is_number = not value.dim() and value.device.type == "cpu" != schedule.backend.device
+    else:
+        is_number = type(value) in (bool, int, float, complex)
+    if not is_number:
+        return value
+    schedule.arguments.append(Argument(place, value))
+    return schedule.arguments[-1]
 
 
 def _prepared(launch: Launch, backend: Backend) -> TritonLaunch:

@@ -9,7 +9,7 @@ import torch
 
 from tilewright.ops import launches, outputs
 from tilewright.ops.backends import Backend
-from tilewright.ops.launches import Launch, Step
+from tilewright.ops.launches import Argument, Launch, Step
 from tilewright.ops.layout import TensorGeometry
 
 _T = TypeVar("_T")
@@ -25,11 +25,13 @@ class Purpose(enum.Enum):
 class Schedule:
     """The tensors that a call has `allocated`, its `views` with their bases, and its `launches`.
 
-    It is `repeatable` if another call with the same layouts may do exactly the same.
+    It is `repeatable` if another call with the same layouts may do exactly the same, whatever the
+    values of its `arguments`.
     """
 
     def __init__(self, backend: Backend, purpose: Purpose = Purpose.RUN) -> None:
         self.backend, self.purpose = backend, purpose
+        self.arguments: list[Argument] = []
         self.allocated: list[torch.Tensor] = []
         self.views: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.launches: list[Launch] = []

@@ -8,7 +8,7 @@ from triton.language.extra import libdevice
 from tilewright.ops.aten import aten
 from tilewright.ops.dtypes import ALL, FLOATS, NUMBERS
 from tilewright.ops.formula import Promotion
-from tilewright.ops.library.common import INFINITY, bits
+from tilewright.ops.library.common import INFINITY, bits, divide
 
 
 @aten(NUMBERS)
@@ -29,6 +29,16 @@ def trunc(x: tensor) -> tensor:
 @aten(NUMBERS)
 def round(x: tensor) -> tensor:
     return libdevice.nearbyint(x) if x.dtype.is_floating() else x
+
+
+@aten(
+    FLOATS,
+    also=("round",),
+    unless=lambda x, decimals: type(decimals) is not int or not -30 < decimals < 30,
+)
+def _round_to(x: tensor, decimals: tl.constexpr) -> tensor:
+    scale = tl.full([], 10.0 ** (decimals if decimals > 0 else -decimals), x.dtype)
+    return round(divide(x, scale)) * scale if decimals < 0 else divide(round(x * scale), scale)
 
 
 @aten(FLOATS)
