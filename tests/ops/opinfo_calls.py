@@ -164,7 +164,7 @@ def float8_calls(name, dtype):
 def rms_norm_calls(name, dtype):
     """On the CPU it is a composite, so its calls cannot be recorded."""
     for _, sample in samples("rms_norm", dtype) if dtype in dtypes.FLOATS else ():
-        if not sample.input.numel():
+        if not sample.input.shape[-1]:
             continue  # Left to PyTorch, which has no derivative for the CPU.
         x, shape, weight = sample.input, sample.args[0], (*sample.args, None)[1]
         args = x, shape, weight, sample.kwargs.get("eps")

@@ -74,15 +74,16 @@ class Call:
         keepdim: bool = False,
         results: Sequence[torch.dtype],
         first_as: torch.dtype | None = None,
+        sums: bool = False,
     ) -> Any:
         """Apply a row function, with contiguous results. Narrow floats reach it as float32.
 
         The first input is a tensor. It is converted to `first_as`, and numbers to its dtype.
+        PyTorch has rules of its own for empty rows, unless the function only `sums` them.
         """
         backend = self.schedule.backend
         formula = overrides.chosen(formula, backend)
         call = operands.gather(formula.parameters, inputs, self.outs, backend)
-        require(inputs[0].numel(), "its input is empty")
         require(type(keepdim) is bool, "keepdim is not a bool")
         first = first_as or inputs[0].dtype
         require({first, *results} <= dtypes.ALL, "it takes no complex numbers or fp8")
@@ -96,6 +97,7 @@ class Call:
         ]
         types = CallDtypes(((first, dtypes.widened(first)), *casts[1:]), tuple(results))
         planned = row_plan.make(formula, call, backend, dim, keepdim, types=types, contiguous=True)
+        require(sums or all(planned.shape[axis] for axis in planned.along), "its rows are empty")
         return planned.run(self.schedule)
 
 

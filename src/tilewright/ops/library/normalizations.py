@@ -179,7 +179,10 @@ def _statistics(call: Call, grad: Tensor, x: Tensor, dim: range, *saved: Tensor)
     for each in saved:
         call.check(each, [x.dtype, widened(x.dtype)])
         is_whole = each.is_contiguous() and each.numel() == math.prod(geometry.shape)
-        require(is_whole, "a statistic does not have one value for each row")
+        require(
+            is_whole or each.shape == geometry.shape,
+            "a statistic does not have one value for each row",
+        )
     return [it if it.shape == geometry.shape else call.schedule.view(it, geometry) for it in saved]
 
 
@@ -227,7 +230,9 @@ def native_layer_norm_backward(
         grads[0] = call.rows(_layer_norm_backward_row, *inputs, weight, dim=dim, results=[x.dtype])
     if output_mask[1] or output_mask[2]:
         across, both = range(dim.start), [x.dtype] * 2
-        grads[1:] = call.rows(_layer_norm_backward_column, *inputs, dim=across, results=both)
+        grads[1:] = call.rows(
+            _layer_norm_backward_column, *inputs, dim=across, results=both, sums=True
+        )
     return tuple(
         it if is_wanted else None for it, is_wanted in zip(grads, output_mask, strict=True)
     )
@@ -265,5 +270,7 @@ def _fused_rms_norm_backward(
         grads[0] = call.rows(_rms_norm_backward_row, *inputs, weight, dim=dim, results=[x.dtype])
     if output_mask[1]:
         across = range(dim.start)
-        grads[1] = call.rows(_rms_norm_backward_column, *inputs, dim=across, results=[x.dtype])
+        grads[1] = call.rows(
+            _rms_norm_backward_column, *inputs, dim=across, results=[x.dtype], sums=True
+        )
     return tuple(grads)
