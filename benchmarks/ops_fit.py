@@ -7,7 +7,7 @@ import mpmath as mp
 
 mp.mp.dps = 40
 TOLERANCE = 2e-15
-HEADER = '''"""Polynomials in t on [-1, 1], highest power first, as `benchmarks/ops_fit.py` prints them.
+HEADER = '''"""Polynomials in t on [-1, 1], highest power first, from benchmarks/ops_fit.py.
 
 Each is within 2e-15 of its function. z is 2/3 |x|^1.5, and r is z at the end of the range over z.
 """

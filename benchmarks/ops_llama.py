@@ -21,7 +21,8 @@ import tilewright
 MODELS = {
     # Width, feed-forward width, layers, heads, key-value heads, vocabulary, batch, length.
     "tiny": (64, 128, 2, 4, 2, 256, 2, 16),
-    "small": (512, 1408, 4, 8, 8, 32000, 8, 512),
+    "30M": (512, 1408, 4, 8, 8, 32000, 8, 512),
+    "160M": (768, 3072, 12, 12, 12, 32000, 16, 1024),
     "1B": (2048, 8192, 16, 32, 8, 128256, 4, 2048),
 }
 LEFT_ASIDE = re.compile(r"mm$|attention")
@@ -66,9 +67,8 @@ def print_share(step):
         count for (name, _), count in report.fell_back.items() if not LEFT_ASIDE.search(name)
     )
     print(report)
-    print(
-        f"without matrix products and attention: {taken} of {taken + others}, {taken / (taken + others):.1%}"
-    )
+    total = taken + others
+    print(f"without matrix products and attention: {taken} of {total}, {taken / total:.1%}")
 
 
 def compare(name, precision, repeats):
@@ -86,7 +86,7 @@ def compare(name, precision, repeats):
 
 def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=["small", "1B"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[1:])
     precisions = ["bf16", "autocast", "fp32"]
     parser.add_argument("--precisions", nargs="+", choices=precisions, default=precisions[:2])
     parser.add_argument("--repeats", type=int, default=7)

@@ -24,6 +24,7 @@ from torch.nn import functional
 
 import tilewright
 
+WARMING_SECONDS = 60
 SETTINGS = {
     "bf16": (torch.bfloat16, (8192, 8192), (2**20, 64)),
     "fp32": (torch.float32, (8192, 8192), (2**20, 64)),
@@ -164,7 +165,7 @@ def main():
     if options.jobs > 1:
         jobs = [(setting, case) for case in CASES for setting in options.settings]
         with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-            pool.map(functools.partial(warm, names), jobs, chunksize=1)
+            pool.map_async(functools.partial(warm, names), jobs, 1).wait(WARMING_SECONDS)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     time_host()
     for setting in options.settings:

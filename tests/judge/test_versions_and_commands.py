@@ -11,7 +11,8 @@ from judge.submissions import RELU, candidate, pointwise, submission
 from local_ray import local_ray
 
 from tilewright.errors import UsageError
-from tilewright.judge import Summary, Verdict, VersionStore
+from tilewright.judge import Options, Summary, Verdict, VersionStore
+from tilewright.judge.generate import OutputFiles, subject_of
 from tilewright.judge.generate.variants import variants
 from tilewright.judge.verdict import Speed
 from tilewright.ops import OPERATORS, backends, overrides
@@ -119,6 +120,28 @@ def test_generate_does_not_replace_a_module_that_someone_wrote(warm_command, pro
     path = project("mine/neg.py", "# mine")
     assert warm_command("generate", "neg", "--out", "mine").status == 2
     assert path.read_text() == "# mine"
+
+
+@pytest.mark.parametrize(
+    ("asked", "written"),
+    [
+        ("_foreach_add_", "add"),
+        ("cat", "clone"),
+        ("native_layer_norm", "layer_norm"),
+        ("native_layer_norm_backward", "native_layer_norm_backward"),
+        ("max", "max"),
+    ],
+)
+def test_an_operator_of_each_kind_has_a_variant_that_passes_its_test(
+    project, monkeypatch, asked, written
+):
+    assert subject_of(asked) == written
+    files = OutputFiles(project("other").parent, written, Options(general=True, backend="nvidia"))
+    files.module.write_text(next(variants(written, "nvidia")).text)
+    files.test.write_text(files._test())
+    test = runpy.run_path(str(files.test))[f"test_{written}_agrees_with_pytorch"]
+    test(monkeypatch, torch.float32, (37, 131))
+    assert OPERATORS[asked].formula in overrides.find(backends.current()).formulas
 
 
 def test_variants_differ_in_formulation_and_in_tiling():

@@ -145,7 +145,7 @@ def in_float64(name, args, kwargs):
     def wide(value):
         if isinstance(value, torch.dtype) and value in dtypes.FLOATS:
             return torch.float64
-        return widened(value) if torch.is_tensor(value) else value
+        return widened(value).contiguous() if torch.is_tensor(value) else value
 
     args, kwargs = pytree.tree_map(wide, (args, kwargs))
     result = outcome(lambda device: function(name, device)(*args, **kwargs), "cpu")

@@ -82,3 +82,36 @@ def test_a_profiler_sees_repeated_calls():
     finally:
         knobs.runtime.launch_enter_hook.remove(seen.append)
     assert [each.get()["name"] for each in seen] == ["neg_kernel"]
+
+
+def test_rows_beyond_2_to_the_31_elements():
+    x = torch.randint(-50, 50, (2**16 + 1, 2**15 + 1), dtype=torch.int8, device="cuda")
+    x[-1, -3] = 99
+    assert ops.argmax(x).item() == x.numel() - 3
+    for dim in (0, 1):
+        assert torch.equal(ops.amax(x, dim), x.amax(dim))
+    assert torch.equal(ops.cat([x, x[:, :5]], 1)[:, :-5], x)
+
+
+@pytest.mark.parametrize(
+    "shape", [(8, 128256), (300, 50257), (4096, 8192), (1000, 1024), (9999, 61)]
+)
+@pytest.mark.parametrize("name", ["sum", "var", "argmax", "cumsum", "softmax"])
+def test_the_default_tilings_are_right_and_give_the_same_bits_each_time(name, shape):
+    x = torch.randn(shape, device="cuda")
+    for dim in (0, 1):
+        first, exact = getattr(ops, name)(x, dim), getattr(torch, name)(x.double(), dim)
+        assert (first - exact).abs().max() <= 1e-5 * exact.abs().max()
+        assert all(torch.equal(getattr(ops, name)(x, dim), first) for _ in range(5))
+
+
+def test_a_cuda_graph_replays_a_list_and_a_split_row():
+    tensors, graph = (
+        [torch.ones(size, device="cuda") for size in (3, 10**6)],
+        torch.cuda.CUDAGraph(),
+    )
+    with tilewright.enable(), torch.cuda.graph(graph):
+        torch._foreach_mul_(tensors, 2)
+        total = tensors[1].sum()
+    graph.replay(), graph.replay()
+    assert total.item() == 4e6

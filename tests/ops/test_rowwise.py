@@ -8,7 +8,7 @@ from triton.language.extra import libdevice
 
 import tilewright
 from tilewright.errors import UsageError
-from tilewright.ops import RowTiling
+from tilewright.ops import Backend, RowTiling, backends
 
 pytestmark = pytest.mark.usefixtures("real_or_emulated_gpu")
 
@@ -101,6 +101,17 @@ def test_every_tiling_computes_the_function(function, reference, layout):
     first = operator(x, dim=dim)
     assert_close(first, by_rows(reference, x, dim))
     assert all(map(torch.equal, first, operator(x, dim=dim)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["narrow", "long", "strided and few"])
+def test_wide_indices_and_a_small_grid_change_no_result(monkeypatch, layout):
+    monkeypatch.setattr("tilewright.ops.rows.plan._LARGEST_INT32_COUNT", 10)
+    monkeypatch.setattr(backends, "current", lambda: Backend(name="few", max_programs=3))
+    shape, dim, _ = LAYOUTS[layout]
+    operator, x = tilewright.rowwise(tiling=SHORT)(statistics), randn(*shape)
+    assert "tl.program_id(0).to(tl.int64), tile_count" in operator.source(x, dim=dim)
+    assert_close(operator(x, dim=dim), by_rows(expected_statistics, x, dim))
 
 
 @pytest.mark.parametrize("length", [5, 1030])

@@ -10,6 +10,9 @@ from torch._C._dynamo import eval_frame
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_COMPOSITE_BUT_FOR_CUDA = ("aten::_fused_rms_norm",)
+"""A build without CUDA does not show that these have a kernel there."""
+
 CPU_KEYS = DispatchKeySet(DispatchKey.CPU)
 BINDINGS: tuple[Any, ...] = (torch._C._nn, torch._C._special, torch._C._linalg)  # type: ignore[attr-defined]
 
@@ -22,10 +25,10 @@ def is_registered(op: Any, key: DispatchKey) -> bool:
 def has_own_kernels(op: Any) -> bool:
     """False for an overload that only decomposes into others, or exists only in TorchScript."""
     has = functools.partial(is_registered, op)
+    if op.name() in _COMPOSITE_BUT_FOR_CUDA:
+        return True
     return torch._C._dispatch_has_kernel(op.name()) and (
-        has(DispatchKey.CPU)
-        or has(DispatchKey.Autograd)
-        or not has(DispatchKey.CompositeImplicitAutograd)
+        has(DispatchKey.CPU) or not has(DispatchKey.CompositeImplicitAutograd)
     )
 
 

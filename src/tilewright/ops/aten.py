@@ -28,9 +28,10 @@ class aten:
     `operands` are the positions of the inputs that take part in promotion: by default, the
     parameters without a default. `takes` lists the common dtypes that the formula supports.
     `mixed_dtypes` allows those tensors and the output to differ in dtype: by default, if there are
-    several operands. A call is rejected if `unless` returns true for its arguments. The function
-    is `also` these operators, or their other overloads. It has `further` results of these dtypes, and `needs` these. A
-    `contiguous` result does not follow the layout of the inputs.
+    several operands. A call is rejected if `unless` returns true for its arguments.
+
+    The function is `also` these operators, or their other overloads. It has `further` results of
+    these dtypes, and `needs` these. A `contiguous` result does not follow the inputs' layout.
     """
 
     takes: Collection[torch.dtype] = dtypes.ALL

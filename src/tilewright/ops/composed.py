@@ -112,7 +112,8 @@ def fitted(value: Any, dtype: torch.dtype) -> Any:
         number = number.item()
     require(type(number) in (bool, int, float, complex), "the value is not a Python number")
     require(dtype.is_complex or type(number) is not complex, "the value is complex")
-    low, high = -(2**63), 2**63 - 1
+    low: float = -(2**63)
+    high: float = 2**63 - 1
     if dtype in dtypes.INTEGERS:
         low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     elif dtype is not torch.bool and type(number) in (float, complex):

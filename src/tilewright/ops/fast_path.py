@@ -156,7 +156,7 @@ class _Writer:
             return f"{name} == {self._constant(number)}" if argument.limits else "True"
         if argument.limits is None and isinstance(number, float):
             return f"({name} < 0) is {number < 0}"
-        low, high = argument.limits or _equivalent_integers(number)
+        low, high = argument.limits or _equivalent_integers(int(number))
         if math.isnan(number):
             return f"{name} != {name}"
         if not low <= number <= high:

@@ -72,7 +72,7 @@ class Enabled:
                 self._replaced.add(overload.op)
 
     def _why_not(self, op: Any) -> str:
-        """Say why an overload has no kernel of ours, or nothing if it is not this one's to count."""
+        """Say why an overload has no kernel of ours, or nothing if it is counted elsewhere."""
         name = op.overloadpacket.__name__
         if op in self._replaced or _stack[-1:] != [self]:
             return ""

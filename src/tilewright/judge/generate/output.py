@@ -57,8 +57,8 @@ _ROWWISE = {
     "comparison": """\
         wide = [each.double() if torch.is_tensor(each) else each for each in inputs]
         expected = {reference}(*(torch.float64 if each is dtype else each for each in wide))
-        close = {{"rtol": 1e-3, "atol": 1e-3}} if dtype.itemsize > 2 else {{"rtol": 0.02, "atol": 0.02}}
-        torch.testing.assert_close(result, expected, check_dtype=False, **close)""",
+        error = 1e-3 if dtype.itemsize > 2 else 0.02
+        torch.testing.assert_close(result, expected, check_dtype=False, rtol=error, atol=error)""",
 }
 
 

@@ -30,7 +30,7 @@ def _far_i(order: int, k: int) -> float:
 def _near_airy(power: int, k: int) -> float:
     """A term of one of the two solutions of y'' = xy, in powers of x^3."""
     start = (-1) ** power / (3 ** ((2 - power) / 3) * math.gamma((2 - power) / 3))
-    return start / math.prod((3 * j + power) * (3 * j + power - 1) for j in range(1, k + 1))
+    return float(start / math.prod((3 * j + power) * (3 * j + power - 1) for j in range(1, k + 1)))
 
 
 _I0_FAR = series(lambda k: _far_i(0, k), 12)

@@ -1,4 +1,4 @@
-"""Polynomials in t on [-1, 1], highest power first, as `benchmarks/ops_fit.py` prints them.
+"""Polynomials in t on [-1, 1], highest power first, from benchmarks/ops_fit.py.
 
 Each is within 2e-15 of its function. z is 2/3 |x|^1.5, and r is z at the end of the range over z.
 """

@@ -119,9 +119,7 @@ class _RowWriter:
         That takes a loop for each direction of scans. Without any, a pass starts where the one
         before it ended, which may still be in the cache.
         """
-        self.expressions.last_use = (
-            is_last and (number > 0 or not self.varying) and self.scheme.evict != 1
-        )
+        self.expressions.last_use = is_last and (number > 0 or not self.varying)
         ways = {fold: frozenset(graph.directions(fold)) for fold in folds}
         stored = {
             at: frozenset(graph.directions(self.results[at])) for at in self.varying * is_last
@@ -149,9 +147,7 @@ class _RowWriter:
         yield from indented(self.indexing.columns(chunk))
         yield from indented(expressions.compute(roots))
         yield from indented(expressions.accumulate(fold, "_all") for fold in folds)
-        yield from indented(
-            self._store(results, EVICT_FIRST * (expressions.last_use and scheme.evict != 2))
-        )
+        yield from indented(self._store(results, EVICT_FIRST * expressions.last_use))
         expressions.known -= set(inside)
         for fold in folds:
             suffix = "_part" * bool(scheme.parts)

@@ -119,13 +119,13 @@ def _first_in_tile(best: tensor, values: tensor, indices: tensor) -> tuple[tenso
 
 
 @jit
-def _first_largest_in_tile(values: tensor, indices: tensor) -> tuple[tensor, tensor]:
+def _first_largest_in_tile(values: tensor, indices: tensor) -> Any:
     best = tl.reduce(values, -1, _larger_or_nan, keep_dims=len(values.shape) > 1)
     return _first_in_tile(best, values, indices)
 
 
 @jit
-def _first_smallest_in_tile(values: tensor, indices: tensor) -> tuple[tensor, tensor]:
+def _first_smallest_in_tile(values: tensor, indices: tensor) -> Any:
     best = tl.reduce(values, -1, _smaller_or_nan, keep_dims=len(values.shape) > 1)
     return _first_in_tile(best, values, indices)
 
@@ -188,7 +188,7 @@ def online_softmax(maximum: Combiner) -> Combiner | None:
 
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
-_KNOWN = {
+_KNOWN: dict[str, Combiner | Identity] = {
     "{} + {}": SUM,
     "{} * {}": PRODUCT,
     "{} | {}": OR,

@@ -23,7 +23,6 @@ class RowScheme:
     looped: bool
     parts: int
     stages: int
-    evict: int
     even_rows: bool
     even_columns: bool
     strides: tuple[tuple[Known, Known], ...]

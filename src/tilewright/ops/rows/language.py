@@ -162,7 +162,7 @@ def _full(tracer: Tracer, shape: Any, value: Any, dtype: Any) -> Value:
 
 
 @_for("zeros")
-def _zeros(tracer: Tracer, shape: Any, dtype: Any) -> Value:
+def _zeros(tracer: Tracer, shape: Any, dtype: Any) -> Any:
     return _full(tracer, shape, 0, dtype)
 
 

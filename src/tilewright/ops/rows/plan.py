@@ -18,8 +18,8 @@ from tilewright.ops.operands import Operands
 from tilewright.ops.promotion import CallDtypes
 from tilewright.ops.rows import codegen, tiling, tracing
 from tilewright.ops.rows.expressions import RowSpec
-from tilewright.ops.rows.indexing import RowScheme
 from tilewright.ops.rows.graph import Graph, Way, directions
+from tilewright.ops.rows.indexing import RowScheme
 from tilewright.ops.rows.tiling import RowProblem, RowTiles, ceiling, power_of_two
 from tilewright.ops.schedule import Schedule
 from tilewright.ops.tiling import INT32_LIMIT, known_stride, largest_offset
@@ -50,7 +50,7 @@ class Axes(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RowPlan:
-    """A checked call. The inputs are broadcast to `shape`, and a row lies along the axes `along`."""
+    """A checked call. The inputs are broadcast to `shape`, and a row lies `along` these axes."""
 
     formula: Formula
     operands: Operands
@@ -198,7 +198,6 @@ class RowPlan:
             looped=tiles.looped,
             parts=parts,
             stages=tiles.stages,
-            evict=tiles.evict,
             even_rows=tiles.rows == 1 or (not is_small and bool(rows % tiles.rows == 0)),
             even_columns=not (is_small or batched) and bool(columns % tiles.columns == 0 < columns),
             strides=tuple(known),

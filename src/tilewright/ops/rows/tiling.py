@@ -9,6 +9,7 @@ MOST_PARTS = 1024
 LONGEST_TILE = 2**16
 _MOST_PARTIALS = 8192
 """A program that goes on with its part of the rows first reduces a tile of partial results."""
+_STAGES = 5
 _SECTOR_BYTES = 32
 _REGISTER_BYTES = 4
 
@@ -70,7 +71,6 @@ class RowTiles(NamedTuple):
     looped: bool = False
     parts: int = 1
     stages: int = 1
-    evict: int = 0
 
 
 def is_small(problem: RowProblem) -> bool:
@@ -99,19 +99,21 @@ def batched(problem: RowProblem, tiling: RowTiling) -> RowTiles:
 
 def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
     columns, tile = power_of_two(problem.columns), tiling.tile_elements
-    if not problem.aligned:
-        tile = max(tile // 4, 1)  # Single loads are best kept within one warp.
-    # Unaligned elements cost instructions each, and so do those that pad a row to a power of two.
-    is_wasteful = not problem.aligned and columns > 2 * tile and problem.columns * 10 < columns * 7
+    each = tiling.thread_elements
     if columns > whole:
         if problem.passes > 1 and _fills_device(problem.rows, tiling):
             # Few, large programs leave each row in the L2 cache for its next pass.
-            return _in_chunks(problem, tiling, 1, min(8 * tiling.tile_elements, whole), split=False)
-        return _in_chunks(problem, tiling, 1, tiling.tile_elements * (1 if problem.scans else 2))
-    if is_wasteful and problem.can_loop and problem.rows >= tiling.programs:
-        return RowTiles(1, tile, 4 * tile // tiling.thread_elements, looped=True)
+            chunk = min(8 * tile, whole)
+            return RowTiles(1, chunk, chunk // each, looped=True)
+        return _split(problem, tiling, 1, tile if problem.scans else 2 * tile)
+    if not problem.aligned:
+        # Each element now costs a load, and so does each that pads a row to a power of two.
+        is_padded = columns > tile // 2 and problem.columns * 10 < columns * 7
+        if is_padded and problem.can_loop and problem.rows >= tiling.programs:
+            return RowTiles(1, max(tile // 8, 1), tile // each, looped=True)
+        # Narrow rows are best kept within one warp.
+        tile, each = (tile // 4, each // 2) if problem.writes_rows else (tile // 2, each)
     rows = max(min(power_of_two(problem.rows), tile // columns), 1)
-    each = tiling.thread_elements if problem.aligned else tiling.thread_elements // 2
     if not _fills_device(ceiling(problem.rows, rows) // 4, tiling):
         each = tiling.thread_elements // 4  # Few programs wait for latency, not for bandwidth.
     return RowTiles(rows, columns, rows * columns // max(each, 1))
@@ -119,34 +121,32 @@ def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
 
 def _strided(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
     rows, columns = power_of_two(problem.rows), power_of_two(problem.columns)
+    tile, each = tiling.tile_elements, tiling.thread_elements
     across = max(min(rows, tiling.strided_bytes // problem.item_bytes), 1)
-    if across * columns <= 2 * tiling.tile_elements:
-        across = max(across, min(rows, tiling.tile_elements // columns))
-        return RowTiles(across, columns, 2 * across * columns // tiling.thread_elements)
-    narrowest = max(min(across, _SECTOR_BYTES // problem.item_bytes), 1)
-    if problem.passes > 1 and narrowest * columns <= whole:
-        across = min(across, whole // columns)
-        return RowTiles(across, columns, across * columns // (2 * tiling.thread_elements))
-    large = min(8 * tiling.tile_elements * 2 // max(problem.item_bytes, 2), whole // 2)
-    is_simple = problem.inputs == 1 and problem.aligned and not problem.scans
-    tiles = ceiling(problem.rows, across)
-    if is_simple and _fills_device(tiles, tiling) and across * problem.columns >= 8 * large:
-        threads, stages = large // tiling.thread_elements, 3 if tiling.prefetch else 1
-        return RowTiles(across, max(large // across, 1), threads, looped=True, stages=stages)
-    return _in_chunks(problem, tiling, across, max(tiling.tile_elements // across, 1))
+    if across * columns <= 2 * tile:
+        across = max(across, min(rows, tile // columns))
+        return RowTiles(across, columns, 2 * across * columns // each)
+    if problem.passes > 1:
+        narrowest = max(min(across, _SECTOR_BYTES // problem.item_bytes), 1)
+        if narrowest * columns <= whole:
+            across = min(across, whole // columns)
+            return RowTiles(across, columns, across * columns // (2 * each))
+        can_prefetch = tiling.prefetch and problem.inputs == 1 and problem.aligned
+        if can_prefetch and not problem.scans and _fills_device(problem.rows // across, tiling):
+            along = max(8 * tile // max(problem.item_bytes, 2) // across, 1)
+            return RowTiles(across, along, 2 * tile // each, looped=True, stages=_STAGES)
+    return _split(problem, tiling, across, max(tile // across, 1))
 
 
-def _in_chunks(
-    problem: RowProblem, tiling: RowTiling, across: int, along: int, *, split: bool = True
-) -> RowTiles:
+def _split(problem: RowProblem, tiling: RowTiling, across: int, along: int) -> RowTiles:
+    """Take the rows in chunks, and in as many parts as the device needs programs."""
     tiles, chunks = ceiling(problem.rows, across), ceiling(problem.columns, along)
     parts = min(max(tiling.programs // tiles, 1), ceiling(chunks, 2), MOST_PARTS)
     if problem.passes > 1 or problem.writes_rows:
         parts = min(parts, max(_MOST_PARTIALS // across, 1))
-    if problem.scans and _fills_device(tiles // 2, tiling):
+    if not problem.can_split or (problem.scans and _fills_device(tiles // 2, tiling)):
         parts = 1  # A split scan reads its row twice.
-    threads = 2 * across * along // tiling.thread_elements
-    return RowTiles(across, along, threads, True, parts if split and problem.can_split else 1)
+    return RowTiles(across, along, 2 * across * along // tiling.thread_elements, True, parts)
 
 
 def _fills_device(programs: int, tiling: RowTiling) -> bool:

@@ -68,7 +68,7 @@ def trace(
         isinstance(each, Placeholder) and each.is_tile and along
         for each, along in zip(arguments, along_row, strict=True)
     )
-    typed = tuple((type(each), each) for each in arguments)
+    typed: Any = tuple((type(each), each) for each in arguments)
     return _trace(Formula(formula.body), typed, varies, index_dtype)
 
 
@@ -115,7 +115,7 @@ def _place(formula: Formula, error: Exception) -> str:
     codes = {(it.fn.__code__.co_filename, it.fn.__name__) for it in callees(formula.body)}
     frames = [it for it in traceback.extract_tb(error.__traceback__) if (it[0], it[2]) in codes]
     if not frames:
-        return formula.body.__name__
+        return str(formula.body.__name__)
     return f"{frames[-1].name} ({frames[-1].filename}:{frames[-1].lineno})"
 
 
