@@ -128,6 +128,19 @@ def time_setting(names, setting):
     )
 
 
+def time_lists(timer=gpu_microseconds):
+    print_row("\n128 tensors of fp32, in microseconds ", ["Tilewright", "PyTorch"])
+    sizes = [768, 768 * 768, 768 * 768, 768 * 3072] * 32
+    x, y, z = ([torch.rand(size, device="cuda") + 1 for size in sizes] for _ in range(3))
+    calls = {"mul_": (x, 1.0), "addcdiv_": (x, y, z, [0.0] * len(x)), "sqrt": (y,), "norm": (y,)}
+    for name, inputs in calls.items():
+        call = functools.partial(getattr(torch, f"_foreach_{name}"), *inputs)
+        with tilewright.enable():
+            call()
+            ours = timer(call)
+        print_row(f"_foreach_{name}", [f"{ours:.1f}", f"{timer(call):.1f}"])
+
+
 def time_host():
     print_row("\nhost time of a call, in microseconds ", ["enable()", "PyTorch", "ratio"])
     calls = {
@@ -168,6 +181,7 @@ def main():
             pool.map_async(functools.partial(warm, names), jobs, 1).wait(WARMING_SECONDS)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     time_host()
+    time_lists()
     for setting in options.settings:
         time_setting(names, setting)
 

@@ -44,13 +44,16 @@ class TileProgram:
 class Batch(NamedTuple):
     """How one launch serves up to `slots` calls.
 
-    It takes the `shared` parameters once, and then for each slot the others, the integers and the
-    slot's first tile. It leaves out `aliases`, pointers that equal an earlier one, as in place.
-    `divisors` has a factor of each integer, which Triton would otherwise find
-    for each slot and compile a kernel for each combination. So for `aligned` pointers.
+    It takes the `shared` parameters once. Then for each slot it takes the others, the integers, and
+    the number behind the slot's last tile. It leaves out `aliases`, pointers that equal an earlier
+    one, as in place. A program computes a `run` of tiles, and a slot starts at a multiple of that.
+
+    `divisors` has a factor of each integer, which Triton would otherwise find for each slot and
+    compile a kernel for each combination. So for `aligned` pointers.
     """
 
     slots: int
+    run: int
     shared: frozenset[str]
     aliases: tuple[tuple[str, str], ...]
     divisors: tuple[int, ...]
@@ -143,7 +146,7 @@ def _slot(program: TileProgram, batch: Batch) -> list[Parameter]:
         for each in program.parameters
         if each.name not in {*batch.shared, *dict(batch.aliases)}
     ]
-    return [*own, *(Parameter(name, "int32") for name in (*program.integers, "first_tile"))]
+    return [*own, *(Parameter(name, "int32") for name in (*program.integers, "end_tile"))]
 
 
 def _body(kernel: Kernel) -> Iterator[str]:
@@ -153,22 +156,32 @@ def _body(kernel: Kernel) -> Iterator[str]:
         yield f"for tile_index in range({first}, tile_count, tl.num_programs(0)):"
         yield from indented(["tile = tile_index", *program.lines])
         return
-    yield f"tile = {first}"
-    if batch is not None:
-        yield from _search([each.name for each in _slot(program, batch)], range(batch.slots))
-        yield "tile -= first_tile"
-        yield from (f"{alias} = {earlier}" for alias, earlier in batch.aliases)
-        yield from multiples(program.integers, batch.divisors)
-    yield from program.lines
-
-
-def _search(names: list[str], slots: range) -> Iterator[str]:
-    """Bisect for the tile's slot, and take its arguments. Parameters cannot be indexed."""
-    if len(slots) == 1:
-        yield f"{', '.join(names)} = {', '.join(f'{name}_{slots[0]}' for name in names)}"
+    if batch is None:
+        yield from (f"tile = {first}", *program.lines)
         return
-    middle = len(slots) // 2
-    yield f"if tile < first_tile_{slots[middle]}:"
-    yield from indented(_search(names, slots[:middle]))
-    yield "else:"
-    yield from indented(_search(names, slots[middle:]))
+    yield f"start = {first} * {batch.run}"
+    yield from _slot_of_start([each.name for each in _slot(program, batch)], batch.slots)
+    yield from (f"{alias} = {earlier}" for alias, earlier in batch.aliases)
+    yield from multiples(program.integers, batch.divisors)
+    if batch.run == 1:
+        yield from ("tile = start - first_tile", *program.lines)
+        return
+    yield f"first_tile = tl.cdiv(first_tile, {batch.run}) * {batch.run}"
+    yield f"for tile_index in range(start, tl.minimum(start + {batch.run}, end_tile)):"
+    yield from indented(["tile = tile_index - first_tile", *program.lines])
+
+
+def _slot_of_start(names: list[str], slots: int) -> Iterator[str]:
+    """Take the arguments of the program's slot. Parameters cannot be indexed.
+
+    A bisection is slower: the compiler merges its branches, and then holds all arguments at once.
+    """
+
+    def take(slot: int, first: str) -> str:
+        own = ", ".join(f"{name}_{slot}" for name in names)
+        return f"{', '.join(names)}, first_tile = {own}, {first}"
+
+    yield take(0, "tl.cast(0, tl.int32)")
+    for slot in range(1, slots):
+        yield f"if start >= end_tile_{slot - 1}:"
+        yield _INDENT + take(slot, f"end_tile_{slot - 1}")

@@ -12,6 +12,8 @@ from tilewright.ops.kernels import Batch, Kernel, TileProgram
 ALIGNMENT = 16
 """Triton compiles one kernel for pointers and integers that this divides, and one for others."""
 _SLOTS = (2, 8, 32, 64)
+_SLOTS_PER_TILE = 8
+"""A program looks at each slot to find its own. It computes more tiles to make up for that."""
 _MOST_PARAMETER_BYTES = 4096
 _INT32_LIMIT = 2**31
 
@@ -91,7 +93,9 @@ def _batches(steps: Sequence[Step], max_programs: int) -> Iterator[list[Step]]:
     batch: list[Step] = []
     tiles = 0
     for step in steps:
-        if batch and (len(batch) == most or tiles + step.tiles > max_programs):
+        if batch and (
+            len(batch) == most or tiles + step.tiles > min(max_programs, _INT32_LIMIT // 2)
+        ):
             yield batch
             batch, tiles = [], 0
         batch.append(step)
@@ -117,21 +121,23 @@ def _batched(steps: Sequence[Step]) -> Launch:
     aliases = {name: earlier for name, earlier in earliest.items() if earlier != name}
     tensors = [each for step in steps for each in step.values if isinstance(each, torch.Tensor)]
     integers = zip(*(step.integers for step in steps), strict=True)
+    slots = next(count for count in _SLOTS if count >= len(steps))
     batch = Batch(
-        slots=next(count for count in _SLOTS if count >= len(steps)),
+        slots=slots,
+        run=max(slots // _SLOTS_PER_TILE, 1),
         shared=frozenset(shared),
         aliases=tuple(aliases.items()),
         divisors=tuple(_divisor(each) if program.specialized else 1 for each in integers),
         aligned=program.specialized and not any(it.data_ptr() % ALIGNMENT for it in tensors),
     )
     own = [at for at, each in enumerate(program.parameters) if each.name not in shared | aliases]
-    values, tiles = list(shared.values()), 0
-    for slot in range(batch.slots):
-        # A spare slot starts behind the last tile, so no program takes it.
-        step = steps[min(slot, len(steps) - 1)]
-        values += [*(step.values[at] for at in own), *step.integers, tiles]
-        tiles += step.tiles if slot < len(steps) else 0
-    return Launch(Kernel(program, batch), tiles, first.warps, tuple(values), ())
+    values, programs = list(shared.values()), 0
+    for step in steps:
+        slot = [*(step.values[at] for at in own), *step.integers, programs * batch.run + step.tiles]
+        values += slot
+        programs += -(-step.tiles // batch.run)
+    values += slot * (slots - len(steps))  # No program starts behind the last tile.
+    return Launch(Kernel(program, batch), programs, first.warps, tuple(values), ())
 
 
 def _divisor(integers: Sequence[int]) -> int:

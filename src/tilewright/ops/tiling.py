@@ -20,7 +20,7 @@ _TRITON_DIVISOR = 16
 SMALL_ELEMENTS = 4096
 _SMALL_FLAT, _SMALL_STRIDED, _SMALL_WARPS = (256,), (1, 4, 4, 16), 4
 _BATCHED_TILES = 2
-"""A program of a batch first looks for its tensor, which a larger tile pays for."""
+"""A program of a batch first looks for its tensor, so its tile is larger."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
