@@ -9,12 +9,14 @@ Needs `expecttest`, as PyTorch's test package does.
 import argparse
 import collections
 import contextlib
+import fnmatch
 import functools
 import itertools
 import logging
 import multiprocessing
 import sys
 import time
+import traceback
 import warnings
 from unittest import mock
 
@@ -200,6 +202,13 @@ def sweep(options, name):
     return name, counts, failures, time.perf_counter() - started
 
 
+def sweep_or_fail(options, name):
+    try:
+        return sweep(options, name)
+    except Exception:
+        return name, collections.Counter(), [traceback.format_exc()], 0
+
+
 def dtypes_for(options, name):
     if options.dtypes:
         return [DTYPES[each] for each in options.dtypes]
@@ -210,15 +219,19 @@ def dtypes_for(options, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("operators", nargs="*", default=NAMES)
+    parser.add_argument("operators", nargs="*", default=["*"], help="names or patterns")
     parser.add_argument("--gpu", action="store_true", help="run on a real GPU")
     parser.add_argument("--target", help="emulate this GPU, and compile each kernel for it")
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES)
     parser.add_argument("--quick", action="store_true", help="one sample, by default in float32")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
+    matches = {pattern: fnmatch.filter(NAMES, pattern) for pattern in options.operators}
+    if unknown := [pattern for pattern, names in matches.items() if not names]:
+        parser.error(f"no operator is named {unknown[0]}")
+    options.operators = list(dict.fromkeys(itertools.chain(*matches.values())))
 
-    work, total, failed = functools.partial(sweep, options), collections.Counter(), 0
+    work, total, failed = functools.partial(sweep_or_fail, options), collections.Counter(), 0
     with contextlib.ExitStack() as stack:
         run = map
         if options.jobs > 1:

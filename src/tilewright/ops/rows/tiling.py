@@ -92,7 +92,7 @@ def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
 
 def batched(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     """Return tiles that differ only in their parts, so that rows of any length share a launch."""
-    along = 2 * tiling.tile_elements
+    along = tiling.tile_elements
     parts = min(ceiling(problem.columns, 4 * along), MOST_PARTS)
     return RowTiles(1, along, 2 * along // tiling.thread_elements, True, parts)
 
