@@ -100,9 +100,8 @@ class AtenOperator:
         Python binds arguments many times faster than `inspect` does.
         """
         parameters = self.signature.parameters.values()
-        scope: dict[str, Any] = {f"{it.name}_default": it.default for it in parameters} | {
-            "then_": then
-        }
+        scope: dict[str, Any] = {f"{it.name}_default": it.default for it in parameters}
+        scope["then_"] = then
         positional, keywords = (
             [
                 it.name if it.default is it.empty else f"{it.name}={it.name}_default"
