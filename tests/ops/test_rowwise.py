@@ -176,6 +176,17 @@ def test_results_have_the_dtypes_of_pytorch_unless_they_are_cast():
         assert [each[0].item() for each in results] == [400, 400, 100, 4, 100]
 
 
+def test_a_label_is_not_rounded_to_the_dtype_of_its_row_and_a_cast_back_narrows():
+    @tilewright.rowwise
+    def picked(x, label, offset):
+        wide = x.to(tl.float32)
+        return tl.sum(tl.where(tl.arange(0, len(x)) == label + offset, wide, 0)).to(x.dtype)
+
+    x = randn(1, 600).bfloat16()
+    assert torch.equal(result := picked(x, torch.tensor([[257]], device="cuda"), 259), x[:, 516])
+    assert result.dtype is torch.bfloat16
+
+
 def test_an_elementwise_helper_may_branch_and_return_several_values():
     @triton.jit
     def parts(x, turn):

@@ -8,7 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import triton
@@ -105,6 +105,8 @@ class Formula:
     rules: tuple[PromotionRule, ...] = ()
     tiling: Any = None
     results: int | None = None
+    keeps_integers: ClassVar[bool] = False
+    """Whether integers beside floats stay integers, if the body compiles so."""
 
     @property
     def parameters(self) -> Parameters:

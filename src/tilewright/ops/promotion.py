@@ -152,7 +152,7 @@ def _promoted(rule: PromotionRule, inputs: Inputs, default: torch.dtype) -> torc
 
 def _inferred_from_body(formula: Formula, inputs: Inputs, default: torch.dtype) -> CallDtypes:
     """Give each result the dtype that the same expression would have on PyTorch's tensors."""
-    attempts = list(dict.fromkeys(_attempts(inputs, default)))
+    attempts = list(dict.fromkeys(_attempts(formula, inputs, default)))
     for casts, (common,) in attempts:
         inferred = _infer(formula, inputs, casts)
         if inferred is None or _BOOL_ADDITION.search(inferred.ir):
@@ -172,7 +172,7 @@ def _inferred_from_body(formula: Formula, inputs: Inputs, default: torch.dtype) 
     return attempts[0]  # The launch will report why the body does not compile.
 
 
-def _attempts(inputs: Inputs, default: torch.dtype) -> Iterator[CallDtypes]:
+def _attempts(formula: Formula, inputs: Inputs, default: torch.dtype) -> Iterator[CallDtypes]:
     """Yield the ways to cast the inputs. The first with which the body compiles is used."""
     everything = tuple(range(len(inputs)))
     plain = _by_rules([PromotionRule(everything, Promotion.DEFAULT)], inputs, default)
@@ -184,6 +184,8 @@ def _attempts(inputs: Inputs, default: torch.dtype) -> Iterator[CallDtypes]:
         )
         return CallDtypes(tuple(casts), plain.results)
 
+    if formula.keeps_integers and plain.results[0].is_floating_point:
+        yield keeping(dtypes.INTEGRAL)
     yield keeping({torch.bool})
     yield CallDtypes(_bools_as_int8(plain.casts), plain.results)
     yield _by_rules([PromotionRule(everything, Promotion.INT_TO_FLOAT)], inputs, default)

@@ -8,7 +8,6 @@ import ast
 import builtins
 import functools
 import inspect
-import re
 import traceback
 import types
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ from tilewright.errors import UsageError
 from tilewright.ops import dtypes
 from tilewright.ops.formula import Formula, callees, syntax_tree
 from tilewright.ops.rows import language
-from tilewright.ops.rows.graph import Graph, Leaf, Map
+from tilewright.ops.rows.graph import Graph, Leaf
 from tilewright.ops.rows.values import Tracer, Untraceable, Value
 
 _NEEDS_TRACING = {*language.ALONG_ROW, "shape", "numel", "len"} - {
@@ -37,7 +36,6 @@ _NEEDS_TRACING = {*language.ALONG_ROW, "shape", "numel", "len"} - {
     "zeros",
 } | {"sort", "topk", "flip", "gather", "histogram", "reshape", "dot"}
 """A helper without these names is elementwise, so it is called as it is, and may branch."""
-_CAST = re.compile(r"tl\.cast\(\{0\}, (dtype=)?tl\.")
 
 
 class DoesNotCompile(UsageError):
@@ -47,6 +45,8 @@ class DoesNotCompile(UsageError):
 @dataclass(frozen=True, eq=False)
 class RowFormula(Formula):
     """A jit function of one row, with its options."""
+
+    keeps_integers = True  # They are often positions in the row, which a bfloat16 would round.
 
     def infer(self, arguments: Sequence[Any]) -> InferredCall | None:
         try:
@@ -101,7 +101,7 @@ def _trace(
         if isinstance(error, UsageError):
             raise
         raise UsageError(f"{_place(formula, error)}: {type(error).__name__}: {error}") from None
-    cast = (at for at, it in enumerate(nodes) if isinstance(it, Map) and _CAST.match(it.template))
+    cast = (at for at, it in enumerate(nodes) if it in tracer.named_casts)
     return Graph(nodes, found, tuple(cast), tracer.scope)
 
 

@@ -1,5 +1,6 @@
 """The values that a traced function computes with. Each operation on them adds a node."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,13 +21,18 @@ class Untraceable(Exception):
 
 
 class Tracer:
-    """The nodes of one trace. Equal expressions share a node. `method` finds `x.NAME`."""
+    """The nodes of one trace. Equal expressions share a node. `method` finds `x.NAME`.
+
+    `named_casts` are to a dtype like `tl.float32`. One to `x.dtype` means the input's own, which
+    the function sees widened.
+    """
 
     def __init__(self, index_dtype: torch.dtype, method: Callable[["Tracer", str], Any]) -> None:
         self.scope: dict[str, Any] = {"libdevice": libdevice}
         self.method = method
         self.index = Value(self, Leaf(True, what="index", dtype=index_dtype))
         self.length = Value(self, Leaf(False, what="length", dtype=index_dtype, scalar=True))
+        self.named_casts: set[Node] = set()
         self._nodes: dict[object, Node] = {}
 
     def map(self, template: str, *operands: Any, varies: bool = False) -> "Value":
@@ -39,7 +45,14 @@ class Tracer:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Value":
         slots = ["{}"] * len(args) + [f"{name}={{}}" for name in kwargs]
-        return self.map(f"{self.name(function)}({', '.join(slots)})", *args, *kwargs.values())
+        operands = (*args, *kwargs.values())
+        called = self.map(f"{self.name(function)}({', '.join(slots)})", *operands)
+        named = (
+            it is getattr(tl, it.codegen_name()) for it in operands if isinstance(it, tl.dtype)
+        )
+        if function is tl.cast and any(named):
+            self.named_casts.add(called.node)
+        return called
 
     def fold(self, combiner: Combiner, way: Way, values: Sequence["Value"]) -> list["Value"]:
         count, varies = len(values), way is not Way.REDUCE
@@ -149,7 +162,8 @@ class Value:
     @property
     def dtype(self) -> Any:
         dtype = self.tracer.dtype_of(self.node)
-        return getattr(tl, next(name for name, it in dtypes.BY_TRITON_NAME.items() if it is dtype))
+        name = next(name for name, it in dtypes.BY_TRITON_NAME.items() if it is dtype)
+        return copy.copy(getattr(tl, name))  # Equal to `tl.NAME`, but told from it by a cast.
 
     @property
     def shape(self) -> tuple["Value", ...]:
@@ -169,6 +183,9 @@ class Value:
 
     def __neg__(self) -> "Value":
         return self.tracer.map("-{}", self)
+
+    def __abs__(self) -> "Value":
+        return self.tracer.call(tl.abs, [self], {})
 
     def __invert__(self) -> "Value":
         return self.tracer.map("~{}", self)
