@@ -183,7 +183,8 @@ def special_values(name, position, dtype):
     if dtype is torch.bool:
         return False, True
     if position and "polynomial" in name:
-        return [degree for degree in DEGREES if degree >= 0 or dtype is not torch.uint8]
+        endless = [math.inf, math.nan] * dtype.is_floating_point
+        return [each for each in DEGREES if each >= 0 or dtype is not torch.uint8] + endless
     if dtype not in dtypes.INTEGERS:
         values = COMPLEX_EXTREMES if dtype.is_complex else FLOAT_EXTREMES
         return [value for value in values if (name, position, str(value)) not in UNDECIDED]

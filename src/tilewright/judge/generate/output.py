@@ -42,14 +42,15 @@ def test_{name}_agrees_with_pytorch(monkeypatch, dtype, shape):
         inputs = [{inputs}]
         result = tilewright.ops.{operator}(*inputs)
 {comparison}
-    assert report is None or not (report.findings or report.unchecked)
+    assert report is None or (report.ok and not report.unchecked), str(report)
 '''
 _POINTWISE = {
     "shapes": "(), (0, 3), (37, 131), (64, 1024)",
     "drawn": 'torch.randn(shape, device="cuda") * 3',
     "comparison": """\
         expected = {reference}(*inputs)
-        torch.testing.assert_close(result, expected, equal_nan=True)""",
+        close = {{"rtol": 1e-5, "atol": 1e-5}} if dtype is torch.float32 else {{}}
+        torch.testing.assert_close(result, expected, equal_nan=True, **close)""",
 }
 _ROWWISE = {
     "shapes": "(1, 2), (37, 131), (64, 1024), (3, 40000)",

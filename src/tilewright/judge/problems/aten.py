@@ -92,7 +92,11 @@ class AtenProblem:
             first,
             *first.with_other_values(),
             *varied("", first.setup).in_other_layouts(),
-            *(varied(name, self._setup(shape)) for name, shape in _SHAPES.items()),
+            *(
+                varied(name, self._setup(it))
+                for name, it in _SHAPES.items()
+                if it or not self._is_norm
+            ),
             varied("an empty input", self._setup((0, 256)), rule="guards-empty"),
         ]
         if self._dtype is not torch.float32:
@@ -134,9 +138,8 @@ class AtenProblem:
         shape, dtype = cast("tuple[Shape, torch.dtype]", setup.sizes)
         shapes, scalars = iter(self._shapes(shape)), iter(_SCALARS)
         made: list[Any] = []
-        is_norm = any(name == "normalized_shape" for name, _ in self._parameters)
         for name, kind in self._parameters:
-            if is_norm and name in _PARAMETERS + _STATISTICS:
+            if self._is_norm and name in _PARAMETERS + _STATISTICS:
                 made.append(_tensor(shape[-1:] if name in _PARAMETERS else (*shape[:-1], 1), dtype))
             elif kind == "Tensor":
                 made.append(_tensor(next(shapes), torch.bool if name in _MASKS else dtype))
@@ -154,9 +157,15 @@ class AtenProblem:
                 made.append({"bool": False, "n": 2, "p": 2}[name if kind == "int" else kind])
         return made
 
+    @property
+    def _is_norm(self) -> bool:
+        return any(name == "normalized_shape" for name, _ in self._parameters)
+
     def _is_supported(self, dtype: torch.dtype) -> bool:
         from tilewright.ops import backends
 
+        if self.entry in _WITHOUT_CPU_KERNEL and not dtype.is_floating_point:
+            return False  # Its decomposition takes integers, but its kernel does not.
         return self._backend is None or dtype in backends.named(self._backend).dtypes
 
     def _shapes(self, shape: Shape) -> list[Shape]:

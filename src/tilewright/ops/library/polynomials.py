@@ -10,9 +10,15 @@ from tilewright.ops.library.functions import real_function
 
 
 @jit
+def _degree(n: tensor) -> tensor:
+    """What no int64 holds counts as negative, as on PyTorch's CPU. A loop to it would never end."""
+    return tl.where(tl.abs(n) < 2.0**63, libdevice.trunc(n), -1)
+
+
+@jit
 def _recurrence(x: tensor, n: tensor, first: tensor, step: tl.constexpr) -> tensor:
     """Go from p(0) = 1 and p(1) = `first` to p(n). `step` takes k, x, p(k) and p(k - 1)."""
-    value, degree = tl.broadcast(first, libdevice.trunc(n))
+    value, degree = tl.broadcast(first, _degree(n))
     before, k = tl.zeros_like(value) + 1, tl.full([], 1, tl.int64)
     while tl.max(tl.ravel(((k < degree) & (value == value)).to(tl.int32))) > 0:
         after = step(k.to(x.dtype), x, value, before)
@@ -28,7 +34,7 @@ def _chebyshev_step(k: tensor, x: tensor, value: tensor, before: tensor) -> tens
 @jit
 def _chebyshev(x: tensor, n: tensor, kind: tl.constexpr) -> tensor:
     """Within [-1, 1] a high degree has a closed form, which takes no longer than a low one."""
-    degree, angle, sign = libdevice.trunc(n), libdevice.acos(tl.abs(x)), tl.where(x < 0, -1, 1)
+    degree, angle, sign = _degree(n), libdevice.acos(tl.abs(x)), tl.where(x < 0, -1, 1)
     if kind == "t":
         first, closed = x, libdevice.cos(degree * angle)
     elif kind == "u":
@@ -106,7 +112,7 @@ def _hermite_e_step(k: tensor, x: tensor, value: tensor, before: tensor) -> tens
 @jit
 def _hermite(x: tensor, n: tensor, first: tensor, step: tl.constexpr) -> tensor:
     """PyTorch gives up beyond this degree."""
-    is_beyond = n >= (513 if x.dtype.is_fp64() else 129)
+    is_beyond = _degree(n) >= (513 if x.dtype.is_fp64() else 129)
     return tl.where(is_beyond, float("nan"), _recurrence(x, tl.where(is_beyond, 0, n), first, step))
 
 
@@ -127,7 +133,7 @@ def _laguerre_step(k: tensor, x: tensor, value: tensor, before: tensor) -> tenso
 
 @real_function
 def special_laguerre_polynomial_l(x: tensor, n: tensor) -> tensor:
-    return _recurrence(x, tl.where(x == 0, tl.minimum(n, 0), n), 1 - x, _laguerre_step)
+    return _recurrence(x, tl.where(x == 0, tl.minimum(_degree(n), 0), n), 1 - x, _laguerre_step)
 
 
 @jit
@@ -137,5 +143,6 @@ def _legendre_step(k: tensor, x: tensor, value: tensor, before: tensor) -> tenso
 
 @real_function
 def special_legendre_polynomial_p(x: tensor, n: tensor) -> tensor:
-    parity = libdevice.trunc(n) - 2 * libdevice.trunc(0.5 * n)
+    n = _degree(n)
+    parity = n - 2 * libdevice.trunc(0.5 * n)
     return _recurrence(x, tl.where((tl.abs(x) == 1) & (n > 0), parity, n), x, _legendre_step)

@@ -1,6 +1,7 @@
 """Reductions and scans."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -203,7 +204,9 @@ def _spread(function: Callable[..., Any]) -> Formula:
         call.check(x, FLOATS)
         correction = 1 if correction is None else correction
         count = math.prod(x.shape[axis] for axis in axes(dim, x.dim()))
-        require(count > correction, "PyTorch warns that no degree of freedom is left")
+        if 0 < count <= correction:
+            correction, call.schedule.repeatable = count, False
+            warnings.warn(f"{function.__name__}(): degrees of freedom is <= 0", stacklevel=1)
         return call.rows(formula, x, float(correction), dim=dim, keepdim=keepdim, results=[x.dtype])
 
     return formula
