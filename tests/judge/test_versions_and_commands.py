@@ -109,7 +109,8 @@ def test_a_generated_module_loads_as_an_override(warm_command, project, monkeypa
     folder = project("other").with_name("iluvatar_ops")
     assert json.loads((folder / "reciprocal.json").read_text())["summary"]["best"] == "v1"
     written = runpy.run_path(str(folder / "tests" / "test_reciprocal.py"))
-    written["test_reciprocal_agrees_with_pytorch"](monkeypatch, torch.float32, (37, 131))
+    for shape in ((37, 131), (0, 3)):
+        written["test_reciprocal_agrees_with_pytorch"](monkeypatch, torch.float32, shape)
 
     chosen = overrides.find(backends.current()).formulas[OPERATORS["reciprocal"].formula]
     assert chosen.body.fn.__code__.co_filename == str(folder / "reciprocal.py")

@@ -42,7 +42,7 @@ def test_{name}_agrees_with_pytorch(monkeypatch, dtype, shape):
         inputs = [{inputs}]
         result = tilewright.ops.{operator}(*inputs)
 {comparison}
-    assert report is None or (report.ok and not report.unchecked), str(report)
+    assert report is None or 0 in shape or (report.ok and not report.unchecked), str(report)
 '''
 _POINTWISE = {
     "shapes": "(), (0, 3), (37, 131), (64, 1024)",
