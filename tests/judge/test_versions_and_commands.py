@@ -11,10 +11,11 @@ from judge.submissions import RELU, candidate, pointwise, submission
 from local_ray import local_ray
 
 from tilewright.errors import UsageError
-from tilewright.judge import Summary, Verdict, VersionStore
+from tilewright.judge import Options, Summary, Verdict, VersionStore
+from tilewright.judge.generate import OutputFiles, subject_of
 from tilewright.judge.generate.variants import variants
 from tilewright.judge.verdict import Speed
-from tilewright.ops import backends, overrides
+from tilewright.ops import OPERATORS, backends, overrides
 
 
 def timed(speedup, verdict="accepted"):
@@ -108,9 +109,10 @@ def test_a_generated_module_loads_as_an_override(warm_command, project, monkeypa
     folder = project("other").with_name("iluvatar_ops")
     assert json.loads((folder / "reciprocal.json").read_text())["summary"]["best"] == "v1"
     written = runpy.run_path(str(folder / "tests" / "test_reciprocal.py"))
-    written["test_reciprocal_agrees_with_pytorch"](monkeypatch, torch.float32, (37, 131))
+    for shape in ((37, 131), (0, 3)):
+        written["test_reciprocal_agrees_with_pytorch"](monkeypatch, torch.float32, shape)
 
-    chosen = overrides.find(backends.current())["reciprocal"]
+    chosen = overrides.find(backends.current()).formulas[OPERATORS["reciprocal"].formula]
     assert chosen.body.fn.__code__.co_filename == str(folder / "reciprocal.py")
     assert chosen.tiling == backends.named("iluvatar").tiling
 
@@ -119,6 +121,28 @@ def test_generate_does_not_replace_a_module_that_someone_wrote(warm_command, pro
     path = project("mine/neg.py", "# mine")
     assert warm_command("generate", "neg", "--out", "mine").status == 2
     assert path.read_text() == "# mine"
+
+
+@pytest.mark.parametrize(
+    ("asked", "written"),
+    [
+        ("_foreach_add_", "add"),
+        ("cat", "clone"),
+        ("native_layer_norm", "layer_norm"),
+        ("native_layer_norm_backward", "native_layer_norm_backward"),
+        ("max", "max"),
+    ],
+)
+def test_an_operator_of_each_kind_has_a_variant_that_passes_its_test(
+    project, monkeypatch, asked, written
+):
+    assert subject_of(asked) == written
+    files = OutputFiles(project("other").parent, written, Options(general=True, backend="nvidia"))
+    files.module.write_text(next(variants(written, "nvidia")).text)
+    files.test.write_text(files._test())
+    test = runpy.run_path(str(files.test))[f"test_{written}_agrees_with_pytorch"]
+    test(monkeypatch, torch.float32, (37, 131))
+    assert OPERATORS[asked].formula in overrides.find(backends.current()).formulas
 
 
 def test_variants_differ_in_formulation_and_in_tiling():

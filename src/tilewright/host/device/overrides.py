@@ -13,8 +13,10 @@ from typing import Any
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload, OpOverloadPacket
+from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from tilewright.compat.dispatcher import is_registered
 from tilewright.compat.interception import with_cuda_autocast
 from tilewright.compat.modes import DispatchMode
 from tilewright.compat.tensors import storage_of, tensors_in, unwatched
@@ -96,6 +98,26 @@ def _cuda_kernel(op: OpOverload) -> Callable[..., Any] | None:
     return None
 
 
+def _without_false_nones(
+    op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A mode gets the default of `ScalarType x=None`, which PyTorch refuses as an argument."""
+    if op.namespace == "aten":
+        return args, kwargs
+    given = list(zip(op._schema.arguments, args, strict=False))
+    false = [
+        value is None and it.has_default_value() and not isinstance(it.type, torch.OptionalType)
+        for it, value in given
+    ]
+    first = false.index(True) if any(false) else len(args)
+    named = {
+        it.name: value
+        for (it, value), skip in zip(given[first:], false[first:], strict=True)
+        if not skip
+    }
+    return args[:first], {**named, **kwargs}
+
+
 class _ToCuda(DispatchMode):
     """Sends operators to their Python CUDA kernels, during one call on the device."""
 
@@ -106,10 +128,10 @@ class _ToCuda(DispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = _without_false_nones(op, args, kwargs or {})
         if (kernel := _cuda_kernel(op)) is None:
             with unwatched():
-                if not op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
+                if not is_registered(op, DispatchKey.CompositeImplicitAutograd):
                     return op(*args, **kwargs)
                 with self:  # The operators that it decomposes into may have overrides.
                     return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -127,7 +149,11 @@ def dispatch(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Make a call for the device, using the registered kernels."""
     operands = tensors_in((*args, *kwargs.values()))
     with _ToCuda(operands):
-        if any(tensor.requires_grad for tensor in operands):
+        # Under vmap and forward mode, `requires_grad` does not tell that there is a derivative.
+        is_transformed = (
+            torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        )
+        if is_transformed or any(tensor.requires_grad for tensor in operands):
             return func(*args, **kwargs)
         # Autograd would take a composite operator apart before the mode could see it.
         with torch._C._ExcludeDispatchKeyGuard(_AUTOGRAD_KEYS):
