@@ -69,7 +69,7 @@ def test_a_kernel_that_does_not_fit_has_no_time(predict):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
-    map(tilewright.target, ["t4", "a100", "b200", "mi300x", "rx9070xt"]),
+    [*map(tilewright.target, ["t4", "a100", "b200", "mi300x", "rx9070xt"])],
     ids=lambda it: it.name,
 )
 def test_other_targets_follow_their_data_sheets(predict, target):
