@@ -2,7 +2,7 @@
 
 python benchmarks/perf/picks.py [GROUP...] [--only PREFIX]      # needs no GPU
 
-The first pick is the tuner's when nothing can be timed. Then it may look up 8 recorded times. The
+The first pick is that of `tilewright tune` with no GPU. Then it may look up 8 recorded times. The
 recordings were made with Triton 3.6, so use that release.
 """
 
@@ -18,6 +18,8 @@ import triton
 from cases import CASES
 
 import tilewright
+from tilewright.tuner import context
+from tilewright.tuner.context import TuningContext
 
 OPTIONS = ("num_warps", "num_stages")
 
@@ -36,9 +38,13 @@ def picks(record):
     with tempfile.TemporaryDirectory() as folder, tilewright.check(analyse.TARGET, compile=False):
         os.environ["TILEWRIGHT_TUNING_DB"] = os.path.join(folder, "tunings.db")
         grid, given = case.make()
-        for timing in ({}, {"measure": seconds.get, "budget": 8}):
+        for listed, timing in ((1, {}), (0, {"measure": seconds.get, "budget": 8})):
             tuned = tilewright.autotune(list(map(as_config, case.configs)), **timing)(case.kernel)
-            with mock.patch.object(tuned, "_launch"):  # At these sizes it would take minutes.
+            # The launch itself is left out, since at these sizes it would take minutes.
+            with (
+                context.using(TuningContext(shortlist=listed)),
+                mock.patch.object(tuned, "_launch"),
+            ):
                 tuned[grid](*given)
             (chosen,) = tuned.cache.values()
             ratios.append(seconds[chosen] / min(seconds.values()))

@@ -1,6 +1,6 @@
 """Kernels that are slow for one reason each, with the repair that their advice should name.
 
-python benchmarks/perf/slow.py OUTPUT.json      # needs a GPU, and times each before and after
+python benchmarks/perf/slow.py OUTPUT.json [TARGET]     # times each before and after, on a GPU
 
 `tilewright profile benchmarks/perf/slow.py` launches the slow ones. A function of a case takes the
 advice: it is called with no arguments, and again with `repaired=True` and the advice's settings.
@@ -242,12 +242,13 @@ def _one_stage(repaired=False, num_stages=1):
     return lambda: one_stage[(144,)](a, b, c, 4096, 64, num_stages=num_stages)
 
 
-def compare(output):
+def compare(output, target="h100"):
     """A gain is a speed-up less one."""
     if not torch.cuda.device_count():
         sys.exit("this needs a GPU, and torch sees none")
     with tempfile.NamedTemporaryFile() as file:
-        command = [sys.executable, "-m", "tilewright", "profile", "--json", file.name, __file__]
+        command = [sys.executable, "-m", "tilewright", "profile", "--target", target]
+        command += ["--json", file.name, __file__]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         with open(file.name) as report:
             profiles = {each["kernel"]: each for each in json.load(report)["profiles"]}
@@ -266,7 +267,7 @@ def compare(output):
 
 
 if __name__ == "__main__" and sys.argv[1:]:
-    compare(sys.argv[1])
+    compare(*sys.argv[1:])
 elif __name__ == "__main__":
     for _, make in SLOW.values():
         make()()

@@ -39,6 +39,8 @@ def test_the_table_has_the_script_s_dict_with_what_may_change_tuned(project, com
     ran = command("tune", "--target", "h100", "--top", "1", "--export", "table.json", path)
     assert ran.status == 0, ran
     assert "ROWS stays" in ran.out and "BLOCK takes 32, 64, 128, 256" in ran.out
+    # The store tells the two apart by their keys.
+    assert all(f"(N=256, x.shape[0]={rows}," in ran.out for rows in (4096, 8192))
     table = json.loads(path.with_name("table.json").read_text())
     assert list(table) == ["4096", "8192"]
     for config in table.values():

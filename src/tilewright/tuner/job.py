@@ -4,6 +4,7 @@ import json
 import math
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -33,15 +34,24 @@ _NEIGHBOURS = 4
 
 
 class TuningJob:
-    """The work of a first call with a new key. `autotuner` holds Triton's own arguments."""
+    """The work of a first call with a new key. `autotuner` holds Triton's own arguments.
+
+    `sizes` are further parts of the key, for a kernel whose author named none.
+    """
 
     def __init__(
-        self, autotuner: Any, request: TuningRequest, site: CallSite, target: Target
+        self,
+        autotuner: Any,
+        request: TuningRequest,
+        site: CallSite,
+        target: Target,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
         self._autotuner, self._request, self._site, self._target = autotuner, request, site, target
         self._context, self._sampler = context.current(), Sampler(site)
         named = (name for name in autotuner.keys if name in site.given)
         self._key = {name: json.loads(space.text(site.given[name])) for name in named}
+        self._key |= sizes or {}
         on_gpu = "do_bench" if custom_do_bench(autotuner) else "gpu"
         timer = "measure" if request.measure else on_gpu
         types = {name: str(tensor.dtype) for name, tensor in site.tensors.items()}

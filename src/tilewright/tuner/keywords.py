@@ -140,7 +140,12 @@ def _tune(site: CallSite, names: set[str]) -> Tuning | None:
         if type(each) is int and name not in site.fixed_constants
     ]
     tuned = autotune(key=key, space=inferred.axes)(site.kernel)
-    tuning = TuningJob(tuned, tuned.request, site, target).run()
+    sizes = {
+        f"{name}.shape[{axis}]": size
+        for name, tensor in site.tensors.items()
+        for axis, size in enumerate(tensor.shape)
+    }
+    tuning = TuningJob(tuned, tuned.request, site, target, sizes).run()
     tuning.inferred = InferredSpace(inferred.axes, notes)
     return tuning
 
