@@ -18,8 +18,7 @@ import triton
 from cases import CASES
 
 import tilewright
-from tilewright.tuner import context
-from tilewright.tuner.context import TuningContext
+from tilewright.tuner.context import TuningContext, using
 
 OPTIONS = ("num_warps", "num_stages")
 
@@ -42,7 +41,7 @@ def picks(record):
             tuned = tilewright.autotune(list(map(as_config, case.configs)), **timing)(case.kernel)
             # The launch itself is left out, since at these sizes it would take minutes.
             with (
-                context.using(TuningContext(shortlist=listed)),
+                using(TuningContext(shortlist=listed)),
                 mock.patch.object(tuned, "_launch"),
             ):
                 tuned[grid](*given)

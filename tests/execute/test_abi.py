@@ -116,12 +116,21 @@ def test_each_function_is_called_with_the_types_that_c_gives_it():
     for module, variant in (
         (kernel.module, plain),
         (kernel.module, replace(plain, bare=True, sketches=Effect.WRITE)),
+        (kernel.module, replace(plain, bare=True, counts=True)),
         (marked(kernel).kernel.module, replace(plain, tracks_taint=True)),
     ):
         called |= called_functions(module, variant)
     integers = {ctypes.c_int: "i32", ctypes.c_int64: "i64", ctypes.c_uint64: "i64"}
     integers[None] = "void"
-    for stem in ("run", "results", "reaches", "is_full", "covers", "begin_sketch"):
+    for stem in (
+        "run",
+        "results",
+        "reaches",
+        "is_full",
+        "covers",
+        "begin_sketch",
+        "begin_counting",
+    ):
         function = getattr(library.load(), name := f"tw_{stem}")
         types = function.restype, *function.argtypes
         called.add((name, *(integers.get(each, "ptr") for each in types)))

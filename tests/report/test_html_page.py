@@ -90,7 +90,13 @@ def test_a_map_of_tiles_too_thin_to_see_shows_the_first_programs(rows, drawn):
     footprints = (Footprint(tensor=y, writes=True, touches=touches, complete=True),)
     place = Frame("gone.py", 1)
     report.profiles[place] = Profile(
-        kernel="k", definition=place, grid=(rows, 1, 1), lines=(), footprints=footprints
+        kernel="k",
+        definition=place,
+        settings="",
+        grid=(rows, 1, 1),
+        shapes=(),
+        lines=(),
+        footprints=footprints,
     )
     html = page.render(report)
     assert html.count("<title>program ") == drawn
@@ -108,7 +114,9 @@ def html(project):
     report.profiles[Frame(file, 1)] = Profile(
         kernel=NASTY,
         definition=Frame(file, 1),
+        settings=NASTY,
         grid=(2, 1, 1),
+        shapes=((5, 8),),
         lines=(
             LineCost(frame=Frame(file, 2), masked_elements=100, uncoalesced_elements=1, **cost),
         ),

@@ -60,6 +60,7 @@ def load() -> ctypes.CDLL:
     library.tw_covers.argtypes = [ctypes.POINTER(abi.structs.BufferBounds), ctypes.c_uint64]
     library.tw_begin_sketch.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2
     library.tw_begin_sketch.restype = None
+    library.tw_begin_counting.argtypes = [ctypes.c_void_p]
     library.tw_begin_counting.restype = None
     library.tw_is_full.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     library.tw_reaches.argtypes = [ctypes.POINTER(abi.structs.Results), ctypes.c_void_p]
