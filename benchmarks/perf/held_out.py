@@ -1,4 +1,4 @@
-"""Kernels of other families than those in fitted.py. The model is only judged on these."""
+"""Kernels of other families than those in fitted.py. The fit leaves these out."""
 
 import torch
 import triton
