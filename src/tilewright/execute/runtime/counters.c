@@ -142,7 +142,7 @@ void tw_count(Program *program, i64 index, Access *access) {
         if (!at) origin = address & -GPU_LINE_BYTES;
         key += mixed(address - origin, (u64)row.element << 32 | row.count);
         site->bytes += row.count * item;
-        site->alignments |= rows.step == item ? address | row.count * item : item;
+        site->alignments |= rows.step == item ? address | row.count * item : (u64)item;
         if (row.count > 1) site->step = rows.step;
         if (step <= 1 << SECTOR_SHIFT) visit_lines(start, stop, visit, site);
         else

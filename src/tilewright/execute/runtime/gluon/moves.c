@@ -9,7 +9,7 @@ typedef struct {
 } Walk;
 
 INLINE Walk walk_of(const u32 *steps, i64 count) {
-    Walk walk;
+    Walk walk = {0};
     for (i64 bit = 0, change = 0; bit <= count; bit++)
         walk.changes[bit] = change ^= bit < count ? steps[bit] : 0;
     return walk;
