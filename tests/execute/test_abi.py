@@ -130,6 +130,7 @@ def test_each_function_is_called_with_the_types_that_c_gives_it():
         "covers",
         "begin_sketch",
         "begin_counting",
+        "multiply",
     ):
         function = getattr(library.load(), name := f"tw_{stem}")
         types = function.restype, *function.argtypes

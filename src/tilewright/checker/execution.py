@@ -1,6 +1,7 @@
 """The default runner: each launch runs on the CPU executor."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -52,6 +53,7 @@ class Execute:
             eager=settings.eager,
         ) as session:
             execute.prepare()
+            session.multiply = functools.partial(execute.multiply, threads=settings.threads)
             with session.hooks.survey_needed.calling(self._rehearse):
                 yield session
 

@@ -4,6 +4,7 @@ from tilewright.execute.driver import compute, prepare, rehearse, run, trace
 from tilewright.execute.explain.writers import Computed, Writer
 from tilewright.execute.native import supported_operations
 from tilewright.execute.options import Options
+from tilewright.execute.products import multiply
 from tilewright.execute.sketch import Sketch
 from tilewright.execute.tracing import Operand, Trace
 
@@ -16,6 +17,7 @@ __all__ = [
     "Writer",
     "compute",
     "counting",
+    "multiply",
     "prepare",
     "rehearse",
     "run",

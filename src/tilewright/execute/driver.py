@@ -27,7 +27,7 @@ from tilewright.launch import Kernel, Launch, Storage
 
 _MAX_SCRATCH_BYTES = 4 << 30
 _LONGEST_LIMIT_SECONDS = 1e9
-_CORES = len(os.sched_getaffinity(0))
+CORES = len(os.sched_getaffinity(0))
 _COPIES, _DONE = int(abi.SiteFlag.COPIES), int(Status.DONE)  # Enums are slow on the fast path.
 _STATUS = ~abi.HAS_RESULTS
 _pack_header = abi.packer(
@@ -257,7 +257,7 @@ def _pack(
         arguments.list_all()
         if any(site.flags & _COPIES for site in code.compiled.sites):
             arguments.track_copies()
-    threads = min(options.threads or _CORES, _MAX_SCRATCH_BYTES // scratch_bytes)
+    threads = min(options.threads or CORES, _MAX_SCRATCH_BYTES // scratch_bytes)
     if options.threads is None and threads > 1:
         threads = -threads
     width, height, depth = launch.grid

@@ -19,7 +19,7 @@ _SOURCES = (
     "atomics.c gluon/clocks.c gluon/partitions.c gluon/pieces.c gluon/mbarriers.c gluon/moves.c "
     "gluon/chip.c conflicts.c claims.c overlap.c races.c bounds.c survey.c rows.c written.c "
     "routes.c sketch.c counters.c schedule.c memory.c assertions.c print.c math.c tiles.c team.c "
-    "launch.c"
+    "products.c launch.c"
 )
 _X86_FLAGS = "-march=native -mtune=native -mprefer-vector-width=512"
 _FLAGS = (
@@ -65,6 +65,7 @@ def load() -> ctypes.CDLL:
     library.tw_is_full.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     library.tw_reaches.argtypes = [ctypes.POINTER(abi.structs.Results), ctypes.c_void_p]
     library.tw_reaches.restype = ctypes.c_int64
+    library.tw_multiply.argtypes = [ctypes.POINTER(abi.structs.Product), ctypes.c_int64]
     library.tw_results.argtypes = [ctypes.c_int64]
     library.tw_results.restype = ctypes.POINTER(abi.structs.Results)
     return library

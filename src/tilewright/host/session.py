@@ -17,6 +17,8 @@ from tilewright.targets import Target
 
 _Arguments = ParamSpec("_Arguments")
 _one_thread = threading.RLock()
+Multiply = Callable[[Sequence[int], Sequence[int], int, Sequence[int]], None]
+"""Takes two factors, the result's address and the sizes, as `execute.multiply` does."""
 
 
 class Observer(Protocol):
@@ -112,6 +114,8 @@ class Session:
         self.time_config: Callable[[Launch], Callable[[], float]] | None = None
         """If set, Triton's autotuner runs no trials. This starts predicting the launch of a config,
         and returns a function that waits for its milliseconds."""
+        self.multiply: Multiply | None = None
+        """If set, it computes PyTorch's 16-bit matrix products in place of the CPU's BLAS."""
         self._tunings: dict[Kernel, Hashable] = {}
         self._thread = _Thread()
         self._lock = threading.RLock()

@@ -243,3 +243,16 @@ typedef struct {
     LIST(Address) unlisted;
     i64 pair_bytes, incomplete;
 } Results;
+
+/* A batch of fp32 matrices. The strides count bytes. */
+typedef struct {
+    const float *data;
+    i64 matrix_stride, row_stride, column_stride;
+} Factor;
+
+/* out = a @ b for each of the `matrices`, where `out` is contiguous. */
+typedef struct {
+    Factor a, b;
+    float *out;
+    i64 matrices, m, n, k;
+} Product;

@@ -61,6 +61,12 @@ PRODUCTS = words(
     __rmatmul__"""
 )
 
+MATRIX_PRODUCTS = words(
+    """addmm baddbmm bmm chain_matmul einsum linalg_matmul linalg_multi_dot linear matmul mm
+    tensordot __matmul__ __rmatmul__"""
+)
+"""These come down to `mm`, `addmm`, `bmm` or `baddbmm`."""
+
 POOR_IN_HALF = PRODUCTS | words(
     """addmm_ baddbmm_ bilinear convolution_backward cross_entropy dot inner layer_norm nll_loss
     tensordot"""

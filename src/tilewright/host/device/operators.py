@@ -19,6 +19,7 @@ from tilewright.host.device import (
     peers,
     places,
     precision,
+    products,
     refusals,
     rng,
     written,
@@ -173,7 +174,8 @@ class Operator:
         elif (dtype := precision.poor_dtype(name, args, kwargs)) and (
             not torch.is_autocast_enabled("cuda") or self._targets(args, kwargs)
         ):  # Under autocast, the dtype is known only after the cast.
-            return precision.in_float32(func, args, kwargs, dtype, self.in_place)
+            with products.in_order_of_k(name):
+                return precision.in_float32(func, args, kwargs, dtype, self.in_place)
         if self.is_random:
             func = functools.partial(rng.draw, func)
         try:

@@ -7,7 +7,7 @@ import torch
 
 from tilewright.compat import interception
 from tilewright.compat.tensors import tensors_in
-from tilewright.host.device import names, overrides, switch
+from tilewright.host.device import names, overrides, products, switch
 
 Args = tuple[Any, ...]
 Kwargs = Mapping[str, Any]
@@ -37,7 +37,8 @@ def _cast(op: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     op, args, kwargs = interception.after_cuda_autocast(op, args, kwargs)
     name = op.overloadpacket.__name__
     if (dtype := poor_dtype(name, args, kwargs)) and not overrides.ATEN.any():
-        return in_float32(op, args, kwargs, dtype, False)
+        with products.in_order_of_k(name):
+            return in_float32(op, args, kwargs, dtype, False)
     return op(*args, **kwargs)
 
 

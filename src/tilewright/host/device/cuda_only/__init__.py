@@ -13,6 +13,7 @@ import torch
 from torch._decomp import decompositions
 
 from tilewright.compat.tensors import unwatched
+from tilewright.host.device import products
 from tilewright.host.device.cuda_only import attention, cells
 from tilewright.host.session import emulation
 from tilewright.support.patches import Patches
@@ -44,7 +45,8 @@ def _depthwise_convolution(
 def _product(name: str, *args: Any, out: Any = None, **factors: Any) -> Any:
     """A product whose last argument is the dtype of its result."""
     *operands, dtype = args
-    result = getattr(torch, name)(*(operand.float() for operand in operands), **factors).to(dtype)
+    with products.in_order_of_k(name):
+        result = getattr(torch, name)(*(each.float() for each in operands), **factors).to(dtype)
     return result if out is None else out.resize_(result.shape).copy_(result)
 
 
