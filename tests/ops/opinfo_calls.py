@@ -69,6 +69,8 @@ BORROWED = {
     "conj_physical": "neg",
     "copy": "eq",
     "_foreach_clone": "_foreach_neg",
+    "_foreach_powsum": "_foreach_norm",
+    "linalg__powsum": "linalg_vector_norm",
 }
 """Operators that no sample calls, and those whose calls they take."""
 

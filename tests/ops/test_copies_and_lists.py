@@ -8,7 +8,7 @@ import torch
 
 import tilewright
 from tilewright import ops
-from tilewright.ops import dtypes
+from tilewright.ops import dtypes, schedule
 
 pytestmark = pytest.mark.usefixtures("real_or_emulated_gpu")
 
@@ -118,6 +118,16 @@ def test_a_list_may_be_long_unaligned_strided_and_of_several_dtypes():
     torch.testing.assert_close(ops._foreach_mul(given, 3), [each * 3 for each in given])
     given.append(randn(40000))
     torch.testing.assert_close(ops._foreach_norm(given), [each.norm() for each in given])
+
+
+def test_the_norms_of_a_list_share_the_memory_for_their_partial_sums(monkeypatch):
+    monkeypatch.setattr(schedule, "_SLAB_ELEMENTS", 64)
+    given = [randn(size) for size in (1, 9000, 40000, 17, 300000, 8193, 5)]
+    for _ in ("planned", "repeated"):
+        torch.testing.assert_close(ops._foreach_norm(given), [each.norm() for each in given])
+    requests = torch.cuda.memory_stats()["allocation.all.allocated"]
+    ops._foreach_norm(given)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] - requests == len(given) + 3
 
 
 def test_a_tensor_twice_in_a_written_list_is_left_to_pytorch(calls):

@@ -8,7 +8,8 @@ An operator's host time is spent in this code. For `add(x, y, 1)` it is:
         if pa0 % 16 != 0: return None
         ...
         t0 = allocate(c7, c8, c9)
-        c10(pa0, pa1, a2, t0.data_ptr())
+        pt0 = t0.data_ptr()
+        c10(pa0, pa1, a2, pt0)
         return t0
 """
 
@@ -181,7 +182,8 @@ class _Writer:
         for at, tensor in enumerate(self._schedule.allocated):
             layout = ", ".join(map(self._constant, (*outputs.geometry_of(tensor), tensor.dtype)))
             self._body.append(f"t{at} = allocate({layout})")
-            self._names[id(tensor)], self._addresses[id(tensor)] = f"t{at}", f"t{at}.data_ptr()"
+            self._names[id(tensor)], self._addresses[id(tensor)] = f"t{at}", f"pt{at}"
+            self._body.append(f"pt{at} = t{at}.data_ptr()")
         for view, base in self._schedule.views:
             if id(base) not in self._addresses:
                 raise _Unrepeatable

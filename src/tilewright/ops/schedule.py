@@ -9,10 +9,11 @@ import torch
 
 from tilewright.ops import launches, outputs
 from tilewright.ops.backends import Backend
-from tilewright.ops.launches import Argument, Launch, Step
-from tilewright.ops.layout import TensorGeometry
+from tilewright.ops.launches import ALIGNMENT, Argument, Launch, Step
+from tilewright.ops.layout import TensorGeometry, contiguous
 
 _T = TypeVar("_T")
+_SLAB_ELEMENTS = 2**16
 
 
 class Purpose(enum.Enum):
@@ -37,12 +38,23 @@ class Schedule:
         self.launches: list[Launch] = []
         self.repeatable = True
         self._batch: list[list[Step]] | None = None
+        self._slabs: dict[tuple[torch.dtype, torch.device], tuple[torch.Tensor, int]] = {}
 
     def allocate(
         self, geometry: TensorGeometry, dtype: torch.dtype, device: torch.device
     ) -> torch.Tensor:
         self.allocated.append(torch.empty_strided(*geometry, dtype=dtype, device=device))
         return self.allocated[-1]
+
+    def scratch(self, elements: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        """Return a vector for the kernels alone. In a batch, many share one allocation."""
+        if not self.is_batching or elements > _SLAB_ELEMENTS:
+            return self.allocate(contiguous((elements,)), dtype, device)
+        slab, used = self._slabs.get((dtype, device), (None, 0))
+        if slab is None or used + elements > _SLAB_ELEMENTS:
+            slab, used = self.allocate(contiguous((_SLAB_ELEMENTS,)), dtype, device), 0
+        self._slabs[dtype, device] = slab, used + elements + -elements % ALIGNMENT
+        return self.view(slab, contiguous((elements,)), used)
 
     def resized(self, out: torch.Tensor, geometry: TensorGeometry) -> torch.Tensor:
         self.repeatable = False

@@ -27,12 +27,13 @@ def _max(x: Any) -> tuple[Any, ...]:
 
 _SINGLES = {
     "norm": "linalg_vector_norm",
+    "powsum": "linalg__powsum",
     "max": "amax",
     "maximum": "clamp_min",
     "minimum": "clamp_max",
 }
 """The operator that PyTorch applies to each tensor, if it has another name."""
-_ARGUMENTS: dict[str, Callable[..., Any]] = {"norm": _norm, "max": _max}
+_ARGUMENTS: dict[str, Callable[..., Any]] = {"norm": _norm, "powsum": _norm, "max": _max}
 
 
 def _add(name: str, single: AtenOperator, arguments: Callable[..., Any] | None) -> None:

@@ -12,6 +12,7 @@ from triton.language import tensor
 from triton.language.extra import libdevice
 
 from tilewright.ops.composed import Call, composed, require, row
+from tilewright.ops.dispatch import exists
 from tilewright.ops.dtypes import ALL, FLOATS, INTEGRAL, NUMBERS
 from tilewright.ops.formula import Formula, jit
 from tilewright.ops.library.common import INFINITY, divide, larger, smaller
@@ -222,38 +223,55 @@ def std(x: tensor, correction: tensor) -> tensor:
     return sqrt(_variance(x, correction))
 
 
+@jit
+def _sum_of_powers(x: tensor, ord: tl.constexpr) -> tensor:
+    if ord == 2:
+        return tl.sum(x * x)
+    if ord == 1:
+        return tl.sum(tl.abs(x))
+    return tl.sum(libdevice.pow(tl.abs(x), tl.full([], ord, x.dtype)))
+
+
+@row
+def _powsum(x: tensor, ord: tl.constexpr) -> tensor:
+    return _sum_of_powers(x, ord)
+
+
 @row
 def _vector_norm(x: tensor, ord: tl.constexpr) -> tensor:
-    size = tl.abs(x)
-    if ord == 2:
-        return sqrt(tl.sum(x * x))
-    if ord == 1:
-        return tl.sum(size)
     if ord == 0:
         return tl.sum(x != 0)
     if ord in (INFINITY, -INFINITY):
-        return tl.reduce(size, 0, larger if ord > 0 else smaller)
-    total = tl.sum(libdevice.pow(size, tl.full([], ord, x.dtype)))
-    return libdevice.pow(total, tl.full([], 1 / ord, x.dtype))
+        return tl.reduce(tl.abs(x), 0, larger if ord > 0 else smaller)
+    total = _sum_of_powers(x, ord)
+    if ord == 1:
+        return total
+    return sqrt(total) if ord == 2 else libdevice.pow(total, tl.full([], 1 / ord, x.dtype))
 
 
-@composed(_vector_norm, out=True)
-def linalg_vector_norm(
-    call: Call,
-    x: Tensor,
-    ord: Any = 2,
-    dim: Any = None,
-    keepdim: bool = False,
-    *,
-    dtype: Any = None,
-) -> Any:
-    call.check(x, FLOATS)
-    dtype = dtype or x.dtype
-    require(dtype in FLOATS and torch.promote_types(x.dtype, dtype) is dtype, "it would narrow")
-    require(type(ord) in (int, float) and ord == ord, "the order is not a number")
-    return call.rows(
-        _vector_norm, x, float(ord), dim=dim, keepdim=keepdim, results=[dtype], first_as=dtype
-    )
+def _add_norm(name: str, formula: Formula, *, out: bool) -> None:
+    @composed(formula, name=name, out=out)
+    def reduce(
+        call: Call,
+        x: Tensor,
+        ord: Any = 2,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+    ) -> Any:
+        call.check(x, FLOATS)
+        dtype = dtype or x.dtype
+        require(dtype in FLOATS and torch.promote_types(x.dtype, dtype) is dtype, "it would narrow")
+        require(type(ord) in (int, float) and ord == ord, "the order is not a number")
+        return call.rows(
+            formula, x, float(ord), dim=dim, keepdim=keepdim, results=[dtype], first_as=dtype
+        )
+
+
+_add_norm("linalg_vector_norm", _vector_norm, out=True)
+if exists("linalg__powsum"):  # Older releases lack it. DTensor clips gradients with it.
+    _add_norm("linalg__powsum", _powsum, out=False)
 
 
 @row

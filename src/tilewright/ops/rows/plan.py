@@ -91,8 +91,8 @@ class RowPlan:
             yield Step(codegen.program(spec), count, warps, values, integers)
             return
         parts, last = integers[-2], codegen.last_step(graph)
-        geometry, device = layout.contiguous((parts, problem.rows)), self.operands.device
-        values += tuple(schedule.allocate(geometry, it, device) for it in codegen.partials(graph))
+        elements, device = parts * problem.rows, self.operands.device
+        values += tuple(schedule.scratch(elements, it, device) for it in codegen.partials(graph))
         for step in range(last + problem.writes_rows):
             program = codegen.program(replace(spec, step=step))
             yield Step(program, count * parts, warps, values, integers)
