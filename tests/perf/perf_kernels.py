@@ -78,3 +78,21 @@ def iterate(x, steps, TYPE: tl.constexpr):
     for _ in range(steps):
         state = state * state + 0.25
     tl.store(place, state)
+
+
+@triton.jit
+def copy_with_masked_end(x_ptr, y_ptr, n, BLOCK: tl.constexpr):
+    start = tl.program_id(0) * BLOCK
+    at = start + tl.arange(0, BLOCK)
+    if n - start >= BLOCK:
+        tl.store(y_ptr + at, tl.exp(tl.load(x_ptr + at)))
+    else:
+        tl.store(y_ptr + at, tl.exp(tl.load(x_ptr + at, at < n)), at < n)
+
+
+@triton.jit
+def copy_and_count(x_ptr, y_ptr, count_ptr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y_ptr + at, tl.load(x_ptr + at))
+    if tl.program_id(0) == tl.num_programs(0) - 1:
+        tl.store(count_ptr + 1, tl.load(count_ptr) + 1)

@@ -33,6 +33,15 @@ def test_a_large_copy_runs_near_the_bandwidth_and_a_small_one_costs_a_launch(pre
     assert small.limited_by == "launch" and 3e-6 < small.seconds < 7e-6
 
 
+def test_a_branch_that_one_program_takes_costs_next_to_nothing(predict):
+    programs, n = 8192, 8192 * 1024
+    plain = copy(predict, n).seconds
+    ended = predict(kernels.copy_with_masked_end, (programs,), empty(n), empty(n), n - 5, 1024)
+    predicated = predict(kernels.copy_and_count, (programs,), empty(n), empty(n), empty(2), 1024)
+    assert ended.seconds == pytest.approx(plain, rel=0.1)
+    assert predicated.seconds == pytest.approx(plain, rel=0.1)
+
+
 def test_a_product_counts_its_flops_on_the_line_of_its_dot(predict):
     timing, flops = timing_of(product(predict, 4096)), 2 * 4096**3
     (dot,) = (each for each in timing.lines if each.tensor_core_flops)

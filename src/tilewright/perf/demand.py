@@ -3,8 +3,10 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.execute.counting import Traffic
 from tilewright.perf import flow, usage
@@ -74,7 +76,10 @@ class Demand:
             blocks=blocks,
             warps=warps,
             imbalance=_imbalance(
-                sample, usages, wave, target.multiprocessors // build.cluster_size
+                _lengths(kernel, listing, sample, warps),
+                sample,
+                wave,
+                target.multiprocessors // build.cluster_size,
             ),
         )
 
@@ -92,14 +97,28 @@ class Demand:
         )
 
 
-def _imbalance(
-    sample: Sample, usages: Mapping[int, Usage], wave: int, multiprocessors: int
-) -> tuple[float, float]:
-    """Programs start in order, each when a place is free. Instructions measure their lengths."""
+def _lengths(kernel: flow.Loop, listing: Listing, sample: Sample, warps: int) -> NDArray[Any]:
+    """Return the instructions that each sampled program issues.
+
+    A block follows the rarest of its operations that runs at least as often as it does. Any rarer
+    one is predicated, and so is issued even by the programs that skip it.
+    """
     lengths = np.zeros(len(sample.programs))
-    for op_id in usages.keys() & sample.runs.keys():
-        runs = sample.runs[op_id]
-        lengths += usages[op_id].instructions * runs / max(runs.sum(), 1)
+    means = {op_id: runs.mean() for op_id, runs in sample.runs.items()}
+    for block in (each for each in kernel.walk() if each.runs):
+        ops = {each.op_id for each in block.instructions} & means.keys()
+        leaders = (op_id for op_id in sorted(ops) if means[op_id] > 0.99 * block.runs)
+        leader = min(leaders, key=means.__getitem__, default=None)
+        crew = usage.partition_of(block.instructions, listing)[1] or warps
+        issued = block.runs * len(block.instructions) * crew
+        lengths += issued if leader is None else issued * sample.runs[leader] / means[leader]
+    return lengths
+
+
+def _imbalance(
+    lengths: NDArray[Any], sample: Sample, wave: int, multiprocessors: int
+) -> tuple[float, float]:
+    """Programs start in order, each when a place is free."""
     if np.ptp(lengths) <= 1e-3 * lengths.mean() or sample.grid_size > _MOST_WAVES * wave:
         return 1.0, 1.0
     nearest = np.searchsorted(sample.programs, np.arange(sample.grid_size))

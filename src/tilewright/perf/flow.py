@@ -87,7 +87,9 @@ def nest(blocks: Sequence[MachineBlock]) -> Loop:
                 loop.body.append(arranged(inner, at))
             else:
                 loop.body.append(Straight(blocks[order[at]].instructions, furthest > at))
-            furthest = max([furthest, *inside.intersection(successors[at])])
+            # An arm of a branch that ends the program skips all that follows.
+            following = inside.intersection(successors[at]) if successors[at] else [len(order)]
+            furthest = max([furthest, *following])
         return loop
 
     return arranged(set(range(len(order))), None)

@@ -106,10 +106,12 @@ class _Costs:
         self._demand, self._calibration, self._warps = demand, calibration, warps
         self._turns = max(warps / SCHEDULERS, 1)
         self._issued: defaultdict[int, float] = defaultdict(float)
+        self._most_runs: defaultdict[int, float] = defaultdict(float)
         for block in demand.kernel.walk():
             for each in block.instructions:
                 if each.unit in _GLOBAL:
                     self._issued[each.op_id] += block.runs * demand.blocks
+                    self._most_runs[each.op_id] = max(self._most_runs[each.op_id], block.runs)
         self._known: dict[tuple[object, ...], _Booking] = {}
 
     def steps(self, block: Straight) -> Iterator[_Step]:
@@ -168,12 +170,17 @@ class _Costs:
         is_cached = unit in (Unit.LOAD, Unit.COPY) and not instruction.skips_l1
         past_l1: float = misses.wait_for_l2**c.miss_power if is_cached else 1
         past_l2: float = min(misses.wait_for_dram**c.miss_power, past_l1)
-        return (
+        return self._executed(instruction.op_id) * (
             (1 - past_l1) * c.l1_latency
             + (past_l1 - past_l2) * c.l2_latency
             + past_l2 * c.dram_latency
             + (unit == Unit.BULK_LOAD) * c.bulk_latency
         )
+
+    def _executed(self, op_id: int) -> float:
+        """An access in a short `if` is predicated: always issued, but waited for only if taken."""
+        runs = self._demand.sample.runs.get(op_id)
+        return 1.0 if runs is None else min(float(runs.mean()) / self._most_runs[op_id], 1.0)
 
 
 class _Clock:
