@@ -65,6 +65,23 @@ def test_triton_s_autotuner_takes_the_config_that_is_predicted_to_be_fastest(pro
         assert only["with"].startswith(f"BLOCK={block},")
 
 
+def test_an_autotuned_kernel_may_get_an_empty_tensor(profile):
+    script = """
+        configs = [triton.Config({"BLOCK": each}) for each in (32, 1024)]
+        for n in (0, 64):
+            run(torch.empty(n, device="cuda"), kernel=triton.autotune(configs, key=["n"])(scale))
+    """
+    ran, report = profile(script, "--no-advice")
+    assert ran.status == 0 and len(report["profiles"]) == 1, ran
+
+
+@pytest.mark.slow
+def test_inductor_s_autotuner_takes_the_config_that_is_predicted_to_be_fastest(profile):
+    script = 'torch.compile(lambda x: x.sum(1))(torch.empty(2**20, 64, device="cuda"))'
+    (only,) = profile(script, "--no-advice")[1]["profiles"]
+    assert only["limited_by"] == "memory" and only["microseconds"] < 1.5 * 2**28 / 3.35e6
+
+
 @pytest.mark.slow
 def test_each_target_gets_its_own_time_and_only_the_h100_is_calibrated(profile):
     ran, report = profile(

@@ -114,9 +114,11 @@ class Pending:
 
     def milliseconds(self) -> float:
         """For an autotuner. A config with no prediction loses, as one that does not fit does."""
+        if min(self.launch.grid) <= 0:
+            return 0.0
         try:
             return 1e3 * self.result().seconds
-        except Unsupported:
+        except Exception:  # If the config is chosen all the same, its launch gets the reason.
             return math.inf
 
 

@@ -59,11 +59,22 @@ def _prepare(make: Callable[..., None], tuner: Any, *args: Any, **kwargs: Any) -
     make(tuner, *args, **kwargs)
     if tuner.custom_kernel:
         tuner.fn = _users_own(tuner.fn)
-    else:  # Inductor's other configs are not the user's to check.
+        return
+    origins.inductors_own.add(tuner.fn.__name__)
+    if not _is_timed(tuner):  # Inductor's other configs are not the user's to check.
         tuner.configs = tuner.configs[:1]
-        origins.inductors_own.add(tuner.fn.__name__)
-        if hasattr(tuner, "compile_by_disabling_pipelining") and "tl.dot" in tuner.fn.src:
-            tuner.configs += _without_pipelining(tuner.configs[0])
+    if hasattr(tuner, "compile_by_disabling_pipelining") and _has_product(tuner):
+        tuner.configs += _without_pipelining(tuner.configs[0])
+
+
+def _has_product(tuner: Any) -> bool:
+    return "tl.dot" in tuner.fn.src
+
+
+def _is_timed(tuner: Any) -> bool:
+    """Whether predicted times choose among the configs. A template's are chosen before this."""
+    session = emulation()
+    return bool(session and session.time_config) and not _has_product(tuner)
 
 
 def _users_own(copied: Any) -> Any:
@@ -84,7 +95,8 @@ def _without_pipelining(config: Any) -> list[Any]:
 
 
 def _choose_launcher(original: object, tuner: Any, *args: Any, **kwargs: Any) -> None:
-    choose = _check_all if tuner.custom_kernel else _first_that_fits
+    among_own = _fastest if _is_timed(tuner) else _first_that_fits
+    choose = _check_all if tuner.custom_kernel else among_own
     tuner.launchers = [choose(tuner, lambda launcher: launcher(*args, **kwargs, stream=None), args)]
 
 
@@ -94,6 +106,16 @@ def _first_that_fits(tuner: Any, call: Callable[[Any], None], args: tuple[Any, .
     with session.trying_config(None, launches.append):
         call(tuner.launchers[0])
     return tuner.launchers[0 if all(map(session.fits, launches)) else -1]
+
+
+def _fastest(tuner: Any, call: Callable[[Any], None], args: tuple[Any, ...]) -> Any:
+    session, times = emulation(), list[Callable[[], float]]()
+    assert session is not None and session.time_config is not None
+    start = session.time_config
+    with session.trying_config(None, lambda launch: times.append(start(launch))):
+        for launcher in tuner.launchers:
+            call(launcher)
+    return min(zip(times, tuner.launchers, strict=False), key=lambda pair: pair[0]())[1]
 
 
 def _check_all(tuner: Any, call: Callable[[Any], None], args: tuple[Any, ...]) -> Any:
