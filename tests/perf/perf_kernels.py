@@ -96,3 +96,31 @@ def copy_and_count(x_ptr, y_ptr, count_ptr, BLOCK: tl.constexpr):
     tl.store(y_ptr + at, tl.load(x_ptr + at))
     if tl.program_id(0) == tl.num_programs(0) - 1:
         tl.store(count_ptr + 1, tl.load(count_ptr) + 1)
+
+
+@triton.jit
+def copy_ragged(x_ptr, y_ptr, starts_ptr, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    for tile in range(tl.load(starts_ptr + row), tl.load(starts_ptr + row + 1)):
+        at = tile * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y_ptr + at, tl.load(x_ptr + at))
+
+
+@triton.jit
+def copy_in_arms(x_ptr, y_ptr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if tl.program_id(0) % 2:
+        tl.store(y_ptr + at, tl.exp(tl.load(x_ptr + at)))
+        return
+    tl.store(y_ptr + at, tl.log(tl.load(x_ptr + at)))
+
+
+@triton.jit
+def copy_two_tensors(x_ptr, y_ptr, z_ptr, tiles, BLOCK: tl.constexpr):
+    first = tl.program_id(0) * tiles * BLOCK + tl.arange(0, BLOCK)
+    if tl.program_id(0) < tl.num_programs(0) // 2:
+        for tile in range(tiles):
+            tl.store(y_ptr + first + tile * BLOCK, tl.load(x_ptr + first + tile * BLOCK))
+    else:
+        for tile in range(tiles):
+            tl.store(y_ptr + first + tile * BLOCK, -tl.load(z_ptr + first + tile * BLOCK))

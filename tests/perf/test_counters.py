@@ -53,7 +53,7 @@ def test_a_gather_is_counted_at_the_indices_that_it_is_given(predict):
 def test_a_sample_of_a_large_grid_of_unequal_programs_gives_the_whole_grid_s_counts(predict):
     programs = 64 * 20_000
     found = predict(kernels.triangle, (programs,), empty(64 * 512), empty(programs), 0, 512)
-    assert len(found.demand.sample.programs) < programs / 50
+    assert found.demand.sample.counted < programs / 50
     steps = programs * 65 / 2
     assert counters(found) == pytest.approx([4 * steps, 64 * steps, programs, programs], rel=0.005)
 

@@ -42,6 +42,35 @@ def test_a_branch_that_one_program_takes_costs_next_to_nothing(predict):
     assert predicated.seconds == pytest.approx(plain, rel=0.1)
 
 
+@pytest.mark.parametrize("rows", [20_000, 200_000])
+def test_a_launch_waits_for_one_long_program_that_no_sample_would_hold(predict, rows):
+    def ragged(lengths):
+        starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().cuda()
+        x, y = (empty(int(starts[-1]) * 1024) for _ in range(2))
+        return predict(kernels.copy_ragged, (len(lengths),), x, y, starts, 1024)
+
+    lengths = torch.ones(rows)
+    lengths[12346] = 50_000
+    skewed, alone = ragged(lengths), ragged(lengths[12346:12347])
+    assert skewed.demand.sample.counted < rows and skewed.limited_by == "tail"
+    assert 0.7 < skewed.seconds / alone.seconds < 1.5
+    assert timing_of(skewed).total("store_sectors") == pytest.approx(128 * (rows + 49_999))
+
+
+def test_loads_that_the_compiler_hoists_from_two_arms_both_count(predict):
+    n = 2**25
+    found = predict(kernels.copy_in_arms, (n // 1024,), empty(n), empty(n), 1024)
+    assert timing_of(found).total("load_sectors") == n // 8
+    assert found.seconds == pytest.approx(copy(predict, n).seconds, rel=0.1)
+
+
+def test_what_only_the_later_programs_read_comes_from_dram_too(predict):
+    programs, tiles = 2**14, 32
+    x, y, z = (empty(programs * tiles * 1024) for _ in range(3))
+    found = predict(kernels.copy_two_tensors, (programs,), x, y, z, tiles, 1024)
+    assert 1 < found.seconds / (2 * x.nbytes / 3.35e12) < 1.2
+
+
 def test_a_product_counts_its_flops_on_the_line_of_its_dot(predict):
     timing, flops = timing_of(product(predict, 4096)), 2 * 4096**3
     (dot,) = (each for each in timing.lines if each.tensor_core_flops)

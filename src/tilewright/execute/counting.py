@@ -5,6 +5,7 @@ Where it can, this runs a sketch, which computes only addresses, masks and contr
 it runs the whole kernel on scratch memory. Either way, the launch's tensors stay as they are.
 """
 
+import contextlib
 import ctypes
 import math
 from collections import defaultdict
@@ -120,17 +121,32 @@ def count(
         return buffers.counts(programs)
 
 
-def _instrumented(launch: Launch) -> tuple[Launch, Compiled]:
-    kernel = launch.kernel
-    steering, effects = kernel.steered_by, kernel.effects
+def count_runs(launch: Launch, options: Options) -> dict[int, Integers]:
+    """Return each operation's runs in every program, from the control flow alone.
+
+    Raises Unsupported if that cannot be run apart from the rest.
+    """
+    with driver.lock:
+        launch, compiled = _sketched(launch, Effect.NONE)
+        buffers = _Buffers(compiled, math.prod(launch.grid), {}, counts_runs=True)
+        driver.compute(launch, replace(options, threads=1), before_attempt=buffers.begin)
+        return buffers.runs()
+
+
+def _sketched(launch: Launch, effect: Effect) -> tuple[Launch, Compiled]:
+    steering, effects = launch.kernel.steered_by, launch.kernel.effects
     may_update_others = steering.other_memory and effects.updates.other_memory
-    if not (steering.parameters & effects.writes.parameters or may_update_others):
-        sketch = replace(launch, kernel=_counting(kernel, Effect.READ | Effect.WRITE))
-        try:
-            return sketch, native.load(sketch, tracks_taint=False, finds_nans=False).compiled
-        except Unsupported:
-            pass
-    if effects.writes.other_memory:
+    if steering.parameters & effects.writes.parameters or may_update_others:
+        raise Unsupported("a sketch of a kernel that writes what steers it")
+    sketch = replace(launch, kernel=_counting(launch.kernel, effect))
+    return sketch, native.load(sketch, tracks_taint=False, finds_nans=False).compiled
+
+
+def _instrumented(launch: Launch) -> tuple[Launch, Compiled]:
+    with contextlib.suppress(Unsupported):
+        return _sketched(launch, Effect.READ | Effect.WRITE)
+    kernel = launch.kernel
+    if kernel.effects.writes.other_memory:
         raise Unsupported("a part of a kernel that writes through a table of pointers")
     whole = replace(scratch.for_addresses(launch), kernel=_counting(kernel, None))
     return whole, native.load(whole, tracks_taint=False, finds_nans=False).compiled
@@ -182,15 +198,18 @@ class _Buffers:
             log.limit = 2**64 - 1
         library.load().tw_begin_counting(ctypes.byref(struct))
 
-    def counts(self, programs: Integers) -> Counts:
+    def runs(self) -> dict[int, Integers]:
         runs: dict[int, Any] = defaultdict(int)
         for block, column in zip(self._compiled.basic_blocks, self._block_runs.T, strict=True):
             for op_id in set(block.op_ids):
                 runs[op_id] = runs[op_id] + column if op_id in runs else column
+        return dict(runs)
+
+    def counts(self, programs: Integers) -> Counts:
         return Counts(
             programs=programs,
             traffic=self._traffic(),
-            runs=dict(runs),
+            runs=self.runs(),
             visits=self._logged(),
             work=self._struct.work,
         )

@@ -7,6 +7,7 @@ from tilewright.ir.dependent_launch import Overlaps, overlaps
 from tilewright.ir.effects import (
     MemoryEffects,
     PointsTo,
+    branches_by_program,
     memory_effects,
     overwritten_first,
     steering_loads,
@@ -41,6 +42,7 @@ __all__ = [
     "Value",
     "Writer",
     "block_order",
+    "branches_by_program",
     "by_name",
     "closure",
     "enums",

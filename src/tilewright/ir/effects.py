@@ -52,6 +52,14 @@ def steering_numbers(module: Module) -> frozenset[int]:
     return frozenset(at for at, each in parameters if each in deciding and not _is_pointer(each))
 
 
+def branches_by_program(module: Module) -> bool:
+    """Whether programs may differ in the branches that they take, or in their loops' trips."""
+    chains = DefUse(module)
+    deciding = (value for op in module.walk() if not op.address for value in _deciding(op))
+    sources = map(chains.definitions.get, chains.backward_slice(deciding))
+    return any(op and op.name == "tt.get_program_id" for op in sources)
+
+
 def _steering(module: Module, chains: DefUse) -> set[Value]:
     return chains.backward_slice(value for op in module.walk() for value in _deciding(op))
 

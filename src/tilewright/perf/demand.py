@@ -1,15 +1,10 @@
 """All that the time of a launch follows from: its code, how often that runs, and what it uses."""
 
-import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.execute.counting import Traffic
-from tilewright.perf import flow, usage
+from tilewright.perf import flow, imbalance, usage
 from tilewright.perf.caches import l1_bytes
 from tilewright.perf.model import Workload
 from tilewright.perf.operations import Operations
@@ -19,16 +14,13 @@ from tilewright.perf.usage import Usage
 from tilewright.targets import Target, resources
 from tilewright.targets.listings import Listing
 
-_MOST_WAVES = 32
-"""With more, the order in which programs end no longer matters."""
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Demand:
     """A launch of so many `blocks`, whose default partition has `warps`.
 
     `usages` and `traffic` are by operation id, over the whole grid. The latter is the sample's,
-    less the requests that the compiler saved. For `imbalance`, see `Workload.lateness`.
+    less the requests that the compiler saved.
     """
 
     target: Target
@@ -40,7 +32,6 @@ class Demand:
     usages: Mapping[int, Usage]
     blocks: int
     warps: int
-    imbalance: tuple[float, float]
 
     @classmethod
     def of(
@@ -75,15 +66,13 @@ class Demand:
             usages=usages,
             blocks=blocks,
             warps=warps,
-            imbalance=_imbalance(
-                _lengths(kernel, listing, sample, warps),
-                sample,
-                wave,
-                target.multiprocessors // build.cluster_size,
-            ),
         )
 
-    def workload(self, path: float, waits: Mapping[int, float]) -> Workload:
+    def workload(
+        self, path: float, waits: Mapping[int, float], blocks: Mapping[flow.Straight, float]
+    ) -> Workload:
+        """Takes the fields of a `timeline.Path`."""
+        instructions = {block: self._instructions(block) for block in self.kernel.walk()}
         return Workload(
             usage=Usage.total(self.usages.values()),
             blocks=self.blocks,
@@ -92,41 +81,16 @@ class Demand:
             path=path,
             waiting=min(sum(waits.get(each, 0) for each in self.traffic) / max(path, 1), 1),
             code=sum(len(block.instructions) for block in self.kernel.walk() if block.runs),
-            lateness=self.imbalance[0],
-            overload=self.imbalance[1],
+            lateness=self._imbalance(blocks).lateness,
+            overload=self._imbalance(instructions).overload,
         )
 
+    def _imbalance(self, costs: Mapping[flow.Straight, float]) -> imbalance.Imbalance:
+        build, target = self.listing.build, self.target
+        wave = resources.resident_on_device(build, target) or 1
+        places = wave, target.multiprocessors // build.cluster_size
+        return imbalance.of(self.kernel, costs, self.sample, *places)
 
-def _lengths(kernel: flow.Loop, listing: Listing, sample: Sample, warps: int) -> NDArray[Any]:
-    """Return the instructions that each sampled program issues.
-
-    A block follows the rarest of its operations that runs at least as often as it does. Any rarer
-    one is predicated, and so is issued even by the programs that skip it.
-    """
-    lengths = np.zeros(len(sample.programs))
-    means = {op_id: runs.mean() for op_id, runs in sample.runs.items()}
-    for block in (each for each in kernel.walk() if each.runs):
-        ops = {each.op_id for each in block.instructions} & means.keys()
-        leaders = (op_id for op_id in sorted(ops) if means[op_id] > 0.99 * block.runs)
-        leader = min(leaders, key=means.__getitem__, default=None)
-        crew = usage.partition_of(block.instructions, listing)[1] or warps
-        issued = block.runs * len(block.instructions) * crew
-        lengths += issued if leader is None else issued * sample.runs[leader] / means[leader]
-    return lengths
-
-
-def _imbalance(
-    lengths: NDArray[Any], sample: Sample, wave: int, multiprocessors: int
-) -> tuple[float, float]:
-    """Programs start in order, each when a place is free."""
-    if np.ptp(lengths) <= 1e-3 * lengths.mean() or sample.grid_size > _MOST_WAVES * wave:
-        return 1.0, 1.0
-    nearest = np.searchsorted(sample.programs, np.arange(sample.grid_size))
-    lengths = lengths[np.minimum(nearest, len(lengths) - 1)]
-    places = [(0.0, at) for at in range(min(wave, sample.grid_size))]
-    for length in (lengths / lengths.mean()).tolist():
-        heapq.heapreplace(places, (places[0][0] + length, places[0][1]))
-    ends, numbers = np.array(places).T
-    loads = np.bincount(numbers.astype(int) % multiprocessors, ends)
-    waves, queued = (-(-sample.grid_size // each) for each in (wave, multiprocessors))
-    return float(ends.max() / waves), float(loads.max() / queued)
+    def _instructions(self, block: flow.Straight) -> float:
+        warps = usage.partition_of(block.instructions, self.listing)[1] or self.warps
+        return block.runs * len(block.instructions) * warps

@@ -38,13 +38,15 @@ class Straight:
 class Loop:
     """A loop, or the whole kernel. Its `body` is in an order in which it could run.
 
-    It holds `copies` of the body of the `source` loop.
+    It holds `copies` of the body of the `source` loop. If it has one, then `runs` is the mean of
+    its `trips` in each sampled program.
     """
 
     body: list["Straight | Loop"] = field(default_factory=list)
     runs: float = 1.0
     source: int | None = None
     copies: float = 1.0
+    trips: Any = None
 
     @property
     def blocks(self) -> list[Straight]:
@@ -160,6 +162,7 @@ class Frequencies:
                     starts = np.maximum(self.runs.get(loop.source, 1), 1)
                     runs = runs // starts * starts
                 loop.runs, left[loop.source] = float(np.mean(runs)), iterations - runs * loop.copies
+                loop.trips = runs
             self._spread(loop)
         done: defaultdict[int, Any] = defaultdict(int)
         for block in outer.blocks:

@@ -46,7 +46,7 @@ def timing_of(prediction: Prediction) -> LaunchTiming:
         shared_bytes=build.shared_bytes,
         occupancy=resources.occupancy(build, target),
         waves=prediction.waves,
-        sampled_programs=len(demand.sample.programs),
+        sampled_programs=demand.sample.counted,
         lines=_lines(prediction, roofline),
     )
 

@@ -25,8 +25,7 @@ class Workload:
     """So many `blocks` of `warps` have this `usage` in all. A multiprocessor holds `resident`.
 
     One block alone takes `path` cycles, is `waiting` for memory for that share of them, and has
-    `code` instructions. Where blocks differ in length, the last ends `lateness` times as late as
-    with equal ones, and the busiest multiprocessor has `overload` times its share.
+    `code` instructions. For `lateness` and `overload`, see `Imbalance`.
     """
 
     usage: Usage

@@ -29,6 +29,18 @@ class Operations:
             parent = self.chains.parents.get(parent)
         return parent.id if parent else None
 
+    def are_in_different_arms(self, one: int, other: int) -> bool:
+        """Whether neither operation is in a block that all paths to the other go through."""
+        first, second = self._enclosing(self.by_id[one]), self._enclosing(self.by_id[other])
+        return first[0] not in second and second[0] not in first
+
+    def _enclosing(self, op: ir.Op) -> list[ir.Block]:
+        """The blocks around an operation, from its own to the entry block."""
+        parent, module = self.chains.parents.get(op), self.kernel.module
+        regions = parent.regions if parent else [it.body for it in module.functions.values()]
+        own = (block for region in regions for block in region if op in block.ops)
+        return [*own, *(self._enclosing(parent) if parent else module.entry.body[:1])]
+
     @cached_property
     def loops(self) -> dict[int, tuple[int, ...]]:
         """The loops around each operation, outermost first."""

@@ -17,8 +17,9 @@ from tilewright.targets.threads import LinearLayout
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ThreadAccess:
     """An access that threads make. Each warp issues `instructions` for one run of it, and each of
-    those moves `lane_bytes` for a thread."""
+    those moves `lane_bytes` for a thread. They carry the id of the access that `emitted` them."""
 
+    emitted: int
     unit: Unit
     lane_bytes: int
     item_bytes: int
@@ -57,6 +58,7 @@ def thread_accesses(listing: Listing, operations: Operations) -> dict[int, Threa
             held = 2 ** len(_distinct(layout.registers))
             vector = min(max(size_bytes // item_bytes, 1), held)
             accesses[op_id] = ThreadAccess(
+                emitted=op_id,
                 unit=unit,
                 lane_bytes=vector * item_bytes,
                 item_bytes=item_bytes,
@@ -64,7 +66,29 @@ def thread_accesses(listing: Listing, operations: Operations) -> dict[int, Threa
                 skips_l1=skips_l1,
                 layout=layout,
             )
-    return accesses
+    return accesses | _merged(accesses, listing, operations)
+
+
+def _merged(
+    emitted: dict[int, ThreadAccess], listing: Listing, operations: Operations
+) -> dict[int, ThreadAccess]:
+    """The compiler makes one access of like ones in the arms of a branch, with the id of one."""
+
+    def is_twin(one: int, other: int) -> bool:
+        first, second = operations.accesses[one], operations.accesses[other]
+        return (
+            first.effect == second.effect
+            and listing.layouts[one] == listing.layouts[other]
+            and operations.item_bytes(one) == operations.item_bytes(other)
+            and operations.are_in_different_arms(one, other)
+        )
+
+    merged = {}
+    for op_id in operations.accesses.keys() - emitted.keys():
+        twins = (it for it in emitted if listing.layouts.get(op_id) and is_twin(op_id, it))
+        if (twin := min(twins, key=lambda it: abs(it - op_id), default=None)) is not None:
+            merged[op_id] = emitted[twin]
+    return merged
 
 
 def _distinct(bases: Sequence[int]) -> list[int]:

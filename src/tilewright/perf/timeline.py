@@ -63,10 +63,12 @@ _Booking = tuple[Pipe, float, float, float, float]
 
 
 class Path(NamedTuple):
-    """The `cycles` from a program's start to its end, and those that each operation waits."""
+    """The `cycles` from a program's start to its end, those that each operation `waits`, and those
+    that pass in each of the code's `blocks`."""
 
     cycles: float
     waits: defaultdict[int, float]
+    blocks: defaultdict[Straight, float]
 
 
 class _Step(NamedTuple):
@@ -95,7 +97,7 @@ def path(demand: Demand, calibration: Calibration) -> Path:
         steps = {block: list(costs.steps(block)) for block in owners if owners[block] == owner}
         clock = _Clock(steps, has_own_copies=not demand.listing.partitions)
         clock.follow(demand.kernel, 1.0, 1.0)
-        paths.append(Path(clock.cycles, clock.waits))
+        paths.append(Path(sum(clock.blocks.values()), clock.waits, clock.blocks))
     return max(paths, key=lambda each: each.cycles)
 
 
@@ -112,6 +114,10 @@ class _Costs:
                 if each.unit in _GLOBAL:
                     self._issued[each.op_id] += block.runs * demand.blocks
                     self._most_runs[each.op_id] = max(self._most_runs[each.op_id], block.runs)
+        self._merged = defaultdict[int, list[int]](list)
+        for op_id, access in demand.accesses.items():
+            if access.emitted != op_id and op_id in demand.usages:
+                self._merged[access.emitted].append(op_id)
         self._known: dict[tuple[object, ...], _Booking] = {}
 
     def steps(self, block: Straight) -> Iterator[_Step]:
@@ -158,8 +164,9 @@ class _Costs:
         demand, usage, warps = self._demand, Usage(), self._warps
         usage.add(instruction, warps, warps, demand.listing, demand.target.warp_size)
         if instruction.unit in _GLOBAL and (issued := self._issued[instruction.op_id]):
+            served = [demand.usages[each] for each in self._served(instruction.op_id)]
             for name in _TRAFFIC:
-                setattr(usage, name, getattr(demand.usages[instruction.op_id], name) / issued)
+                setattr(usage, name, sum(getattr(each, name) for each in served) / issued)
         return usage
 
     def _latency(self, instruction: Instruction) -> float:
@@ -179,8 +186,13 @@ class _Costs:
 
     def _executed(self, op_id: int) -> float:
         """An access in a short `if` is predicated: always issued, but waited for only if taken."""
-        runs = self._demand.sample.runs.get(op_id)
-        return 1.0 if runs is None else min(float(runs.mean()) / self._most_runs[op_id], 1.0)
+        runs = self._demand.sample.runs
+        means = [float(runs[each].mean()) for each in self._served(op_id) if each in runs]
+        return min(sum(means) / self._most_runs[op_id], 1.0) if means else 1.0
+
+    def _served(self, op_id: int) -> list[int]:
+        """The accesses that the instructions with this id make."""
+        return [op_id, *self._merged[op_id]]
 
 
 class _Clock:
@@ -193,7 +205,7 @@ class _Clock:
         self._counters: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
         self._phases = deque[tuple[float, int]]()
         self._copied = (0.0, 0)
-        self.cycles = 0.0
+        self.blocks = defaultdict[Straight, float](float)
         self.waits = defaultdict[int, float](float)
 
     def follow(self, loop: Loop, entries: float, weight: float) -> None:
@@ -209,7 +221,7 @@ class _Clock:
                 elif each.runs and each in self._steps:
                     before, times = self._horizon(), share * each.runs / loop.runs
                     self._run(self._steps[each], times)
-                    self.cycles += times * (self._horizon() - before)
+                    self.blocks[each] += times * (self._horizon() - before)
 
     def _depth(self, loop: Loop) -> int:
         """The iterations after which a pipeline repeats itself."""

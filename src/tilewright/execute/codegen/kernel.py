@@ -45,7 +45,7 @@ def supported_operations() -> frozenset[str]:
 def generate(module: Module, variant: Variant) -> tuple[str, Compiled]:
     """Return the LLVM IR of a function `kernel` that runs one program, and what it needs."""
     kernel = simplify(module)
-    if variant.sketches:
+    if variant.sketches is not None:
         kernel = sketch_of(kernel, variant.sketches, whole_flow=variant.counts)
     facts = KernelFacts(kernel)
     # Such a kernel would deoptimize at its first partial tile.

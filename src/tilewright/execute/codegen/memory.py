@@ -171,7 +171,7 @@ def _access(context: Context, op: Op, operands: list[Lowered]) -> list[Lowered]:
     context.emit_guard()
     if op.attributes.get("sketched"):
         return _sketch(context, op, pointer, mask)
-    if context.variant.counts and not context.variant.sketches:
+    if context.variant.counts and context.variant.sketches is None:
         _sketch(context, op, pointer, mask)
     is_plain = op.access.action in (Action.LOAD, Action.STORE) and not op.access.flags
     if is_plain and not (bits or given.cmp or context.variant.tracks_taint or op in context.fenced):
