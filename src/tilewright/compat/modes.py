@@ -95,6 +95,11 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
+def by_name(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments under their names in the operator's schema."""
+    return {**dict(zip((each.name for each in op._schema.arguments), args, strict=False)), **kwargs}
+
+
 def written_arguments(
     op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], also: Collection[str] = ()
 ) -> list[Any]:
@@ -102,7 +107,7 @@ def written_arguments(
     arguments = op._schema.arguments
     if op.namespace == "c10d" and op._opname.endswith("_"):  # Their schemas do not say it.
         also = (*also, arguments[0].name)
-    named = {**dict(zip((each.name for each in arguments), args, strict=False)), **kwargs}
+    named = by_name(op, args, kwargs)
     return [named.get(each.name) for each in arguments if each.is_write or each.name in also]
 
 

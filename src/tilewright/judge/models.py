@@ -99,3 +99,7 @@ def _allocate(like: torch.Tensor, layout: InputLayout) -> torch.Tensor:
 
 def _form(tensor: torch.Tensor) -> object:
     return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def copies(inputs: list[Any], device: str | None = None) -> list[Any]:
+    return [it.to(device, copy=True) if isinstance(it, torch.Tensor) else it for it in inputs]

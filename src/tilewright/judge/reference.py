@@ -18,7 +18,7 @@ from tilewright.judge.expectation import (
     narrowest_float,
 )
 from tilewright.judge.lazy import ConvolvingInPieces
-from tilewright.judge.models import ModelSpec, constants_of, outputs_in
+from tilewright.judge.models import ModelSpec, constants_of, copies, outputs_in
 from tilewright.judge.problems.cases import Case, Problem, Setup, is_float, make_inputs, new_seed
 
 Pick = Callable[[list[Tensor]], list[Tensor]]
@@ -131,7 +131,3 @@ def same_bits(one: Tensor, other: Tensor) -> bool:
 def outputs_of(model: Any, inputs: list[Any]) -> list[Tensor]:
     with torch.no_grad():
         return [each.detach() for each in outputs_in(model(*inputs))]
-
-
-def copies(inputs: list[Any], device: str | None = None) -> list[Any]:
-    return [it.to(device, copy=True) if isinstance(it, Tensor) else it for it in inputs]

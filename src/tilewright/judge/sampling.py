@@ -155,9 +155,7 @@ class Sampler:
             first, before = len(recording.steps), len(recording.draws)
             outputs = outputs_of(self._model, inputs)
         self._float_bits = narrowest_float((*inputs, *outputs))
-        written = {region for step in recording.steps[first:] for region in step.writes}
-        tensors = enumerate(tensors_in(inputs))
-        self._changed = [at for at, x in tensors if x.numel() and recording.region_of(x) in written]
+        self._changed = recording.changed(tensors_in(inputs), first)
         if len(recording.draws) == before:
             return outputs
         if not reference.train:

@@ -18,10 +18,11 @@ import triton.testing
 from tilewright.compat.tensors import tensors_in
 from tilewright.judge import models
 from tilewright.judge.accuracy import wrong_forms
+from tilewright.judge.models import copies
 from tilewright.judge.problems import cost
 from tilewright.judge.problems.cases import Case, new_seed
 from tilewright.judge.process import CandidateProcess
-from tilewright.judge.reference import Expected, ReferenceModel, copies
+from tilewright.judge.reference import Expected, ReferenceModel
 from tilewright.judge.tolerance import sample
 from tilewright.judge.verdict import Reason, Speed
 from tilewright.judge.wire import Answer

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch._C import DispatchKey
 
+from tilewright.compat import modes
 from tilewright.compat.tensors import has_plain_storage, tensors_in, unwatched
 from tilewright.host.device import written
 from tilewright.host.device.places import CPU
@@ -60,7 +61,7 @@ def noting_factor(reduce: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _kernel(name: str, keys: Any, *args: Any) -> Any:
     op = getattr(torch.ops.c10d, name).default
-    named = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
+    named = modes.by_name(op, args, {})
     group = dist.ProcessGroup.unbox(named["process_group"])
     outputs, tensors = tensors_in(args[:1]), tensors_in(args)
     if Session.current is not None:

@@ -80,9 +80,7 @@ class RecordedCall:
     outputs: list[torch.Tensor]
 
     def changed_inputs(self) -> list[int]:
-        written = {region for step in self.recording.steps[self.first :] for region in step.writes}
-        inputs = ((at, each) for at, each in enumerate(self.inputs) if each.numel())
-        return [at for at, each in inputs if self.recording.region_of(each) in written]
+        return self.recording.changed(self.inputs, self.first)
 
     def unwritten_ends(self, budget: Budget) -> list[int]:
         """List the outputs whose last element nothing writes, as after a grid that is too small."""

@@ -60,10 +60,10 @@ class SideBySide:
 
     def _results(self, rule: str = "matches-reference") -> None:
         with self._candidate.running():
-            ours = outputs_in(self._candidate.model(*self._fresh()))
+            ours = outputs_in(self._candidate.model(*models.copies(self._inputs)))
         if not self._candidate.reasons:
             with torch.no_grad():
-                theirs = outputs_in(self._reference(*self._fresh()))
+                theirs = outputs_in(self._reference(*models.copies(self._inputs)))
             names = (
                 ["the result"] if len(theirs) == 1 else map("output {}".format, range(len(ours)))
             )
@@ -111,13 +111,10 @@ class SideBySide:
         self._compare("matches-gradients", named)
 
     def _differentiable_call(self, model: Any) -> tuple[dict[str, Tensor], list[Tensor]]:
-        inputs = self._fresh()
+        inputs = models.copies(self._inputs)
         leaves = {f"input {at}": x.requires_grad_() for at, x in enumerate(inputs) if is_float(x)}
         leaves |= {name: x for name, x in model.named_parameters() if x.requires_grad}
         return leaves, [each for each in outputs_in(model(*inputs)) if each.requires_grad]
-
-    def _fresh(self) -> list[Any]:
-        return [each.clone() if isinstance(each, Tensor) else each for each in self._inputs]
 
     def _compare(self, rule: str, pairs: Iterator[tuple[str, Tensor, Tensor]]) -> None:
         for name, ours, theirs in pairs:

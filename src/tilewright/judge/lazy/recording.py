@@ -119,6 +119,11 @@ class Recording(modes.DispatchMode):
         with unwatched():
             return self._adopted(tensor.untyped_storage())
 
+    def changed(self, tensors: Sequence[Tensor], first: int) -> list[int]:
+        """List the positions of the tensors that the steps from number `first` on write."""
+        written = {region for step in self.steps[first:] for region in step.writes}
+        return [at for at, it in enumerate(tensors) if it.numel() and self.region_of(it) in written]
+
     def read(self, tensors: Sequence[Tensor]) -> bool:
         """Put all the values of some tensors in their memory. Return whether that could be done."""
         try:
@@ -142,7 +147,7 @@ class Recording(modes.DispatchMode):
                     return modes.decompose(op, args, kwargs)
             if modes.is_view(op) or op.overloadpacket.__name__ in _UNDECLARED_VIEWS:
                 return op(*args, **kwargs)
-            if other := rewritten(op, _by_name(op, args, kwargs)):
+            if other := rewritten(op, modes.by_name(op, args, kwargs)):
                 with modes.reentered(self):
                     return other(*args, **kwargs)
             operands = tensors_in((*args, *kwargs.values()))
@@ -181,7 +186,8 @@ class Recording(modes.DispatchMode):
                     self.region_of(tensor).is_blank = tensor.is_floating_point()
             return
         own = {id(each): self._own(each) for each in tensors_in((*args, *kwargs.values(), made))}
-        passed, results = _mapped(lambda it: own[id(it)], (_by_name(op, args, kwargs), results))
+        passed = modes.by_name(op, args, kwargs)
+        passed, results = _mapped(lambda it: own[id(it)], (passed, results))
         if (source := passed.get("generator")) is not None:
             passed["generator"] = None
         is_random = torch.Tag.nondeterministic_seeded in op.tags
@@ -274,11 +280,6 @@ class _HostReads(TorchFunctionMode):
 def _aside() -> Iterator[None]:
     with unwatched(), modes.without_dispatch_modes(), torch.inference_mode():
         yield
-
-
-def _by_name(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    names = (each.name for each in modes.schema(op).arguments)
-    return dict(zip(names, args, strict=False)) | kwargs
 
 
 def _as_draw(

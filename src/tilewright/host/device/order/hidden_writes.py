@@ -117,8 +117,7 @@ def note(work: KernelWork, found: list[Reached], stakes: Stakes) -> None:
 
 def _report_undeclared(number: int, region: regions.Region, party: Party) -> bool:
     for op, args, kwargs in reversed(overrides.running.calls):
-        schema = modes.schema(op)
-        named = {**dict(zip((x.name for x in schema.arguments), args, strict=False)), **kwargs}
+        schema, named = modes.schema(op), modes.by_name(op, args, kwargs)
         with unwatched():
             hit = [
                 each
