@@ -57,10 +57,13 @@ def test_a_launch_waits_for_one_long_program_that_no_sample_would_hold(predict, 
     assert timing_of(skewed).total("store_sectors") == pytest.approx(128 * (rows + 49_999))
 
 
-def test_loads_that_the_compiler_hoists_from_two_arms_both_count(predict):
+@pytest.mark.parametrize(
+    "target", [*map(tilewright.target, ["h100", "mi300x"])], ids=["h100", "amd"]
+)
+def test_accesses_that_the_compiler_merges_from_two_arms_both_count(predict):
     n = 2**25
     found = predict(kernels.copy_in_arms, (n // 1024,), empty(n), empty(n), 1024)
-    assert timing_of(found).total("load_sectors") == n // 8
+    assert {timing_of(found).total(f"{it}_sectors") for it in ("load", "store")} == {n // 8}
     assert found.seconds == pytest.approx(copy(predict, n).seconds, rel=0.1)
 
 

@@ -48,10 +48,11 @@ def read(module: Any, threads: int, cluster_size: int, *, is_gluon: bool) -> Thr
     return ThreadMap(layouts, (), writers, awaited, by_tma & layouts.keys())
 
 
-def of_accesses(module: Any, threads: int) -> dict[int, LinearLayout | None]:
-    """Return the layout of each global access, over the threads of its own partition."""
+def of_accesses(module: Any, threads: int) -> tuple[dict[int, LinearLayout | None], list[int]]:
+    """Return the layout of each global access, over the threads of its own partition, and the
+    accesses that write."""
     text = module.str()
-    return _layouts(module, text, _op_ids(text), threads)[0]
+    return _layouts(module, text, _op_ids(text), threads)
 
 
 def partitions(text: str) -> dict[int, tuple[int, int]]:
