@@ -35,6 +35,21 @@ def test_a_stride_between_elements_is_named(advise):
     )
 
 
+def test_the_program_that_a_launch_waits_for_is_named(advise, predict):
+    def ragged(lengths):
+        starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().cuda()
+        x, y = (empty(int(starts[-1]) * 1024) for _ in range(2))
+        return kernels.copy_ragged, (len(lengths),), x, y, starts, 1024
+
+    lengths = torch.full((4000,), 3)
+    lengths[1234] = 4003
+    _, (first, *_) = advise(*ragged(lengths))
+    assert (first.kind, first.frame.line) == ("uneven-programs", line_with("tl.load(starts_ptr"))
+    assert "(1234, 0, 0) makes 4,003 iterations of this loop, and the average one 4," in first.cause
+    even = predict(*ragged(torch.full((4000,), 4)))
+    assert first.microseconds == pytest.approx(even.seconds * 1e6, rel=0.2)
+
+
 def test_the_gain_of_a_larger_tile_is_that_of_the_launch_with_it(advise, predict):
     n = 2**24
     _, (first, *_) = advise(kernels.copy, (n // 32,), empty(n), empty(n), n, 1, 32)

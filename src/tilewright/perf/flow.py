@@ -56,6 +56,10 @@ class Loop:
     def loops(self) -> list["Loop"]:
         return [each for each in self.body if isinstance(each, Loop)]
 
+    def nested(self) -> Iterator["Loop"]:
+        for each in self.loops:
+            yield from (each, *each.nested())
+
     def walk(self) -> Iterator[Straight]:
         for each in self.body:
             yield from each.walk() if isinstance(each, Loop) else (each,)
@@ -156,12 +160,12 @@ class Frequencies:
             if loop.source is None:
                 loop.runs = self._typical(list(loop.walk()), outer)
             else:
-                iterations = left.get(loop.source, self._iterations(loop.source))
-                runs = iterations / loop.copies
+                due = left.get(loop.source, iterations(self.operations, self.runs, loop.source))
+                runs = due / loop.copies
                 if loop.copies > 1 and self._has_remainder(outer, loop):
                     starts = np.maximum(self.runs.get(loop.source, 1), 1)
                     runs = runs // starts * starts
-                loop.runs, left[loop.source] = float(np.mean(runs)), iterations - runs * loop.copies
+                loop.runs, left[loop.source] = float(np.mean(runs)), due - runs * loop.copies
                 loop.trips = runs
             self._spread(loop)
         done: defaultdict[int, Any] = defaultdict(int)
@@ -207,10 +211,6 @@ class Frequencies:
                 self._means[op_id] = self._mean(parent) if parent else None
         return self._means[op_id]
 
-    def _iterations(self, source: int) -> Any:
-        body = self.operations.by_id[source].regions[-1][0]
-        return next((self.runs[op.id] for op in body.ops if op.id in self.runs), 0)
-
     def _loops(self, op_id: int) -> tuple[int, ...]:
         return self.operations.loops.get(op_id, ())
 
@@ -230,6 +230,12 @@ class Frequencies:
         simple = (op.id for op in ops if op.name in _ONE_EACH and op.result.type.numel == largest)
         copies = {op_id: found[op_id] // max(largest // self.threads, 1) for op_id in simple}
         return {op_id: 1 << each.bit_length() - 1 for op_id, each in copies.items() if each}
+
+
+def iterations(operations: Operations, runs: Mapping[int, Integers], source: int) -> Any:
+    """Return how often the body of one of the kernel's loops ran in each sampled program."""
+    body = operations.by_id[source].regions[-1][0]
+    return next((runs[op.id] for op in body.ops if op.id in runs), 0)
 
 
 def _compare_products(loops: Sequence[Loop]) -> None:

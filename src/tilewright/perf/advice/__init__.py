@@ -26,6 +26,7 @@ _RULES: tuple[Callable[[Case], Iterable[Proposal]], ...] = (
     arithmetic.dividing,
     configs.spilling,
     configs.too_few_programs,
+    configs.uneven_programs,
     configs.too_many_programs,
     configs.not_pipelined,
     configs.other_configs,

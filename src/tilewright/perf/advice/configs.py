@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from tilewright.finding import Frame
 from tilewright.perf.advice import tiles
 from tilewright.perf.advice.case import Case, Proposal, with_attribute
 from tilewright.perf.advice.tiles import Tile
+from tilewright.perf.flow import Loop, iterations
 from tilewright.perf.prediction import Pending
 from tilewright.report import counted, listed
 from tilewright.targets.listings import Unit
@@ -16,7 +19,7 @@ from tilewright.timing import BOUNDS, Advice
 
 _PROGRAMS_FOR_EACH = 4
 """So many for each multiprocessor keep it busy."""
-_STAGES = 3
+_STAGES, _LATE = 3, 2
 _ELEMENTS_FOR_EACH = 8
 """So many for each thread fill its vectors."""
 _LEAST_SIDE = 16
@@ -58,6 +61,33 @@ def too_few_programs(case: Case) -> Iterator[Proposal]:
         seconds += overhead / case.demand.target.max_clock_hertz  # That of a second launch.
         help = f"split this loop among {parts} programs each, and combine their results afterwards"
         yield partial(case.advice, "few-programs", loop.source, cause, help, seconds)
+
+
+def uneven_programs(case: Case) -> Iterator[Proposal]:
+    prediction, sample = case.prediction, case.demand.sample
+
+    def excess(loop: Loop) -> float:
+        """The cycles that the longest program spends in a loop, beyond the average one."""
+        cycles = sum(prediction.path.blocks.get(block, 0) for block in loop.walk())
+        return float(cycles * (np.max(loop.trips) / loop.runs - 1))
+
+    loops = (each for each in case.demand.kernel.nested() if each.source and each.runs)
+    if prediction.workload.lateness < _LATE or not (loop := max(loops, key=excess, default=None)):
+        return
+    assert loop.source
+    trips = iterations(case.operations, sample.runs, loop.source)
+    most, mean = int(np.max(trips)), float(np.mean(trips))
+    if most < _LATE * mean:
+        return
+    place = np.unravel_index(sample.programs[np.argmax(trips)], case.launch.grid, order="F")
+    cause = (
+        f"program {tuple(map(int, place))} makes {most:,} iterations of this loop, and the average "
+        f"one {mean:.3g}, so the launch waits for it"
+    )
+    seconds = prediction.seconds_with(lateness=1.0, overload=1.0)
+    seconds += prediction.cycles.overhead / case.demand.target.max_clock_hertz  # A second launch.
+    help = "split the long loops among several programs, and combine their results afterwards"
+    yield partial(case.advice, "uneven-programs", loop.source, cause, help, seconds)
 
 
 def too_many_programs(case: Case) -> Iterator[Proposal]:
