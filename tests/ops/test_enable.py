@@ -7,6 +7,7 @@ import tilewright
 from tilewright import ops
 from tilewright.compat import dispatcher, schemas
 from tilewright.errors import UsageError
+from tilewright.host import Session
 
 
 def names(labels):
@@ -19,6 +20,20 @@ def test_there_are_80_operators_with_in_place_and_out_forms():
 
     in_place = [name for name in ops.OPERATORS if name.endswith("_") and name[0] != "_"]
     assert sum(has_out(getattr(ops, name[:-1])) for name in in_place) >= 80
+
+
+def test_a_launch_is_placed_at_the_line_of_the_users_call(checked):
+    x, places = torch.ones(8, device="cuda"), []
+    with tilewright.enable(), Session.current.hooks.launched.calling(places.append):
+        for _ in ("planned", "repeated"):
+            x.neg()
+    assert [launch.frames[0].file for launch in places] == [__file__] * 2
+
+
+@pytest.mark.parametrize("exponent", [2, 1, -1, 3, 0.5, -0.5])
+def test_common_exponents_have_pytorchs_values(real_or_emulated_gpu, exponent):
+    x = torch.tensor([0.0, 0.3, 1.0, 7.0, torch.inf, torch.nan, -2.5], device="cuda")
+    torch.testing.assert_close(ops.pow(x, exponent), x.pow(exponent), equal_nan=True)
 
 
 def test_all_three_forms_are_taken_until_the_block_ends(real_or_emulated_gpu, calls):

@@ -60,7 +60,7 @@ class _Writer:
     """A tensor's address is in a variable with its name behind a `p`, as is a CPU scalar's item."""
 
     def __init__(self, schedule: Schedule, launcher: CachedLauncher) -> None:
-        self.scope: dict[str, Any] = {"torch": torch, **launcher._asdict()}
+        self.scope: dict[str, Any] = {"__name__": __name__, "torch": torch, **launcher._asdict()}
         self._schedule, self._by_address = schedule, launcher.by_address
         default = self._constant(torch.get_default_dtype())
         self._unpacking: list[str] = []

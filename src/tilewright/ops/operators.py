@@ -101,7 +101,7 @@ class AtenOperator:
         """
         parameters = self.signature.parameters.values()
         scope: dict[str, Any] = {f"{it.name}_default": it.default for it in parameters}
-        scope["then_"] = then
+        scope |= {"then_": then, "__name__": __name__}  # Its frame is not the user's.
         positional, keywords = (
             [
                 it.name if it.default is it.empty else f"{it.name}={it.name}_default"

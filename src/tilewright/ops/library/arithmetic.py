@@ -113,6 +113,10 @@ def _power_by_number(x: tensor, exponent: tensor) -> tensor:
     """The exponent is a scalar, so no warp diverges. Common exponents avoid the slow `pow`."""
     if exponent == 2:
         power = x * x
+    elif exponent == 1:  # As in the gradient of a square.
+        power = x
+    elif exponent == -1:
+        power = divide(tl.full([], 1, x.dtype), x)
     elif exponent == 3:
         power = x * x * x
     elif exponent == 0.5:
