@@ -9,6 +9,7 @@ from triton.language.extra import libdevice
 import tilewright
 from tilewright.errors import UsageError
 from tilewright.ops import Backend, RowTiling, backends
+from tilewright.ops.launchers import TritonLaunch
 
 pytestmark = pytest.mark.usefixtures("real_or_emulated_gpu")
 
@@ -303,3 +304,12 @@ def test_a_value_from_scans_in_both_directions_needs_a_row_that_fits_a_tile():
     assert_close([both_ways(x)], [x.cumsum(1).flip(1).cumsum(1).flip(1)])
     with pytest.raises(TypeError, match="up to 65536 elements, not 65537"):
         both_ways(randn(65537))
+
+
+@pytest.mark.parametrize(("length", "warps"), [(3, 2), (8, 1), (20, 1)])
+def test_short_strided_rows_get_no_more_warps_than_their_vectors_fill(monkeypatch, length, warps):
+    launches, run = [], TritonLaunch.run
+    monkeypatch.setattr(TritonLaunch, "run", lambda *it: (launches.append(it[0]), run(*it))[1])
+    x = torch.randn(3, length, 1024, device="cuda").bfloat16()
+    torch.testing.assert_close(tilewright.ops.sum(x, 1), x.float().sum(1).bfloat16())
+    assert [launch.options["num_warps"] for launch in launches] == [warps]

@@ -10,7 +10,7 @@ LONGEST_TILE = 2**16
 _MOST_PARTIALS = 8192
 """A program that goes on with its part of the rows first reduces a tile of partial results."""
 _STAGES = 5
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _VECTOR_BYTES = 32, 16
 _REGISTER_BYTES = 4
 
 
@@ -125,7 +125,11 @@ def _strided(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
     across = max(min(rows, tiling.strided_bytes // problem.item_bytes), 1)
     if across * columns <= 2 * tile:
         across = max(across, min(rows, tile // columns))
-        return RowTiles(across, columns, 2 * across * columns // each)
+        threads = 2 * across * columns // each
+        if problem.aligned and across * columns * (problem.inputs + problem.scans) <= 2 * tile:
+            # Further warps would share each row, and reduce it through shared memory.
+            threads = min(threads, across * problem.item_bytes // _VECTOR_BYTES)
+        return RowTiles(across, columns, threads)
     if problem.passes > 1:
         narrowest = max(min(across, _SECTOR_BYTES // problem.item_bytes), 1)
         if narrowest * columns <= whole:
