@@ -7,13 +7,17 @@ from pathlib import Path
 
 import pytest
 
-# These start many processes or compile many kernels for a GPU.
+# These start many processes, compile many kernels or solve many proofs.
 SLOW = (
     *("checker/test_beyond_a_barrier.py", "checker/test_waits.py", "cli/test_several_targets.py"),
     *("engine/test_exact_member.py", "mcp_server", "ops/test_opinfo_samples.py", "released"),
     *("host/test_fake_tensors.py", "host/test_helion.py", "host/test_torch_compile.py"),
     *("processes/test_distributed.py", "processes/test_new_interpreters.py"),
-    *("tuner/test_measuring_worker.py", "tuner/test_ray_cluster.py"),
+    *("tuner/test_measuring_worker.py", "tuner/test_ray_cluster.py", "tuner/test_tuning_store.py"),
+    *("checker/test_kind_pages.py", "cli/test_nothing_is_lost.py", "host/test_order_programs.py"),
+    *("judge/test_formulas.py", "judge/test_lazy.py", "judge/test_versions_and_commands.py"),
+    *("prover/test_contracts.py", "prover/test_flags.py", "prover/test_symbolic_commands.py"),
+    "prover/test_prover_against_executor.py",
 )
 
 
