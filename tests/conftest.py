@@ -17,7 +17,10 @@ SLOW = (
     *("checker/test_kind_pages.py", "cli/test_nothing_is_lost.py", "host/test_order_programs.py"),
     *("judge/test_formulas.py", "judge/test_lazy.py", "judge/test_versions_and_commands.py"),
     *("prover/test_contracts.py", "prover/test_flags.py", "prover/test_symbolic_commands.py"),
-    "prover/test_prover_against_executor.py",
+    *("prover/test_prover_against_executor.py", "cli/test_pytest_door.py"),
+    *("judge/test_verdicts.py", "judge/test_known_cheats.py"),
+    *("checker/test_comparisons.py", "checker/test_unwritten_outputs.py"),
+    *("checker/test_config_mismatch.py", "numerics/test_different.py", "numerics/test_scripts.py"),
 )
 
 
