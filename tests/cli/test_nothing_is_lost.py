@@ -88,6 +88,20 @@ def test_a_report_on_a_pipe_is_written_once(check):
         assert json.load(pipe)["launches"] == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "key"), [("compile", "builds"), ("profile", "profiles"), ("prove", "proofs")]
+)
+def test_a_reader_that_leaves_early_costs_neither_the_file_nor_the_status(
+    command, project, monkeypatch, name, key
+):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, monkeypatch.context() as context:
+        context.setattr(sys, "stdout", pipe)
+        ran = command(name, "--json", "r.json", project("script.py", HEAD, "run(double)"))
+    assert (ran.status, stored()["interrupted"], len(stored()[key])) == (0, False, 1)
+
+
 @pytest.mark.parametrize("body", ["run(overread); 1 / 0", "sys.exit(2)", "pass"])
 def test_a_run_that_fails_or_launches_nothing_keeps_the_baseline(check, body):
     check("run(unmasked)", "--write-baseline", "known.json")

@@ -11,12 +11,12 @@ from typer import Option
 
 from tilewright.checker import Request, Settings, make_checker
 from tilewright.cli import options
+from tilewright.cli.output import show, show_table
 from tilewright.cli.runs import Runs, Watch
 from tilewright.cli.script import Script
-from tilewright.cli.targets import print_table
 from tilewright.finding import Kind, user_frames
 from tilewright.launch import Kernel
-from tilewright.report import Files, visible
+from tilewright.report import Files
 from tilewright.targets import Build, Dot, Target, resources
 
 _KINDS: tuple[Kind, ...] = ("compile", "resources", "grid", "descriptor")
@@ -118,10 +118,10 @@ def _print_summary(compiled: list[_Compiled]) -> None:
         }
         listed = (f"{what}: {', '.join(some)}" for what, some in names.items() if some)
         fitting = sum(each["verdict"] == "fits" for each in own)
-        rows.append([target.name, f"{fitting} of {len(own)}", visible("; ".join(listed) or "-")])
+        rows.append([target.name, f"{fitting} of {len(own)}", "; ".join(listed) or "-"])
     if rows:
-        print_table(("target", "builds that fit", "to look at"), rows)
-        print(flush=True)
+        show_table(("target", "builds that fit", "to look at"), rows)
+        show()
 
 
 def _print_tables(compiled: list[_Compiled]) -> None:
@@ -130,9 +130,9 @@ def _print_tables(compiled: list[_Compiled]) -> None:
         for each in others:
             if differing := [option for option in each.options if option not in first.options]:
                 title += f"; on {each.target.name}, {', '.join(differing)}"
-        print(visible(title))
-        print_table(_HEADS, (row for each in (first, *others) for row in each.rows))
-        print(flush=True)
+        show(title)
+        show_table(_HEADS, (row for each in (first, *others) for row in each.rows))
+        show()
 
 
 def _as_json(kernel: Kernel, target: Target, build: Build) -> dict[str, Any]:

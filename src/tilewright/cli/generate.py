@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from tilewright.cli.judge import Jobs, StoreFile, TargetSpeedup, default_jobs, show
+from tilewright.cli.judge import Jobs, StoreFile, TargetSpeedup, default_jobs
+from tilewright.cli.output import show
 from tilewright.judge import Judge, Options, Summary, VersionStore, best_of, check_target
 
 _TARGETS = {"amd": "gfx942"}

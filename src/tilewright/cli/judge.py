@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
 from tilewright.cli import options
+from tilewright.cli.output import show
 from tilewright.errors import UsageError
 from tilewright.judge import (
     JSON_VERSION,
@@ -25,7 +26,7 @@ from tilewright.judge import (
     check_target,
     submissions_in,
 )
-from tilewright.report import Files, Status, visible, write_file
+from tilewright.report import Files, Status, write_file
 
 _DEFAULTS = Options()
 _MOST_JOBS = 16
@@ -139,11 +140,6 @@ def command(
     show(*str(version.verdict).split("\n"), f"stored as {version.name}; {summary}")
     _write(json_file, **version.to_json(), summary=summary.to_json())
     raise Exit(version.verdict.exit_status)
-
-
-def show(*lines: str) -> None:
-    """Print lines with control characters escaped, since a candidate chooses part of the text."""
-    print(*map(visible, lines), sep="\n", flush=True)
 
 
 def default_jobs() -> int:

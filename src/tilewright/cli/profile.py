@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from tilewright.checker import Request, Settings, make_checker
-from tilewright.cli import interpreter, options
+from tilewright.cli import interpreter, options, output
 from tilewright.cli.runs import Runs, Watch
 from tilewright.cli.script import Script
 from tilewright.compat.versions import require_supported
@@ -72,7 +72,7 @@ def _print(report: Report) -> None:
     from tilewright.report import text, timing_text
 
     for paragraph in timing_text.paragraphs(report.timings, report.root):
-        print(text.string(paragraph, color=text.has_color(sys.stdout)), end="\n\n", flush=True)
+        output.write(text.string(paragraph, color=text.has_color(sys.stdout)) + "\n")
 
 
 def _as_json(report: Report) -> list[object]:

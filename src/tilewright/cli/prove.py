@@ -10,12 +10,13 @@ from typer import Option
 
 from tilewright.checker import Request, Settings, make_checker
 from tilewright.cli import options
+from tilewright.cli.output import show
 from tilewright.cli.runs import Runs, Watch
 from tilewright.cli.script import Script
 from tilewright.compat.versions import require_supported
 from tilewright.errors import UsageError
 from tilewright.prover import MAX_ELEMENTS, TIMEOUT_SECONDS, check_limits
-from tilewright.report import shorten, visible
+from tilewright.report import shorten
 
 
 def command(
@@ -78,8 +79,7 @@ def _prove(
     for place, proof in proving.proofs(report, limit, seconds):
         file = shorten(place.file, report.root)
         proofs.append({"file": file, "line": place.line, **as_json(proof)})
-        lines = f"{file}:{place.line}: {proof}".split("\n")
-        print(*map(visible, lines), "", sep="\n", flush=True)
+        show(*f"{file}:{place.line}: {proof}".split("\n"), "")
 
 
 def _count(text: str) -> int:

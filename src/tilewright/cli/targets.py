@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from typer import Argument, Option
 
 from tilewright.checker import parse_targets
 from tilewright.cli import options
+from tilewright.cli.output import show, show_table, write
 from tilewright.errors import UsageError
 from tilewright.targets import ARCHITECTURES, Intrinsic, Target
 from tilewright.targets.toolchain import Toolchain
@@ -35,23 +35,14 @@ def command(
             | {"intrinsics": [dataclasses.asdict(each) for each in _intrinsics(target, python)]}
             for target in chosen
         ]
-        print(json.dumps({"version": 1, "targets": listed}, indent=2))
+        write(json.dumps({"version": 1, "targets": listed}, indent=2))
         return
     heads = ("target", "product", "SMs", "warp", "shared bytes", "threads", "largest grid", "TMA")
-    print_table(heads, map(_limits_row, chosen))
+    show_table(heads, map(_limits_row, chosen))
     for target in chosen:
         rows = [_intrinsic_row(each) for each in _intrinsics(target, python)]
-        print()
-        print_table((target.name, "M x N x K", "A, B -> accumulator", "each thread holds"), rows)
-
-
-def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print columns as wide as their contents. Nothing is wrapped, so `grep` finds whole rows."""
-    lines = [heads, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-    sys.stdout.flush()
+        show()
+        show_table((target.name, "M x N x K", "A, B -> accumulator", "each thread holds"), rows)
 
 
 def _can_compile(target: Target, python: str | None) -> bool:

@@ -11,11 +11,11 @@ from typer import Option
 
 from tilewright.checker import Settings, make_checker, parse_targets
 from tilewright.cli import options
+from tilewright.cli.output import show, show_table
 from tilewright.cli.runs import Runs, Watch
 from tilewright.cli.script import Script
-from tilewright.cli.targets import print_table
 from tilewright.errors import UsageError
-from tilewright.report import Files, Status, visible, write_file
+from tilewright.report import Files, Status, write_file
 from tilewright.support.patches import Patches
 
 if TYPE_CHECKING:
@@ -186,18 +186,16 @@ def _write_tables(path: Path, tables: dict[str, str]) -> None:
     for kernel, text in tables.items():
         own = path.with_suffix(f".{kernel}.json") if len(tables) > 1 else path
         write_file(own, text)
-        print(visible(f"the configs of {kernel} are in {own}"))
+        show(f"the configs of {kernel} are in {own}")
 
 
 def _print(result: _Result) -> None:
     from tilewright.tuner.display import HEADS
 
     shown = result.shown
-    print(visible(f"{shown['title']}: {shown['summary']}"))
-    print_table(HEADS, ([*map(visible, row.values())] for row in shown["configs"]))
-    for line in result.remarks:
-        print(visible(f"  {line}"))
-    print(flush=True)
+    show(f"{shown['title']}: {shown['summary']}")
+    show_table(HEADS, ([*row.values()] for row in shown["configs"]))
+    show(*(f"  {line}" for line in result.remarks), "")
 
 
 def _settings(text: str) -> dict[str, Any]:
