@@ -2,7 +2,7 @@
 
 It stands in for the modules that need aiter's C++, and keeps the smallest cases of each test.
 `python benchmarks/gluon_aiter.py RESULTS...` then counts how the tests of each Gluon kernel ended.
-docs/gluon.md has the commands.
+docs/gluon-measurements.md has the commands.
 """
 
 import json
