@@ -264,7 +264,7 @@ static void run_in_order(Worker *worker) {
 static void forget_schedule(void) {
     FOR_EACH(fiber, fibers) {
         forget_touched(&(*fiber)->touched);
-        munmap((char *)*fiber - STACK_BYTES, fiber_bytes);
+        release_stack((char *)*fiber - STACK_BYTES, fiber_bytes);
     }
     RELEASE(fibers);
     RELEASE(waiting);

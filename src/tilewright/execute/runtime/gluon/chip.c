@@ -71,10 +71,7 @@ static void forget_chips(Worker *worker) {
     for (Chip *chip; (chip = worker->chips); free(chip)) {
         worker->chips = chip->next;
         for (i64 at = 0; at < chip->partition_count; at++)
-            if (chip->partitions[at].stack) {
-                forget_frames(chip->partitions[at].stack + STACK_BYTES);
-                munmap(chip->partitions[at].stack, STACK_BYTES);
-            }
+            if (chip->partitions[at].stack) release_stack(chip->partitions[at].stack, STACK_BYTES);
         RELEASE(chip->pieces);
         RELEASE(chip->reads);
         free(chip->clocks), free(chip->barriers), free(chip->partitions);

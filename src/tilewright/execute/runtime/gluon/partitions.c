@@ -23,6 +23,12 @@ static void make_fiber(ucontext_t *context, char *stack, void (*start)(void)) {
     makecontext(context, start, 0);
 }
 
+/* Unmap `bytes` that begin with such a stack. The next mapping may get the same addresses. */
+static void release_stack(char *stack, i64 bytes) {
+    forget_frames(stack + STACK_BYTES);
+    munmap(stack, bytes);
+}
+
 static __thread Program *starting;
 
 INLINE bool is_in_phase(const Barrier *barrier, i64 parity) {
