@@ -36,10 +36,9 @@ class Operations:
 
     def _enclosing(self, op: ir.Op) -> list[ir.Block]:
         """The blocks around an operation, from its own to the entry block."""
-        parent, module = self.chains.parents.get(op), self.kernel.module
-        regions = parent.regions if parent else [it.body for it in module.functions.values()]
-        own = (block for region in regions for block in region if op in block.ops)
-        return [*own, *(self._enclosing(parent) if parent else module.entry.body[:1])]
+        parent = self.chains.parents.get(op)
+        outer = self._enclosing(parent) if parent else self.kernel.module.entry.body[:1]
+        return [self.chains.blocks[op], *outer]
 
     @cached_property
     def loops(self) -> dict[int, tuple[int, ...]]:
