@@ -106,6 +106,13 @@ def copy_ragged(x_ptr, y_ptr, starts_ptr, BLOCK: tl.constexpr):
         tl.store(y_ptr + at, tl.load(x_ptr + at))
 
 
+def ragged(lengths):
+    """The kernel, grid and arguments with which each program copies so many tiles."""
+    starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().cuda()
+    x, y = (empty(int(starts[-1]) * 1024) for _ in range(2))
+    return copy_ragged, (len(lengths),), x, y, starts, 1024
+
+
 @triton.jit
 def copy_in_arms(x_ptr, y_ptr, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

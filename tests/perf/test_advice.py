@@ -2,7 +2,7 @@ import pytest
 import torch
 import triton.language as tl
 from perf import perf_kernels as kernels
-from perf.perf_kernels import empty, line_with
+from perf.perf_kernels import empty, line_with, ragged
 
 from tilewright.perf.advice import Adviser
 
@@ -36,11 +36,6 @@ def test_a_stride_between_elements_is_named(advise):
 
 
 def test_the_program_that_a_launch_waits_for_is_named(advise, predict):
-    def ragged(lengths):
-        starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().cuda()
-        x, y = (empty(int(starts[-1]) * 1024) for _ in range(2))
-        return kernels.copy_ragged, (len(lengths),), x, y, starts, 1024
-
     lengths = torch.full((4000,), 3)
     lengths[1234] = 4003
     _, (first, *_) = advise(*ragged(lengths))

@@ -8,7 +8,7 @@ import pytest
 import torch
 import triton.language as tl
 from perf import perf_kernels as kernels
-from perf.perf_kernels import empty, line_with
+from perf.perf_kernels import empty, line_with, ragged
 
 import tilewright
 from tilewright.errors import Unsupported
@@ -44,14 +44,9 @@ def test_a_branch_that_one_program_takes_costs_next_to_nothing(predict):
 
 @pytest.mark.parametrize("rows", [20_000, 200_000])
 def test_a_launch_waits_for_one_long_program_that_no_sample_would_hold(predict, rows):
-    def ragged(lengths):
-        starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int().cuda()
-        x, y = (empty(int(starts[-1]) * 1024) for _ in range(2))
-        return predict(kernels.copy_ragged, (len(lengths),), x, y, starts, 1024)
-
     lengths = torch.ones(rows)
     lengths[12346] = 50_000
-    skewed, alone = ragged(lengths), ragged(lengths[12346:12347])
+    skewed, alone = predict(*ragged(lengths)), predict(*ragged(lengths[12346:12347]))
     assert skewed.demand.sample.counted < rows and skewed.limited_by == "tail"
     assert 0.7 < skewed.seconds / alone.seconds < 1.5
     assert timing_of(skewed).total("store_sectors") == pytest.approx(128 * (rows + 49_999))
