@@ -19,7 +19,9 @@ from tilewright.timing import BOUNDS, Advice
 
 _PROGRAMS_FOR_EACH = 4
 """So many for each multiprocessor keep it busy."""
-_STAGES, _LATE = 3, 2
+_STAGES = 3
+_LATE = 2
+"""A launch or a loop that takes so many times as long as with equal programs is uneven."""
 _ELEMENTS_FOR_EACH = 8
 """So many for each thread fill its vectors."""
 _LEAST_SIDE = 16
