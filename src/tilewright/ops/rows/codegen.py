@@ -13,9 +13,9 @@ import torch
 from tilewright.ops import conversions
 from tilewright.ops.kernels import Parameter, TileProgram, indented, multiples
 from tilewright.ops.rows import graph
-from tilewright.ops.rows.expressions import EVICT_FIRST, Expressions, RowSpec
-from tilewright.ops.rows.graph import Fold, Graph, Way
-from tilewright.ops.rows.indexing import ROW, Indexing
+from tilewright.ops.rows.expressions import Expressions, RowSpec
+from tilewright.ops.rows.graph import Fold, Graph, Leaf, Way
+from tilewright.ops.rows.indexing import ROW, EdgeIndexing, Indexing
 
 
 def partials(traced: Graph) -> list[torch.dtype]:
@@ -54,7 +54,8 @@ class _RowWriter:
         count = len(spec.stored)
         self.outputs = [f"out{at}" for at in range(count)] if count > 1 else ["out"]
         loaded = [name for name, it in self.inputs.items() if it.loaded]
-        self.indexing = Indexing(spec.scheme, [*loaded, *self.outputs])
+        self.tensors = [*loaded, *self.outputs]
+        self.indexing = Indexing(spec.scheme, self.tensors)
         self.expressions = Expressions(spec, self.indexing)
         self.depth = graph.depths(spec.graph, split=bool(spec.scheme.parts))
         self.varying = [at for at, node in enumerate(self.results) if node.varies]
@@ -73,8 +74,9 @@ class _RowWriter:
             yield from self._step_of_split()
             return
         yield from self.indexing.rows("tile")
+        yield from self._load_edge()
         if self.scheme.looped:
-            yield f"chunks = (columns - 1) // {self.scheme.columns} + 1"
+            yield f"chunks = {self._chunks()}"
             for number in range(count := self.spec.graph.passes):
                 folds = [it for it in self._folds(number + 1) if it.way is Way.REDUCE]
                 yield from self._pass(number, folds, is_last=number == count - 1)
@@ -84,6 +86,7 @@ class _RowWriter:
             yield from self.indexing.columns()
             yield from self.expressions.compute(self.results)
             yield from self._store(self.varying)
+        yield from self._store_edge()
         yield from self._store(self.per_row)
 
     def _step_of_split(self) -> Iterator[str]:
@@ -97,18 +100,35 @@ class _RowWriter:
             yield "tile = row_tiles * parts - 1 - tile  # What was read last may be in the cache."
         yield "part = tile // row_tiles"
         yield from self.indexing.rows("tile % row_tiles")
+        yield from self._load_edge()
         yield "first_chunk = part * part_chunks"
-        rest = f"(columns - 1) // {scheme.columns} + 1 - first_chunk"
-        yield f"chunks = tl.minimum(part_chunks, {rest})"
+        yield f"chunks = tl.minimum(part_chunks, {self._chunks()} - first_chunk)"
         folds = self._folds(step + 1)
         yield from self._pass(step, folds, is_last=step == last - (not self.varying))
         for name in (name for fold in folds for name in self.expressions.values(fold)):
             address = f"{name}_partials + (part * rows + row)"
             yield f"tl.store({address}, {name}_part{self.indexing.mask([ROW])})"
+        if step == last:
+            yield from self._store_edge()
         if step == last and self.per_row:
             yield from self.expressions.compute(self.results[at] for at in self.per_row)
             yield "if part == 0:"
             yield from indented(self._store(self.per_row))
+
+    def _chunks(self) -> str:
+        return f"({self.indexing.covered} - 1) // {self.scheme.columns} + 1"
+
+    def _load_edge(self) -> Iterator[str]:
+        """Each warp has a copy of the edge. A reduction's barrier then parts loads from stores."""
+        if self.scheme.peeling:
+            indexing = EdgeIndexing(self.scheme, self.tensors)
+            leaves = (node for node in self.spec.graph.nodes if isinstance(node, Leaf))
+            yield from indexing.columns()
+            yield from self.expressions.add_edge(indexing).compute(leaves)
+
+    def _store_edge(self) -> Iterator[str]:
+        if edge := self.expressions.edge:
+            yield from self._store(self.varying, edge)
 
     def _folds(self, depth: int) -> list[Fold]:
         return [fold for fold in self.spec.graph.folds if self.depth[fold] == depth]
@@ -147,18 +167,14 @@ class _RowWriter:
         yield from indented(self.indexing.columns(chunk))
         yield from indented(expressions.compute(roots))
         yield from indented(expressions.accumulate(fold, "_all") for fold in folds)
-        yield from indented(self._store(results, EVICT_FIRST * expressions.last_use))
+        yield from indented(self._store(results))
         expressions.known -= set(inside)
         for fold in folds:
             suffix = "_part" * bool(scheme.parts)
-            yield expressions.reduce(fold, expressions.values(fold, "_all"), suffix)
+            yield from expressions.total(fold, expressions.values(fold, "_all"), suffix)
         expressions.known |= set() if scheme.parts else set(folds)
 
-    def _store(self, results: Iterable[int], policy: str = "") -> Iterator[str]:
+    def _store(self, results: Iterable[int], piece: Expressions | None = None) -> Iterator[str]:
         for at in results:
-            node, output, indexing = self.results[at], self.outputs[at], self.indexing
-            yield from self.expressions.compute([node])
             dtypes = self.spec.types.results[at], self.spec.stored[at]
-            value = conversions.result(self.expressions.names[node], *dtypes)
-            mask = indexing.mask(indexing.kinds(output))
-            yield f"tl.store({indexing.address(output)}, {value}{mask}{policy})"
+            yield from (piece or self.expressions).store(self.results[at], self.outputs[at], dtypes)

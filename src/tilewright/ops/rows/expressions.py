@@ -13,7 +13,7 @@ from tilewright.ops.rows import combiners, graph
 from tilewright.ops.rows.graph import Fold, Graph, Leaf, Map, Node, Part, Way
 from tilewright.ops.rows.indexing import COLUMN, ROW, Indexing, RowScheme
 
-EVICT_FIRST = ', eviction_policy="evict_first"'
+_EVICT_FIRST = ', eviction_policy="evict_first"'
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,10 @@ class RowSpec:
 
 
 class Expressions:
-    """It writes each node once, while that is `known`. With `last_use`, loads say that they are.
+    """It writes each node once, while that is `known`. With `last_use`, accesses say that they are.
 
-    The lines need the globals in `scope`, and the functions in `helpers`.
+    The lines need the globals in `scope`, and the functions in `helpers`. A peeled row's reductions
+    take in its `edge`.
     """
 
     def __init__(self, spec: RowSpec, indexing: Indexing) -> None:
@@ -44,6 +45,7 @@ class Expressions:
         self.scope, self.helpers = dict(spec.graph.scope), dict[str, str]()
         self.known: set[Node] = set()
         self.last_use = False
+        self.edge: Expressions | None = None
         self.names = {node: f"v{at}" for at, node in enumerate(spec.graph.nodes)}
         self.names |= {fold: f"fold{at}" for at, fold in enumerate(spec.graph.folds)}
         for node in spec.graph.nodes:
@@ -52,6 +54,14 @@ class Expressions:
             elif isinstance(node, Leaf):
                 what = node.what
                 self.names[node] = what if isinstance(what, str) else f"{self._inputs[what]}_value"
+
+    def add_edge(self, indexing: Indexing) -> "Expressions":
+        """The edge has values of its own along the row, and shares those for each row."""
+        self.edge = edge = Expressions(self._spec, indexing)
+        edge.scope, edge.helpers = self.scope, self.helpers
+        edge.known = {node for node in self.names if not node.varies}
+        edge.names |= {node: f"{name}_edge" for node, name in self.names.items() if node.varies}
+        return edge
 
     def compute(self, roots: Iterable[Node]) -> Iterator[str]:
         def is_partial(node: Node) -> bool:
@@ -70,7 +80,7 @@ class Expressions:
                 if is_partial(node):
                     yield from self._merge(node)
                 elif node.way is Way.REDUCE:
-                    yield self.reduce(node, self._elements(node))
+                    yield from self.total(node, self._elements(node))
                 else:
                     yield from self._scan(node)
 
@@ -88,7 +98,27 @@ class Expressions:
         totals, elements = ", ".join(self.values(fold, suffix)), ", ".join(self._elements(fold))
         return f"{totals} = {self._combine(fold)}({totals}, {elements})"
 
-    def reduce(self, fold: Fold, tiles: Sequence[str], suffix: str = "") -> str:
+    def total(self, fold: Fold, tiles: Sequence[str], suffix: str = "") -> Iterator[str]:
+        """Reduce this program's share of the row."""
+        yield self._reduce(fold, tiles, suffix)
+        if edge := self.edge:
+            yield from edge.compute(fold.args)
+            yield edge._reduce(fold, edge._elements(fold), "_edge")
+            totals, edges = (", ".join(self.values(fold, each)) for each in (suffix, "_edge"))
+            yield f"{totals} = {self._combine(fold)}({totals}, {edges})"
+
+    def store(self, node: Node, output: str, dtypes: Sequence[torch.dtype]) -> Iterator[str]:
+        """`dtypes` are the result's and the output's."""
+        indexing = self._indexing
+        yield from self.compute([node])
+        value, mask = (
+            conversions.result(self.names[node], *dtypes),
+            indexing.mask(indexing.kinds(output)),
+        )
+        policy = _EVICT_FIRST * (self.last_use and node.varies)
+        yield f"tl.store({indexing.address(output)}, {value}{mask}{policy})"
+
+    def _reduce(self, fold: Fold, tiles: Sequence[str], suffix: str = "") -> str:
         names, axis = ", ".join(self.values(fold, suffix)), self._indexing.axis
         if fold.combiner.of_tile is not None:
             return f"{names} = {name_in(self.scope, fold.combiner.of_tile)}({', '.join(tiles)})"
@@ -105,7 +135,7 @@ class Expressions:
     def _leaf(self, leaf: Leaf) -> Iterator[str]:
         name, indexing = self.names[leaf], self._indexing
         if isinstance(leaf.what, str):
-            source = "column" if leaf.what == "index" else "columns"
+            source = indexing.column if leaf.what == "index" else "columns"
             yield f"{name} = tl.cast({source}, {conversions.name_of(leaf.dtype)})"
             return
         given, casts = self._spec.inputs[leaf.what], self._spec.types.casts[leaf.what]
@@ -115,7 +145,7 @@ class Expressions:
             yield f"{name} = {conversions.number(tensor, given, casts)}"
             return
         mask = indexing.mask(kinds := indexing.kinds(tensor))
-        policy = EVICT_FIRST * (self.last_use and indexing.is_streamed(tensor))
+        policy = _EVICT_FIRST * (self.last_use and indexing.is_streamed(tensor))
         load = f"tl.load({indexing.address(tensor)}{mask}{', other=0' * bool(mask)}{policy})"
         yield f"{name} = {conversions.converted(load, given.dtype, casts)}"
         if leaf.varies and (COLUMN not in kinds or (indexing.axis and ROW not in kinds)):
@@ -126,7 +156,8 @@ class Expressions:
         values = [self.names[each] for each in fold.args]
         if not self._scheme.even_columns:
             pairs = zip(values, _identities(fold, []), strict=True)
-            values = [f"tl.where(column_inside, {value}, {other})" for value, other in pairs]
+            inside = f"{self._indexing.column}_inside"
+            values = [f"tl.where({inside}, {value}, {other})" for value, other in pairs]
         return [f"tl.broadcast_to({value}, {self._indexing.tile})" for value in values]
 
     def _combine(self, fold: Fold) -> str:
@@ -157,7 +188,7 @@ class Expressions:
             f"tl.load({name}_partials + (every_part * rows + row){mask}, other={identity})"
             for name, identity in zip(self.values(fold), _identities(fold, []), strict=True)
         ]
-        yield self.reduce(fold, loads, suffix)
+        yield self._reduce(fold, loads, suffix)
 
 
 def _identities(fold: Fold, shape: list[int]) -> list[str]:

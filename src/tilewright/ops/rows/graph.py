@@ -82,9 +82,13 @@ class Graph:
         return [node for node in self.nodes if isinstance(node, Fold)]
 
     @property
+    def scans(self) -> bool:
+        return any(fold.way is not Way.REDUCE for fold in self.folds)
+
+    @property
     def is_ordered(self) -> bool:
         """Whether it matters in which order a row's elements come."""
-        return any(fold.way is not Way.REDUCE for fold in self.folds) or any(
+        return self.scans or any(
             isinstance(node, Leaf) and node.what == "index" for node in self.nodes
         )
 

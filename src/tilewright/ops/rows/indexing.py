@@ -2,11 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Known = tuple[int | None, ...]
 """A tensor's strides as 0, 1 or None, which is an argument."""
 
 ROW, COLUMN = _KINDS = "row", "column"
+
+
+class Peeling(NamedTuple):
+    """An unaligned row has a body of whole, aligned vectors, and an edge: the rest at both ends.
+
+    A `vector` has this many elements. The body is aligned in the `tensors` at these positions.
+    """
+
+    vector: int
+    tensors: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,6 +27,8 @@ class RowScheme:
     Each tensor has `strides` for the axes that pick a row, and for those along it. An extent that
     is `even` needs no mask. `parts` is the extent of a tile of partial results, or 0 if a row is
     not split. `divisors` has a factor of each integer argument that Triton would not find.
+
+    With `peeling`, the tile covers a row's body only.
     """
 
     rows: int
@@ -23,6 +36,7 @@ class RowScheme:
     looped: bool
     parts: int
     stages: int
+    peeling: Peeling | None
     even_rows: bool
     even_columns: bool
     strides: tuple[tuple[Known, Known], ...]
@@ -45,6 +59,9 @@ class Indexing:
         self.axis = int(scheme.rows > 1)
         self.tile = [scheme.rows, scheme.columns] if self.axis else [scheme.columns]
         self.per_row = [scheme.rows, 1] * self.axis
+        self.column, self.covered = COLUMN, "body" if scheme.peeling else "columns"
+        self._vector, aligned = scheme.peeling or (0, ())
+        self._aligned = [tensors[at] for at in aligned]
 
     def integers(self) -> Iterator[str]:
         yield from ("rows", "columns")
@@ -63,7 +80,11 @@ class Indexing:
     def rows(self, tile: str) -> Iterator[str]:
         count = self._scheme.rows
         places = f"{tile} * {count} + tl.arange(0, {count})[:, None]" if self.axis else tile
-        return self._indices(ROW, places)
+        yield from self._indices(ROW, places)
+        if vector := self._vector:
+            start = " + ".join(self._terms(self._aligned[0], ROW))
+            yield f"head = -({start}) & {vector - 1}" if start else "head = 0"
+            yield f"body = (columns - head) // {vector} * {vector}"
 
     def columns(self, chunk: str = "") -> Iterator[str]:
         count = self._scheme.columns
@@ -71,7 +92,14 @@ class Indexing:
         if chunk:
             chunk = f"tl.cast({chunk}, tl.int64)" if self._scheme.int64_indices else f"({chunk})"
             places = f"{chunk} * {count} + {places}"
-        return self._indices(COLUMN, places)
+        if self._vector:
+            yield from (
+                f"place = {places}",
+                "column_inside = place < body",
+                "column = head + place",
+            )
+        else:
+            yield from self._indices(COLUMN, places)
 
     def kinds(self, tensor: str) -> list[str]:
         """Return whether a tensor's addresses depend on the row, and on the column."""
@@ -84,17 +112,28 @@ class Indexing:
         return self.kinds(tensor) == ([COLUMN] if is_one_row else [ROW, COLUMN])
 
     def address(self, tensor: str) -> str:
-        terms = []
-        for kind, strides in zip(_KINDS, self._strides[tensor], strict=True):
-            for axis, stride in enumerate(strides):
-                index = f"{kind}{axis}" if len(strides) > 1 else kind
-                if stride != 0:
-                    terms.append(index + f" * {tensor}_{kind}_stride{axis}" * (stride != 1))
+        across, along = self._terms(tensor, ROW), self._terms(tensor, COLUMN)
+        if tensor in self._aligned:  # This changes no value, but shows Triton the alignment.
+            start = " + ".join([*across, "head"])
+            across, along = [f"({start}) // {self._vector} * {self._vector}"], ["place"]
+        terms = [*across, *along]
         return f"{tensor}_ptr + ({' + '.join(terms)})" if terms else f"{tensor}_ptr"
 
     def mask(self, kinds: Iterable[str], *others: str) -> str:
-        bounds = [*others, *(f"{kind}_inside" for kind in kinds if not self._even[kind])]
+        bounds = [*others, *(f"{self._name(it)}_inside" for it in kinds if not self._even[it])]
         return f", mask={' & '.join(bounds)}" if bounds else ""
+
+    def _name(self, kind: str) -> str:
+        return self.column if kind == COLUMN else kind
+
+    def _terms(self, tensor: str, kind: str) -> list[str]:
+        strides = self._strides[tensor][_KINDS.index(kind)]
+        return [
+            (f"{kind}{axis}" if len(strides) > 1 else self._name(kind))
+            + f" * {tensor}_{kind}_stride{axis}" * (stride != 1)
+            for axis, stride in enumerate(strides)
+            if stride != 0
+        ]
 
     def _indices(self, kind: str, places: str) -> Iterator[str]:
         """Number the tile's rows or columns, and find their place on each of their axes."""
@@ -107,3 +146,16 @@ class Indexing:
             rest += f" // {kind}{axis}_count"
         if rest != kind:
             yield f"{kind}0 = {rest}"
+
+
+class EdgeIndexing(Indexing):
+    """A small tile with the elements before and behind the body of a peeled row."""
+
+    def __init__(self, scheme: RowScheme, tensors: Sequence[str]) -> None:
+        super().__init__(scheme, tensors)
+        self.tile[-1], self.column, self._aligned = 2 * self._vector, "edge", []
+
+    def columns(self, chunk: str = "") -> Iterator[str]:
+        yield f"edge = {self.along(self.tile[-1])}"
+        yield "edge += tl.where(edge < head, 0, body)"
+        yield "edge_inside = (edge < columns)" + " & (part == 0)" * bool(self._scheme.parts)

@@ -18,8 +18,8 @@ from tilewright.ops.operands import Operands
 from tilewright.ops.promotion import CallDtypes
 from tilewright.ops.rows import codegen, tiling, tracing
 from tilewright.ops.rows.expressions import RowSpec
-from tilewright.ops.rows.graph import Graph, Way, directions
-from tilewright.ops.rows.indexing import RowScheme
+from tilewright.ops.rows.graph import Graph, directions
+from tilewright.ops.rows.indexing import Peeling, RowScheme
 from tilewright.ops.rows.tiling import RowProblem, RowTiles, ceiling, power_of_two
 from tilewright.ops.schedule import Schedule
 from tilewright.ops.tiling import INT32_LIMIT, known_stride, largest_offset
@@ -71,7 +71,8 @@ class RowPlan:
         if not any(each.numel() for each in results):
             return
         backend, (across, along) = schedule.backend, self._axes()
-        problem, batched = self._problem(across, along), schedule.is_batching
+        peeling, batched = self._peeling(across, along), schedule.is_batching
+        problem = self._problem(across, along, peeling)
         if not problem.can_loop and problem.columns > tiling.LONGEST_TILE:
             raise UnsupportedCall(
                 f"{self.formula.body.__name__} scans in both directions for one value, so its rows"
@@ -83,6 +84,8 @@ class RowPlan:
         if is_small:
             across, along = across.padded(_SMALL_RANKS[0]), along.padded(_SMALL_RANKS[1])
         scheme, integers = self._scheme(tiles, across, along, is_small=is_small, batched=batched)
+        if tiles.peeled:
+            scheme = replace(scheme, peeling=peeling, even_columns=False)
         graph = self.graph.streamed if tiles.looped else self.graph
         spec = RowSpec(self.formula, graph, self.operands.inputs, self.types, self.stored, scheme)
         values = (*self.operands.passed, *results)
@@ -98,7 +101,8 @@ class RowPlan:
             yield Step(program, count * parts, warps, values, integers)
         if not problem.writes_rows:
             rows = min(tiles.rows, max(_LAST_PARTIALS // scheme.parts, 1))
-            last_scheme = replace(scheme, rows=rows, even_rows=scheme.even_rows or rows == 1)
+            even_rows = scheme.even_rows or rows == 1
+            last_scheme = replace(scheme, rows=rows, even_rows=even_rows, peeling=None)
             program = codegen.program(replace(spec, step=last, scheme=last_scheme))
             yield Step(program, ceiling(problem.rows, rows), min(warps, 4), values, integers)
 
@@ -136,14 +140,32 @@ class RowPlan:
         inputs = (it for it, given in zip(flags, self.operands.inputs, strict=True) if given.loaded)
         return [*inputs, *(node.varies for node in self.graph.results)]
 
-    def _problem(self, across: Axes, along: Axes) -> RowProblem:
-        loaded, graph = self.operands.loaded, self.graph
-        whole = [
+    def _whole_inputs(self, across: Axes, along: Axes) -> list[int]:
+        """Return the positions of the inputs that have a row for each row."""
+        return [
             at
-            for at in range(len(loaded))
+            for at in range(len(self.operands.loaded))
             if any(it != 0 for it in across.strides[at])
             and any(it != 0 for it in along.strides[at])
         ]
+
+    def _peeling(self, across: Axes, along: Axes) -> Peeling | None:
+        """Return how the main input's rows would be peeled. A scan needs its row in one piece."""
+        main = next(iter(self._whole_inputs(across, along)), 0)
+        if along.strides[main] != (1,) or self.graph.scans:
+            return None
+        dtypes = [*(each.dtype for each in self.operands.loaded), *self.stored]
+        dense = [at for at, strides in enumerate(along.strides) if strides == (1,)]
+        vector = ALIGNMENT // min(dtypes[at].itemsize for at in dense)
+
+        def is_alike(at: int) -> bool:
+            pairs = zip(across.strides[at], across.strides[main], strict=True)
+            return all((one - other) % vector == 0 for one, other in pairs)
+
+        return Peeling(vector, tuple(filter(is_alike, dense)))
+
+    def _problem(self, across: Axes, along: Axes, peeling: Peeling | None) -> RowProblem:
+        loaded, graph, whole = self.operands.loaded, self.graph, self._whole_inputs(across, along)
         main = whole[0] if whole else 0
         step = min((stride for stride in along.strides[main] if stride != 0), default=0)
         is_strided = across.elements > 1 and 0 < across.strides[main][-1] < step
@@ -157,10 +179,11 @@ class RowPlan:
             aligned=bool(
                 fastest.strides[main][-1] == 1 and all(it % _VECTOR == 0 for it in others)
             ),
+            vector=peeling.vector if peeling else 0,
             inputs=max(len(whole), 1),
             passes=graph.streamed.passes,
             writes_rows=any(node.varies for node in graph.results),
-            scans=any(fold.way is not Way.REDUCE for fold in graph.folds),
+            scans=graph.scans,
             can_loop=graph.can_loop,
             can_split=graph.can_split,
         )
@@ -198,6 +221,7 @@ class RowPlan:
             looped=tiles.looped,
             parts=parts,
             stages=tiles.stages,
+            peeling=None,
             even_rows=tiles.rows == 1 or (not is_small and bool(rows % tiles.rows == 0)),
             even_columns=not (is_small or batched) and bool(columns % tiles.columns == 0 < columns),
             strides=tuple(known),

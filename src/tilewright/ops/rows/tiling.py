@@ -42,7 +42,8 @@ class RowProblem(NamedTuple):
     """What a tiling depends on.
 
     Rows are `strided` if their neighbours in memory are other rows, and `aligned` if a thread can
-    load several elements at once. `inputs` counts the tensors that have a row for each row. A row
+    load several elements at once. If they can be peeled, a `vector` has that many elements, and
+    else none. `inputs` counts the tensors that have a row for each row. A row
     in chunks is read in `passes`.
     """
 
@@ -51,6 +52,7 @@ class RowProblem(NamedTuple):
     item_bytes: int
     strided: bool
     aligned: bool
+    vector: int
     inputs: int
     passes: int
     writes_rows: bool
@@ -71,6 +73,7 @@ class RowTiles(NamedTuple):
     looped: bool = False
     parts: int = 1
     stages: int = 1
+    peeled: bool = False
 
 
 def is_small(problem: RowProblem) -> bool:
@@ -87,6 +90,15 @@ def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
         whole = max(whole, power_of_two(problem.columns))
     if problem.strided and problem.can_loop:
         return _strided(problem, tiling, whole)
+    if (
+        not problem.aligned
+        and problem.vector
+        and problem.columns >= max(tiling.tile_elements // 4, 4 * problem.vector)
+    ):
+        body = problem._replace(
+            columns=problem.columns // problem.vector * problem.vector, aligned=True
+        )
+        return _contiguous(body, tiling, whole)._replace(peeled=True)
     return _contiguous(problem, tiling, whole)
 
 
