@@ -10,6 +10,7 @@ weights are random. Needs `transformers`.
 import argparse
 import contextlib
 import re
+import statistics
 
 import needs
 import torch
@@ -25,6 +26,7 @@ MODELS = {
     "160M": (768, 3072, 12, 12, 12, 32000, 16, 1024),
     "1B": (2048, 8192, 16, 32, 8, 128256, 4, 2048),
 }
+SWITCHES = {"PyTorch": contextlib.nullcontext, "enable()": tilewright.enable}
 LEFT_ASIDE = re.compile(r"mm$|attention")
 """Matrix products and attention. The report itself leaves out views."""
 
@@ -71,15 +73,28 @@ def print_share(step):
     print(f"without matrix products and attention: {taken} of {total}, {taken / total:.1%}")
 
 
+def print_times(step, repeats):
+    """The two take turns, since the GPU's clock falls as it warms up."""
+    times = {label: [] for label in SWITCHES}
+    for _ in range(repeats):
+        for label, switch in SWITCHES.items():
+            with switch():
+                times[label].append(milliseconds(step, 3))
+    for label, each in times.items():
+        median = statistics.median(each)
+        print(f"{label:9}{median:8.2f} ms a step, from {min(each):.2f} to {max(each):.2f}")
+
+
 def compare(name, precision, repeats):
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     runs = []
-    for label, switch in (("PyTorch", contextlib.nullcontext), ("enable()", tilewright.enable)):
+    for label, switch in SWITCHES.items():
         step = training_step(name, dtype, autocast=precision == "autocast")
         with switch():
             runs.append([step().item() for _ in range(3)])
-            time = f"{milliseconds(step, repeats):8.2f} ms" if name != "tiny" else ""
-        print(f"{name} {precision:9}{label:9} losses", *(f"{it:.5f}" for it in runs[-1]), time)
+        print(f"{name} {precision:9}{label:9} losses", *(f"{it:.5f}" for it in runs[-1]))
+    if name != "tiny":
+        print_times(step, repeats)
     print_share(step)
     torch.testing.assert_close(*runs, rtol=1e-4 if precision == "fp32" else 1e-2, atol=0)
 
@@ -89,7 +104,7 @@ def main(words=None):
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[1:])
     precisions = ["bf16", "autocast", "fp32"]
     parser.add_argument("--precisions", nargs="+", choices=precisions, default=precisions[:2])
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args(words)
     needs.gpu()
     for name in options.models:

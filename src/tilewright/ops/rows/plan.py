@@ -149,10 +149,14 @@ class RowPlan:
             and any(it != 0 for it in along.strides[at])
         ]
 
+    def _starts_aligned(self, at: int) -> bool:
+        tensor = self.operands.loaded[at]
+        return bool(tensor.storage_offset() * tensor.itemsize % ALIGNMENT == 0)
+
     def _peeling(self, across: Axes, along: Axes) -> Peeling | None:
         """Return how the main input's rows would be peeled. A scan needs its row in one piece."""
         main = next(iter(self._whole_inputs(across, along)), 0)
-        if along.strides[main] != (1,) or self.graph.scans:
+        if along.strides[main] != (1,) or self.graph.scans or not self._starts_aligned(main):
             return None
         dtypes = [*(each.dtype for each in self.operands.loaded), *self.stored]
         dense = [at for at, strides in enumerate(along.strides) if strides == (1,)]
@@ -176,9 +180,8 @@ class RowPlan:
             columns=along.elements,
             item_bytes=loaded[main].itemsize,
             strided=bool(is_strided),
-            aligned=bool(
-                fastest.strides[main][-1] == 1 and all(it % _VECTOR == 0 for it in others)
-            ),
+            aligned=self._starts_aligned(main)
+            and bool(fastest.strides[main][-1] == 1 and all(it % _VECTOR == 0 for it in others)),
             vector=peeling.vector if peeling else 0,
             inputs=max(len(whole), 1),
             passes=graph.streamed.passes,

@@ -90,15 +90,9 @@ def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
         whole = max(whole, power_of_two(problem.columns))
     if problem.strided and problem.can_loop:
         return _strided(problem, tiling, whole)
-    if (
-        not problem.aligned
-        and problem.vector
-        and problem.columns >= max(tiling.tile_elements // 4, 4 * problem.vector)
-    ):
-        body = problem._replace(
-            columns=problem.columns // problem.vector * problem.vector, aligned=True
-        )
-        return _contiguous(body, tiling, whole)._replace(peeled=True)
+    shortest = max(tiling.tile_elements // 4, 4 * problem.vector)
+    if not problem.aligned and problem.vector and problem.columns >= shortest:
+        return _peeled(problem, tiling, whole)
     return _contiguous(problem, tiling, whole)
 
 
@@ -109,14 +103,20 @@ def batched(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     return RowTiles(1, along, 2 * along // tiling.thread_elements, True, parts)
 
 
+def _peeled(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
+    """A tile has one row: several would pass their values between two layouts."""
+    body = problem._replace(
+        columns=problem.columns - problem.columns % problem.vector, aligned=True
+    )
+    return _contiguous(body, tiling, whole)._replace(rows=1, peeled=True)
+
+
 def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
     columns, tile = power_of_two(problem.columns), tiling.tile_elements
     each = tiling.thread_elements
     if columns > whole:
         if problem.passes > 1 and _fills_device(problem.rows, tiling):
-            # Few, large programs leave each row in the L2 cache for its next pass.
-            chunk = min(8 * tile, whole)
-            return RowTiles(1, chunk, chunk // each, looped=True)
+            return _read_again(problem, tiling, whole)
         return _split(problem, tiling, 1, tile if problem.scans else 2 * tile)
     if not problem.aligned:
         # Each element now costs a load, and so does each that pads a row to a power of two.
@@ -129,6 +129,18 @@ def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
     if not _fills_device(ceiling(problem.rows, rows) // 4, tiling):
         each = tiling.thread_elements // 4  # Few programs wait for latency, not for bandwidth.
     return RowTiles(rows, columns, rows * columns // max(each, 1))
+
+
+def _read_again(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
+    """Few, large programs leave each row in the L2 cache for its next pass."""
+    chunk = min(8 * tiling.tile_elements, whole)
+    threads = chunk // tiling.thread_elements
+    if not problem.aligned:  # Each element has an address of its own, which takes registers.
+        return RowTiles(1, max(chunk // 2, 1), 2 * threads, looped=True)
+    row_bytes = problem.columns * problem.item_bytes * problem.inputs
+    if row_bytes <= tiling.whole_elements * _REGISTER_BYTES:
+        chunk = max(chunk // 2, 1)  # Then an SM runs two programs, and the cache holds both rows.
+    return RowTiles(1, chunk, threads, looped=True)
 
 
 def _strided(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
