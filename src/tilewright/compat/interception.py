@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,14 @@ Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """An operator's overload, with its arguments."""
 
 _AUTOGRAD = DispatchKeySet(DispatchKey.AutogradFunctionality).add(DispatchKey.ADInplaceOrView)
+
+
+class _Thread(threading.local):
+    keys: DispatchKeySet | None = None
+    """Those of the active interceptor, until its handler is called."""
+
+
+_thread = _Thread()
 
 
 class Interceptor:
@@ -33,13 +41,15 @@ class Interceptor:
         self._libraries: list[Any] = []
         self._lock = threading.Lock()
 
-    def active(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
         with self._lock:
             if not self._libraries:
                 self._register()
         included = torch._C._dispatch_tls_local_include_set() | self._keys
         excluded = torch._C._dispatch_tls_local_exclude_set() - self._keys
-        return torch._C._ForceDispatchKeyGuard(included, excluded)
+        with torch._C._ForceDispatchKeyGuard(included, excluded), _waiting(self._keys):
+            yield
 
     def _register(self) -> None:
         library: Any = torch.library.Library
@@ -52,8 +62,30 @@ class Interceptor:
                 aten.impl(op, functools.partial(self._kernel, op), self._key)
 
     def _kernel(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(self._keys):
+        with torch._C._ExcludeDispatchKeyGuard(self._keys), _waiting(None):
             return self._handler(op, args, kwargs)
+
+
+@contextlib.contextmanager
+def _waiting(keys: DispatchKeySet | None) -> Iterator[None]:
+    outer, _thread.keys = _thread.keys, keys
+    try:
+        yield
+    finally:
+        _thread.keys = outer
+
+
+def resumed() -> contextlib.AbstractContextManager[None]:
+    """Intercept the parts of a composite operator that a dispatch mode takes apart.
+
+    The dispatcher switches off all autocast keys for the mode's handler.
+    """
+    if _thread.keys is None:
+        return contextlib.nullcontext()
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _thread.keys.add(
+        DispatchKey.AutocastCUDA
+    )
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
 
 
 def cuda_autocast_names() -> list[str]:

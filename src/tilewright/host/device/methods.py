@@ -57,16 +57,20 @@ def _move(tensor: Tensor, place: Any, dtype: torch.dtype | None = None, **option
     else:
         moved = tensor.to(place if target is None else CPU, **{**options, "copy": True})
     if moved.grad_fn is not None:
-        moved.grad_fn.register_prehook(_copy_gradients)
+        moved.grad_fn.register_prehook(functools.partial(_copy_gradients, source is None))
     if target is not None:
         adopt(moved, target)
     return moved
 
 
-def _copy_gradients(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+def _copy_gradients(to_host: bool, gradients: tuple[Tensor | None, ...]) -> tuple[Any, ...]:
     """Copy a gradient that crosses from one device to another, since a storage is on only one."""
     with unwatched():
-        return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
+        with overrides.paused():
+            copies = tuple(None if each is None else each.clone() for each in gradients)
+        if to_host:
+            overrides.keep_on_host(copies)
+    return copies
 
 
 def _get_device(tensor: Tensor) -> int:

@@ -12,6 +12,7 @@ from torch.utils._device import _device_constructors
 from tilewright.compat import modes
 from tilewright.compat.tensors import storage_of, tensors_in, version
 from tilewright.host.device import (
+    autocast,
     cuda_only,
     garbage,
     names,
@@ -24,7 +25,7 @@ from tilewright.host.device import (
     rng,
     written,
 )
-from tilewright.host.device.cuda_only.variants import VARIANTS
+from tilewright.host.device.cuda_only.variants import VARIANTS, WIDER
 from tilewright.host.device.memory import DEVICE, PINNED, adopt, device_index, device_of
 from tilewright.host.device.places import CPU, default_place, named_index
 
@@ -167,6 +168,8 @@ class Operator:
         func, name = self.func, self.name
         if overrides.ATEN.live and overrides.ATEN.any():
             func = functools.partial(overrides.dispatch, func)
+            if name in WIDER and not overrides.ATEN.has(name):
+                func = functools.partial(WIDER[name], func)
         elif refusals.may_refuse(name, args, kwargs):
             func = functools.partial(refusals.as_on_cuda, func)
         elif name in VARIANTS:
@@ -180,7 +183,7 @@ class Operator:
             func = functools.partial(rng.draw, func)
         try:
             if torch._C._is_any_autocast_enabled():
-                return precision.autocast(name, func, *args, **kwargs)
+                return autocast.call(name, func, *args, **kwargs)
             return func(*args, **kwargs)
         except RuntimeError as error:
             dtype = precision.narrow_dtype(name, args, kwargs)

@@ -7,6 +7,7 @@ pick the CPU kernel for our tensors, so a dispatch mode sends these operators to
 import contextlib
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,12 +17,13 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from tilewright.compat import interception
 from tilewright.compat.dispatcher import is_registered
-from tilewright.compat.interception import with_cuda_autocast
 from tilewright.compat.modes import DispatchMode
 from tilewright.compat.tensors import storage_of, tensors_in, unwatched
-from tilewright.host.device import switch
+from tilewright.host.device import built_in, switch
 from tilewright.host.device.memory import adopt, first_device, on_device
+from tilewright.host.device.order import capture
 from tilewright.host.device.places import CPU, cuda, current_device, named_index, names_device
 from tilewright.support.patches import Patches
 
@@ -69,6 +71,10 @@ class _AtenKernels:
                 if not entries:
                     del self._entries[library]
         return bool(self.live)
+
+    def has(self, name: str) -> bool:
+        """Whether any overload of an operator has one."""
+        return f"aten::{name}" in (each.partition(".")[0] for each in self.live)
 
 
 ATEN = _AtenKernels()
@@ -132,8 +138,8 @@ class _ToCuda(DispatchMode):
         if (kernel := _cuda_kernel(op)) is None:
             with unwatched():
                 if not is_registered(op, DispatchKey.CompositeImplicitAutograd):
-                    return op(*args, **kwargs)
-                with self:  # The operators that it decomposes into may have overrides.
+                    return built_in.call(op, op, args, kwargs)
+                with self, interception.resumed():  # Its parts may have overrides.
                     return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         with unwatched():
             operands = tensors_in((*args, *kwargs.values()))
@@ -160,10 +166,39 @@ def dispatch(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             return func(*args, **kwargs)
 
 
+class _BackwardToCuda(_ToCuda):
+    """The engine's tensors have no place. All count as CUDA's, but for gradients that have crossed
+    to the host, and what is computed from them."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+        self._on_host = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
+
+    def keep_on_host(self, values: Any) -> None:
+        storages = map(storage_of, tensors_in([values]))
+        self._on_host.update((id(each), each) for each in storages if each is not None)
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        operands = tensors_in(args) if self._on_host else []
+        if not any(id(storage_of(each)) in self._on_host for each in operands):
+            return super().__torch_dispatch__(op, types, args, kwargs)
+        with unwatched():
+            self.keep_on_host(result := op(*args, **(kwargs or {})))
+        return result
+
+
+def keep_on_host(gradients: Any) -> None:
+    """Leave these gradients to the CPU's kernels, for the rest of the backward pass."""
+    if isinstance(mode := _python_dispatch._get_current_dispatch_mode(), _BackwardToCuda):
+        mode.keep_on_host(gradients)
+
+
 def for_backward(is_on_device: bool) -> contextlib.AbstractContextManager[Any]:
     """Use the registered kernels for the autograd engine's own operators."""
     if is_on_device and ATEN.any():
-        return _ToCuda([])
+        return _BackwardToCuda()
     return contextlib.nullcontext()
 
 
@@ -206,7 +241,7 @@ def call_custom(
     casts = for_device and _has_python_kernel(op, "AutocastCUDA")
     with (
         _ToCuda(operands) if to_cuda else contextlib.nullcontext(),
-        with_cuda_autocast() if casts else contextlib.nullcontext(),
+        interception.with_cuda_autocast() if casts else contextlib.nullcontext(),
         switch.watching(),
     ):
         outer, running.calls = running.calls, (*running.calls, (op, args, kwargs))
@@ -225,9 +260,13 @@ def _fall_back(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         device = first_device(args) if place is None else named_index(place)
         if device is not None and place is not None:
             kwargs["device"] = CPU
-        result = _redispatch(op, keys, *args, **kwargs)
-        if device is not None:
-            adopt(result, device)
+        kernel: Callable[..., Any] = functools.partial(_redispatch, op, keys)
+        if capture.active and keys.has(DispatchKey.CPU):
+            kernel = op  # A redispatch would bypass the mode that records the graph.
+        if device is None:
+            return kernel(*args, **kwargs)
+        result = built_in.call(op, kernel, args, kwargs)
+        adopt(result, device)
     return result
 
 

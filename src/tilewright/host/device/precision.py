@@ -1,48 +1,19 @@
-"""Gives device operators CUDA's autocast rules, and 16-bit arithmetic that is fast on a CPU."""
+"""Gives device operators 16-bit arithmetic that is fast on a CPU, and as exact as a GPU's."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 
-from tilewright.compat import interception
 from tilewright.compat.tensors import tensors_in
-from tilewright.host.device import names, overrides, products, switch
+from tilewright.host.device import names, switch
 
 Args = tuple[Any, ...]
 Kwargs = Mapping[str, Any]
 
 _HALVES = (torch.float16, torch.bfloat16)
-_CASTABLE = (*_HALVES, torch.float32)
 _NARROW: tuple[torch.dtype, ...] = (*_HALVES, torch.float8_e4m3fn, torch.float8_e5m2)
 _NARROW += (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
-_CUDNN_RNNS = ("gru", "lstm", "rnn_relu", "rnn_tanh")
-"""Autocast runs these in fp16 whatever its dtype, by a rule that only a CUDA build has."""
-
-
-def autocast(name: str, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Make a call under CUDA's autocast, if that is on, and never under the CPU's."""
-    if torch.is_autocast_enabled("cpu"):
-        with torch.autocast("cpu", enabled=False):
-            return autocast(name, func, *args, **kwargs)
-    if not torch.is_autocast_enabled("cuda"):
-        return func(*args, **kwargs)
-    if name in _CUDNN_RNNS:
-        return in_float32(func, *_convert(args, kwargs, _CASTABLE, torch.half), torch.half, False)
-    with _AUTOCAST.active():
-        return func(*args, **kwargs)
-
-
-def _cast(op: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    op, args, kwargs = interception.after_cuda_autocast(op, args, kwargs)
-    name = op.overloadpacket.__name__
-    if (dtype := poor_dtype(name, args, kwargs)) and not overrides.ATEN.any():
-        with products.in_order_of_k(name):
-            return in_float32(op, args, kwargs, dtype, False)
-    return op(*args, **kwargs)
-
-
-_AUTOCAST = interception.Interceptor("IPU", interception.cuda_autocast_names, _cast)
 
 
 def poor_dtype(name: str, args: Args, kwargs: Kwargs) -> torch.dtype | None:
@@ -75,14 +46,14 @@ def in_float32(
     """Compute in fp32 and round once, as a GPU does. Gradients are then computed in fp32 too."""
     kwargs = dict(kwargs)
     out = args[0] if in_place else kwargs.pop("out", None)
-    args, kwargs = _convert(args, kwargs, (dtype,), torch.float32)
+    args, kwargs = convert(args, kwargs, (dtype,), torch.float32)
     result = _map(func(*args, **kwargs), (torch.float32,), dtype)
     if out is None:
         return result
     return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
-def _convert(
+def convert(
     args: Args, kwargs: Kwargs, dtypes: Collection[torch.dtype], to: torch.dtype
 ) -> tuple[Args, Kwargs]:
     return _map(args, dtypes, to), {key: _map(arg, dtypes, to) for key, arg in kwargs.items()}

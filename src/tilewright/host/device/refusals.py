@@ -49,10 +49,11 @@ _KERNELS = {
     "histc": ("histc", _HALVES),
 }
 """For an ATen operator, the name of its CUDA kernel, and the dtypes that this lacks."""
+_SCALED_PRODUCTS = ("_scaled_mm", "_scaled_mm_v2")
 _MAY_REACH_THEM = names.PRODUCTS | {
     *("bilinear", "inner", "interpolate", "linalg_matrix_power", "matrix_power", "tensordot"),
     *(f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)),
-    *("addbmm_", "addmm_", "addmv_", "baddbmm_", "_int_mm", "_scaled_mm", "_scaled_mm_v2"),
+    *("addbmm_", "addmm_", "addmv_", "baddbmm_", "_int_mm", *_SCALED_PRODUCTS),
     *_KERNELS,
 }
 _FIRST_WITH_FP8 = (8, 9)
@@ -96,7 +97,8 @@ def as_on_cuda(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)
 
 
-def _check(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def check(op: Any, args: tuple[Any, ...]) -> None:
+    """Raise CUDA's error if it would refuse this call of an ATen overload."""
     name, target = op.overloadpacket.__name__.removesuffix("_"), emulated_target()
     if name in _KERNELS:
         _check_dtype(name, tensors_in(args))
@@ -105,8 +107,12 @@ def _check(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             _check_convolution(args[0], args[1], args[6], args[8])
         elif name == "_int_mm":
             _check_int_mm(*args[:2])
-        else:
+        elif name in _SCALED_PRODUCTS:
             _check_scaled_mm(args[0], args[1], target.capability)
+
+
+def _checked(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    check(op, args)
     return op(*args, **kwargs)
 
 
@@ -166,8 +172,8 @@ def _check_scaled_mm(a: Tensor, b: Tensor, capability: tuple[int, int]) -> None:
 
 
 def _overloads() -> list[str]:
-    operators = [*_KERNELS, "convolution", "_int_mm", "_scaled_mm", "_scaled_mm_v2"]
+    operators = [*_KERNELS, "convolution", "_int_mm", *_SCALED_PRODUCTS]
     return [f"{name}{variant}" for name in operators for variant in ("", "_", ".out")]
 
 
-_INTERCEPTOR = Interceptor("HPU", _overloads, _check)
+_INTERCEPTOR = Interceptor("HPU", _overloads, _checked)

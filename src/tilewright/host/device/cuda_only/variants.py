@@ -148,16 +148,21 @@ def _softmax_backward(func: Callable[..., Any], *args: Any, **options: Any) -> A
     return func(*args[:3], torch.float).half()
 
 
-VARIANTS: dict[str, Callable[..., Any]] = {
+WIDER: dict[str, Callable[..., Any]] = {
     "histc": _histc,
     **dict.fromkeys(("nansum", "nanmean"), _skipping_nans),
     **dict.fromkeys(("abs", "absolute", "__abs__", "softsign", "trace"), _of_bool),
     **dict.fromkeys(_FFTS, _fft),
     **dict.fromkeys(("_softmax", "_log_softmax"), _softmax),
     **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), _softmax_backward),
+    **dict.fromkeys(("linalg_lu", "linalg_lu_factor", "linalg_lu_factor_ex"), _lu),
+}
+"""The variants that only add calls which the CPU refuses, and leave the others as they are."""
+
+VARIANTS: dict[str, Callable[..., Any]] = {
+    **WIDER,
     "topk": _topk,
     **dict.fromkeys(_NORMS, _norm),
-    **dict.fromkeys(("linalg_lu", "linalg_lu_factor", "linalg_lu_factor_ex"), _lu),
     **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
 }
 """By the operator's name. Each takes the CPU's function, and then the call's arguments."""
