@@ -111,8 +111,8 @@ def test_every_kind_of_tiling_compiles_for_both_vendors():
     with tilewright.check(["sm_90", "gfx942"]) as report:
         x = twos(70, 70)
         ops.reciprocal(x), ops.add(x, x.t()), ops.gelu(x[:, 1:].bfloat16()[:3])
-        ops._foreach_neg([x, x[0]]), ops.cumsum(x, 0)
-    assert (report.launches, report.ok) == (5, True), str(report)
+        ops._foreach_neg([x, x[0]]), ops.cumsum(x, 0), ops.softmax(twos(9, 1027), 1)
+    assert (report.launches, report.ok) == (6, True), str(report)
 
 
 ADDITIONS = """

@@ -24,11 +24,13 @@ LAYOUTS = {
     "long": ((70, 1204), (1,), "for chunk"),
     "few": ((3, 2001), (1,), "part = tile"),
     "one": ((61, 71), (0, 1), "part = tile"),
+    "peeled": ((40, 203), (1,), "head = "),
+    "peeled and long": ((70, 1201), (1,), "place = (chunk)"),
     "strided": ((20, 301), (0,), "column * x_column_stride0"),
     "strided and few": ((701, 6), (0,), "every_part"),
     "several axes": ((9, 10, 11, 12), (1, 3), "column1_count"),
 }
-IN_CI = ("small", "narrow", "long", "few", "strided and few")
+IN_CI = ("small", "narrow", "long", "few", "peeled", "strided and few")
 
 
 @triton.jit
@@ -105,7 +107,7 @@ def test_every_tiling_computes_the_function(function, reference, layout):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["narrow", "long", "strided and few"])
+@pytest.mark.parametrize("layout", ["narrow", "long", "peeled and long", "strided and few"])
 def test_wide_indices_and_a_small_grid_change_no_result(monkeypatch, layout):
     monkeypatch.setattr("tilewright.ops.rows.plan._LARGEST_INT32_COUNT", 10)
     monkeypatch.setattr(backends, "current", lambda: Backend(name="few", max_programs=3))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ _TRITON_DIVISOR = 16
 SMALL_ELEMENTS = 4096
 _SMALL_FLAT, _SMALL_STRIDED, _SMALL_WARPS = (256,), (1, 4, 4, 16), 4
 _BATCHED_TILES = 2
-"""A program of a batch first looks for its tensor, so its tile is larger."""
+"""Each thread of a batch first looks for its tensor, so it takes this many times as much."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +112,8 @@ def tile_grid(
         blocks = (1,) * (len(sizes) - len(_SMALL_STRIDED)) + _SMALL_STRIDED
         warps, known = _SMALL_WARPS, [(None,) * len(sizes)] * len(strides)
     else:
+        if batched:
+            tiling = replace(tiling, warps=max(tiling.warps // _BATCHED_TILES, 1))
         blocks, warps = _blocks(sizes, strides, item_bytes, tiling)
         known = [tuple(map(known_stride, each)) for each in strides]
 

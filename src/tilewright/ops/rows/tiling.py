@@ -20,11 +20,11 @@ class RowTiling:
 
     Rows of up to `whole_elements`, over all inputs, are read once and stay in registers. Narrow
     rows are gathered into tiles of `tile_elements`, and the chunks of long ones are multiples of
-    that. A thread holds `thread_elements` of a whole row, and half as many of a chunk. Where
-    neighbours in memory belong to different rows, a tile spans `strided_bytes` of them, and with
-    `prefetch` its loop loads ahead through shared memory. Long rows are split until there are
-    `programs`, unless there is an eighth of that already. The defaults were the best of a search on
-    an H100.
+    that. Unaligned rows of at least a quarter of it are peeled, so that their body is loaded in
+    vectors. A thread holds `thread_elements` of a whole row, and fewer of a chunk. Where neighbours
+    in memory belong to different rows, a tile spans `strided_bytes` of them, and with `prefetch`
+    its loop loads ahead through shared memory. Long rows are split until there are `programs`,
+    unless there is an eighth of that already. The defaults were the best of a search on an H100.
     """
 
     whole_elements: int = 32768
@@ -64,7 +64,8 @@ class RowProblem(NamedTuple):
 class RowTiles(NamedTuple):
     """A tile's extent, and the threads of a program. A `looped` row is split into `parts`.
 
-    `stages` chunks of a loop are being loaded at a time.
+    `stages` chunks of a loop are being loaded at a time. The tile of a `peeled` row covers its
+    aligned body.
     """
 
     rows: int
@@ -163,13 +164,20 @@ def _strided(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
         if can_prefetch and not problem.scans and _fills_device(problem.rows // across, tiling):
             along = max(8 * tile // max(problem.item_bytes, 2) // across, 1)
             return RowTiles(across, along, 2 * tile // each, looped=True, stages=_STAGES)
-    return _split(problem, tiling, across, max(tile // across, 1))
+    along = max(tile // across, 1)
+    if problem.aligned or problem.scans:
+        return _split(problem, tiling, across, along)
+    # Each element is a load of its own, so it takes more threads to keep the memory busy.
+    tiles = _split(problem, tiling, across, along, waves=2)
+    return tiles._replace(threads=4 * tiles.threads)
 
 
-def _split(problem: RowProblem, tiling: RowTiling, across: int, along: int) -> RowTiles:
-    """Take the rows in chunks, and in as many parts as the device needs programs."""
+def _split(
+    problem: RowProblem, tiling: RowTiling, across: int, along: int, waves: int = 1
+) -> RowTiles:
+    """Take the rows in chunks, and in as many parts as fill the device `waves` times."""
     tiles, chunks = ceiling(problem.rows, across), ceiling(problem.columns, along)
-    parts = min(max(tiling.programs // tiles, 1), ceiling(chunks, 2), MOST_PARTS)
+    parts = min(max(waves * tiling.programs // tiles, 1), ceiling(chunks, 2), MOST_PARTS)
     if problem.passes > 1 or problem.writes_rows:
         parts = min(parts, max(_MOST_PARTIALS // across, 1))
     if not problem.can_split or (problem.scans and _fills_device(tiles // 2, tiling)):
