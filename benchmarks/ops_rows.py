@@ -128,17 +128,25 @@ def time_setting(names, setting):
     )
 
 
-def time_lists(timer=gpu_microseconds):
-    print_row("\n128 tensors of fp32, in microseconds ", ["Tilewright", "PyTorch"])
+def alone_and_in_a_graph(call):
+    """A graph's replay does not wait for the host."""
+    eager = gpu_microseconds(call)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    return [f"{each:.1f}" for each in (eager, gpu_microseconds(graph.replay))]
+
+
+def time_lists():
+    labels = ["Tilewright", "in a graph", "PyTorch", "in a graph"]
+    print_row("\n128 tensors of fp32, in microseconds ", labels)
     sizes = [768, 768 * 768, 768 * 768, 768 * 3072] * 32
     x, y, z = ([torch.rand(size, device="cuda") + 1 for size in sizes] for _ in range(3))
     calls = {"mul_": (x, 1.0), "addcdiv_": (x, y, z, [0.0] * len(x)), "sqrt": (y,), "norm": (y,)}
     for name, inputs in calls.items():
         call = functools.partial(getattr(torch, f"_foreach_{name}"), *inputs)
         with tilewright.enable():
-            call()
-            ours = timer(call)
-        print_row(f"_foreach_{name}", [f"{ours:.1f}", f"{timer(call):.1f}"])
+            ours = alone_and_in_a_graph(call)
+        print_row(f"_foreach_{name}", [*ours, *alone_and_in_a_graph(call)])
 
 
 def time_host():
@@ -156,6 +164,7 @@ def time_host():
         "sum of one long row": long.sum,
         "_foreach_mul_, 100 tensors": functools.partial(torch._foreach_mul_, lists[0], 1.0),
         "_foreach_sqrt, 100 tensors": functools.partial(torch._foreach_sqrt, lists[0]),
+        "_foreach_norm, 100 tensors": functools.partial(torch._foreach_norm, lists[0]),
         "_foreach_addcdiv_, 100 tensors": functools.partial(
             torch._foreach_addcdiv_, *lists, [0.0] * 100
         ),
@@ -169,7 +178,7 @@ def time_host():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--settings", nargs="*", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--beside", nargs="*", default=["PyTorch", "Inductor", "FlagGems"])
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
