@@ -71,8 +71,7 @@ class RowPlan:
         if not any(each.numel() for each in results):
             return
         backend, (across, along) = schedule.backend, self._axes()
-        peeling, batched = self._peeling(across, along), schedule.is_batching
-        problem = self._problem(across, along, peeling)
+        problem, batched = self._problem(across, along), schedule.is_batching
         if not problem.can_loop and problem.columns > tiling.LONGEST_TILE:
             raise UnsupportedCall(
                 f"{self.formula.body.__name__} scans in both directions for one value, so its rows"
@@ -84,8 +83,6 @@ class RowPlan:
         if is_small:
             across, along = across.padded(_SMALL_RANKS[0]), along.padded(_SMALL_RANKS[1])
         scheme, integers = self._scheme(tiles, across, along, is_small=is_small, batched=batched)
-        if tiles.peeled:
-            scheme = replace(scheme, peeling=peeling, even_columns=False)
         graph = self.graph.streamed if tiles.looped else self.graph
         spec = RowSpec(self.formula, graph, self.operands.inputs, self.types, self.stored, scheme)
         values = (*self.operands.passed, *results)
@@ -140,23 +137,9 @@ class RowPlan:
         inputs = (it for it, given in zip(flags, self.operands.inputs, strict=True) if given.loaded)
         return [*inputs, *(node.varies for node in self.graph.results)]
 
-    def _whole_inputs(self, across: Axes, along: Axes) -> list[int]:
-        """Return the positions of the inputs that have a row for each row."""
-        return [
-            at
-            for at in range(len(self.operands.loaded))
-            if any(it != 0 for it in across.strides[at])
-            and any(it != 0 for it in along.strides[at])
-        ]
-
-    def _starts_aligned(self, at: int) -> bool:
-        tensor = self.operands.loaded[at]
-        return bool(tensor.storage_offset() * tensor.itemsize % ALIGNMENT == 0)
-
-    def _peeling(self, across: Axes, along: Axes) -> Peeling | None:
+    def _peeling(self, across: Axes, along: Axes, main: int) -> Peeling | None:
         """Return how the main input's rows would be peeled. A scan needs its row in one piece."""
-        main = next(iter(self._whole_inputs(across, along)), 0)
-        if along.strides[main] != (1,) or self.graph.scans or not self._starts_aligned(main):
+        if along.strides[main] != (1,) or self.graph.scans:
             return None
         dtypes = [*(each.dtype for each in self.operands.loaded), *self.stored]
         dense = [at for at, strides in enumerate(along.strides) if strides == (1,)]
@@ -168,9 +151,17 @@ class RowPlan:
 
         return Peeling(vector, tuple(filter(is_alike, dense)))
 
-    def _problem(self, across: Axes, along: Axes, peeling: Peeling | None) -> RowProblem:
-        loaded, graph, whole = self.operands.loaded, self.graph, self._whole_inputs(across, along)
+    def _problem(self, across: Axes, along: Axes) -> RowProblem:
+        loaded, graph = self.operands.loaded, self.graph
+        whole = [
+            at
+            for at in range(len(loaded))
+            if any(it != 0 for it in across.strides[at])
+            and any(it != 0 for it in along.strides[at])
+        ]
         main = whole[0] if whole else 0
+        item_bytes = loaded[main].itemsize
+        starts_aligned = bool(loaded[main].storage_offset() * item_bytes % ALIGNMENT == 0)
         step = min((stride for stride in along.strides[main] if stride != 0), default=0)
         is_strided = across.elements > 1 and 0 < across.strides[main][-1] < step
         fastest, other = (across, along) if is_strided else (along, across)
@@ -178,11 +169,11 @@ class RowPlan:
         return RowProblem(
             rows=across.elements,
             columns=along.elements,
-            item_bytes=loaded[main].itemsize,
+            item_bytes=item_bytes,
             strided=bool(is_strided),
-            aligned=self._starts_aligned(main)
+            aligned=starts_aligned
             and bool(fastest.strides[main][-1] == 1 and all(it % _VECTOR == 0 for it in others)),
-            vector=peeling.vector if peeling else 0,
+            peeling=self._peeling(across, along, main) if starts_aligned else None,
             inputs=max(len(whole), 1),
             passes=graph.streamed.passes,
             writes_rows=any(node.varies for node in graph.results),
@@ -224,9 +215,10 @@ class RowPlan:
             looped=tiles.looped,
             parts=parts,
             stages=tiles.stages,
-            peeling=None,
+            peeling=tiles.peeling,
             even_rows=tiles.rows == 1 or (not is_small and bool(rows % tiles.rows == 0)),
-            even_columns=not (is_small or batched) and bool(columns % tiles.columns == 0 < columns),
+            even_columns=not (is_small or batched or tiles.peeling)
+            and bool(columns % tiles.columns == 0 < columns),
             strides=tuple(known),
             divisors=tuple(divisors),
             specialized=not is_small,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilewright.ops.rows.indexing import Peeling
 from tilewright.ops.tiling import SMALL_ELEMENTS, check_powers_of_two
 
 MOST_PARTS = 1024
@@ -42,9 +43,8 @@ class RowProblem(NamedTuple):
     """What a tiling depends on.
 
     Rows are `strided` if their neighbours in memory are other rows, and `aligned` if a thread can
-    load several elements at once. If they can be peeled, a `vector` has that many elements, and
-    else none. `inputs` counts the tensors that have a row for each row. A row
-    in chunks is read in `passes`.
+    load several elements at once. `peeling` says how they would be peeled, if they can be. `inputs`
+    counts the tensors that have a row for each row. A row in chunks is read in `passes`.
     """
 
     rows: int
@@ -52,7 +52,7 @@ class RowProblem(NamedTuple):
     item_bytes: int
     strided: bool
     aligned: bool
-    vector: int
+    peeling: Peeling | None
     inputs: int
     passes: int
     writes_rows: bool
@@ -64,7 +64,7 @@ class RowProblem(NamedTuple):
 class RowTiles(NamedTuple):
     """A tile's extent, and the threads of a program. A `looped` row is split into `parts`.
 
-    `stages` chunks of a loop are being loaded at a time. The tile of a `peeled` row covers its
+    `stages` chunks of a loop are being loaded at a time. With `peeling`, the tile covers a row's
     aligned body.
     """
 
@@ -74,7 +74,7 @@ class RowTiles(NamedTuple):
     looped: bool = False
     parts: int = 1
     stages: int = 1
-    peeled: bool = False
+    peeling: Peeling | None = None
 
 
 def is_small(problem: RowProblem) -> bool:
@@ -91,9 +91,9 @@ def choose(problem: RowProblem, tiling: RowTiling) -> RowTiles:
         whole = max(whole, power_of_two(problem.columns))
     if problem.strided and problem.can_loop:
         return _strided(problem, tiling, whole)
-    shortest = max(tiling.tile_elements // 4, 4 * problem.vector)
-    if not problem.aligned and problem.vector and problem.columns >= shortest:
-        return _peeled(problem, tiling, whole)
+    peeling = None if problem.aligned else problem.peeling
+    if peeling and problem.columns >= max(tiling.tile_elements // 4, 4 * peeling.vector):
+        return _peeled(problem, tiling, whole, peeling)
     return _contiguous(problem, tiling, whole)
 
 
@@ -104,12 +104,12 @@ def batched(problem: RowProblem, tiling: RowTiling) -> RowTiles:
     return RowTiles(1, along, 2 * along // tiling.thread_elements, True, parts)
 
 
-def _peeled(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
+def _peeled(problem: RowProblem, tiling: RowTiling, whole: int, peeling: Peeling) -> RowTiles:
     """A tile has one row: several would pass their values between two layouts."""
     body = problem._replace(
-        columns=problem.columns - problem.columns % problem.vector, aligned=True
+        columns=problem.columns - problem.columns % peeling.vector, aligned=True
     )
-    return _contiguous(body, tiling, whole)._replace(rows=1, peeled=True)
+    return _contiguous(body, tiling, whole)._replace(rows=1, peeling=peeling)
 
 
 def _contiguous(problem: RowProblem, tiling: RowTiling, whole: int) -> RowTiles:
