@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tilewright.compat import interception
-from tilewright.host.device import overrides, precision, products
+from tilewright.host.device import overrides, precision
 
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
 _CUDNN_RNNS = ("gru", "lstm", "rnn_relu", "rnn_tanh")
@@ -31,8 +31,7 @@ def _cast(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     op, args, kwargs = interception.after_cuda_autocast(op, args, kwargs)
     name = op.overloadpacket.__name__
     if (dtype := precision.poor_dtype(name, args, kwargs)) and not overrides.ATEN.any():
-        with products.in_order_of_k(name):
-            return precision.in_float32(op, args, kwargs, dtype, False)
+        return precision.accurately(name, op, args, kwargs, dtype)
     return op(*args, **kwargs)
 
 

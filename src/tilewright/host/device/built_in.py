@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.compat import modes
-from tilewright.host.device import precision, products, refusals
+from tilewright.host.device import precision, refusals
 from tilewright.host.device.cuda_only.variants import VARIANTS
 
 
@@ -24,6 +24,5 @@ def call(op: Any, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     if name in VARIANTS:
         return VARIANTS[name](kernel, *args, **kwargs)
     if dtype := precision.poor_dtype(name, args, kwargs):
-        with products.in_order_of_k(name):
-            return precision.in_float32(kernel, args, kwargs, dtype, False)
+        return precision.accurately(name, kernel, args, kwargs, dtype)
     return kernel(*args, **kwargs)

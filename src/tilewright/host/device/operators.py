@@ -20,7 +20,6 @@ from tilewright.host.device import (
     peers,
     places,
     precision,
-    products,
     refusals,
     rng,
     written,
@@ -177,8 +176,7 @@ class Operator:
         elif (dtype := precision.poor_dtype(name, args, kwargs)) and (
             not torch.is_autocast_enabled("cuda") or self._targets(args, kwargs)
         ):  # Under autocast, the dtype is known only after the cast.
-            with products.in_order_of_k(name):
-                return precision.in_float32(func, args, kwargs, dtype, self.in_place)
+            return precision.accurately(name, func, args, kwargs, dtype, self.in_place)
         if self.is_random:
             func = functools.partial(rng.draw, func)
         try:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tilewright.compat.tensors import tensors_in
-from tilewright.host.device import names, switch
+from tilewright.host.device import names, products, switch
 
 Args = tuple[Any, ...]
 Kwargs = Mapping[str, Any]
@@ -51,6 +51,19 @@ def in_float32(
     if out is None:
         return result
     return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+def accurately(
+    name: str,
+    func: Callable[..., Any],
+    args: Args,
+    kwargs: Kwargs,
+    dtype: torch.dtype,
+    in_place: bool = False,
+) -> Any:
+    """Make a call that has a `poor_dtype` in fp32, with a product summed in the order of K."""
+    with products.in_order_of_k(name):
+        return in_float32(func, args, kwargs, dtype, in_place)
 
 
 def convert(
